@@ -1,0 +1,53 @@
+"""Sizes, counts and names, as people write and read them."""
+
+import re
+from collections.abc import Iterable
+
+from hubzarr.errors import UsageError
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def parse_size(size: int | str, option: str) -> int:
+    """Return the bytes in ``size``: a number, or text such as "256MB" or "1GiB"."""
+    match = _SIZE.fullmatch(str(size))
+    if match:
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        if count := int(float(number) * (1024 if binary else 1000) ** power):
+            return count
+    raise UsageError(f"{option} must be a positive size such as 256MB or 1GiB, not {size!r}.")
+
+
+def format_size(count: float) -> str:
+    if count < 1000:
+        return f"{count:.0f} B"
+    for unit in ("kB", "MB", "GB", "TB", "PB"):  # noqa: B007
+        count /= 1000
+        if count < 999.5:
+            break
+    return f"{count:.3g} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    """Join names for a message, cutting a long list short."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest if quoted else "none"
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts "part_2" before "part_10"."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
+
+
+def without_secrets(text: object) -> str:
+    """Drop the credentials and query strings of the URLs in ``text``, and Hub tokens."""
+    cleaned = re.sub(r"(?<=://)[^/\s@]+@", "", str(text))
+    cleaned = re.sub(r"\?[^\s'\"]*=[^\s'\")]*", "", cleaned)
+    return re.sub(r"\bhf_[A-Za-z0-9]{20,}", "hf_***", cleaned)
