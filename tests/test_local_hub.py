@@ -156,6 +156,21 @@ def test_close_ends_stalls():
         assert isinstance(pending.exception(5), urllib3.exceptions.ProtocolError)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_leaves_the_hub_to_its_parent():
+    python("""
+import os, sys, huggingface_hub
+from hubzarr.testing import LocalHub
+with LocalHub() as hub:
+    hub.put("me/data", {"a.bin": b"1"})
+    if os.fork() == 0:
+        huggingface_hub.whoami()
+        sys.exit()
+    assert os.wait()[1] == 0
+    assert huggingface_hub.hffs.cat("datasets/me/data/a.bin") == b"1"
+""")
+
+
 def test_put(hub):
     first = hub.commits(REPO)[-1]
     sha = hub.put(REPO, {"dir/a b.txt": None, "absent": None, "new": b"1"}, revision="side")

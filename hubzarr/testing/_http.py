@@ -2,6 +2,7 @@
 
 import json
 import socket
+import ssl
 import struct
 import sys
 from collections.abc import Callable, Iterator
@@ -127,11 +128,7 @@ class Exchange:
             tail = head + body.file.read(length)
         else:
             self._connection.sendall(head)
-            body.file.seek(body.start)
-            try:
-                self._connection.sendfile(body.file, body.start, length - 1)
-            finally:
-                self.bytes_out = body.file.tell() - body.start
+            self._send_file(body.file, body.start, length - 1)
             tail = body.file.read(1)
         self.bytes_out = length
         before_end()
@@ -142,6 +139,18 @@ class Exchange:
         linger = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
         self._connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         self.keep_alive = False
+
+    def _send_file(self, file: BufferedReader, start: int, length: int) -> None:
+        file.seek(start)
+        try:
+            if isinstance(self._connection, ssl.SSLSocket):
+                # Under TLS, sendfile falls back to copying 8 KiB at a time.
+                for sent in range(0, length, _BLOCK):
+                    self._connection.sendall(file.read(min(_BLOCK, length - sent)))
+            else:
+                self._connection.sendfile(file, start, length)
+        finally:
+            self.bytes_out = file.tell() - start
 
     def _line(self) -> str:
         line = self._reader.readline(_MAX_LINE)

@@ -94,7 +94,7 @@ class Service:
             if action == "reset":
                 return None, action
             reply = _answer(route, action)
-        except ConnectionError:
+        except (ConnectionError, ssl.SSLError):
             raise
         except Exception as error:
             _logger.exception("LocalHub failed on %s %s", request.method, request.path)
