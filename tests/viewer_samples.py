@@ -36,6 +36,7 @@ def make_store(name="data", **changes):
 def make_split(data, *, dims=None, about="", chunk_rows=1, **changes):
     """A split whose first rows are ``data``; a list stands for a column of lazy images."""
     rows = changes.get("rows", len(next(iter(data.values()), ())))
+    stores = changes.pop("stores", [make_store(rows=rows)])
     columns, arrays = [], []
     for name, values in data.items():
         lazy = isinstance(values, list)
@@ -49,11 +50,13 @@ def make_split(data, *, dims=None, about="", chunk_rows=1, **changes):
             ColumnFacts(name, dtype, shape, names, encoding, "", about, size, chunk_rows)
         )
         layout = (rows, *shape), str(dtype), ("time", *names), (1, *shape), (64, *shape)
-        arrays.append(ArrayFacts("data", name, *layout, (64 * size, 9 * size), rows, "", about))
+        arrays.append(
+            ArrayFacts(stores[0].name, name, *layout, (64 * size, 9 * size), rows, "", about)
+        )
     facts = {"config": "default", "name": "train", "convention": "plain", "row_dim": "time"}
     facts |= {"rows": rows, "bytes": 10**8, "files": 7, "columns": columns, "arrays": arrays}
     facts |= {
-        "stores": [make_store(rows=rows)],
+        "stores": stores,
         "head": lambda names, n: {k: data[k][:n] for k in names},
     }
     return SplitFacts(**facts | changes)

@@ -75,7 +75,7 @@ def _portable_times(rows: NDArray[Any]) -> NDArray[Any] | None:
 
 
 def _summarise(rows: NDArray[Any]) -> NDArray[np.float64]:
-    summary = np.ma.masked_all((len(rows), len(STATISTICS)), np.float64)
+    summary = np.full((len(rows), len(STATISTICS)), np.nan)
     for at, row in enumerate(rows):
         values = np.ma.compressed(row) if np.ma.isMaskedArray(row) else row
         finite = np.isfinite(values)
@@ -84,7 +84,7 @@ def _summarise(rows: NDArray[Any]) -> NDArray[np.float64]:
         if values.size:
             with np.errstate(over="ignore", invalid="ignore"):
                 summary[at] = values.min(), values.mean(dtype=np.float64), values.max()
-    return summary
+    return np.ma.MaskedArray(summary, np.isnan(summary))
 
 
 def _row_text(rows: NDArray[Any], at: int) -> str | None:

@@ -40,14 +40,11 @@ def set_key(text: str, key: str, value: object, newline: str) -> str:
 
 def _additions(text: str, key: str, value: object, newline: str) -> Iterator[str]:
     yield text + _dump({key: value}, "", newline)
-    root = yaml.compose(text, yaml.SafeLoader)
-    yield text + _dump({key: value}, " " * root.start_mark.column, newline)
+    yield text + _dump({key: value}, " " * _compose(text).start_mark.column, newline)
 
 
 def _edits(text: str, key: str, old: Any, new: object, newline: str) -> Iterator[str]:
-    # The C parser's marks are not offsets into a Python string.
-    root = yaml.compose(text, yaml.SafeLoader)
-    for name, node in root.value:
+    for name, node in _compose(text).value:
         if name.value != key:
             continue
         if isinstance(node, yaml.SequenceNode) and node.value and isinstance(new, list):
@@ -92,6 +89,11 @@ def _edit_flow_list(
         else:
             text = text[: items[0].start_mark.index] + text[_end(items[0]) :].lstrip(", ")
     return text
+
+
+def _compose(text: str) -> Any:
+    # Not the C parser, whose marks need not be offsets into a Python string.
+    return yaml.compose(text, yaml.SafeLoader)
 
 
 def _end(node: yaml.Node) -> int:

@@ -53,7 +53,7 @@ def _section(overview: Overview, split: SplitFacts) -> dict[str, Any]:
     return {
         "split": split,
         "columns": columns,
-        "rows": [[_display(column, row) for column in columns] for row in range(rows)],
+        "rows": list(zip(*(_display(column, rows) for column in columns), strict=True)),
         "notes": sample.notes,
         "tree": list(_tree(arrays)),
         "arrays": len(arrays),
@@ -66,31 +66,36 @@ def _section(overview: Overview, split: SplitFacts) -> dict[str, Any]:
     }
 
 
-def _display(column: Cells, row: int) -> str | list[str] | None:
-    value = column.values[row]
-    if value is None or (column.kind != "list" and np.ma.is_masked(value)):
-        return None
+def _display(column: Cells, rows: int) -> list[Any]:
+    """Format the first cells of a column, with None for the missing ones."""
+    values = column.values[:rows]
     match column.kind:
+        case "text":
+            return list(values)
         case "image":
-            return base64.b64encode(value).decode()
+            return [png and base64.b64encode(png).decode() for png in values]
         case "summary":
-            return [_scalar(item) for item in value]
+            return [None if np.ma.is_masked(row) else [*map(_number, row)] for row in values]
         case "list":
-            return f"[{', '.join(map(_scalar, value))}]"
-        case _:
-            return _scalar(value)
+            return [f"[{', '.join(map(_number, row))}]" for row in values]
+    if values.dtype.kind in "mM":
+        values = _in_coarsest_unit(values)
+    return [None if value is np.ma.masked else _number(value) for value in values]
 
 
-def _scalar(value: object) -> str:
-    if isinstance(value, np.floating):
-        return f"{value:.5g}"
+def _number(value: object) -> str:
     if isinstance(value, np.datetime64):
-        return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
-    if isinstance(value, np.timedelta64):
-        return str(
-            value.item() if value.dtype != "m8[ns]" else f"{value / np.timedelta64(1, 's'):g} s"
-        )
-    return str(value)
+        return str(value).replace("T", " ")
+    return f"{value:.5g}" if isinstance(value, np.floating) else str(value)
+
+
+def _in_coarsest_unit(times: Any) -> Any:
+    """Drop the trailing zeros that all the times have."""
+    for unit in ("D", "m", "s", "ms", "us"):
+        rounded = times.astype(f"{times.dtype.kind}8[{unit}]")
+        if (rounded.compressed() == times.compressed()).all():
+            return rounded
+    return times
 
 
 def _tree(arrays: Sequence[MergedArray]) -> Iterator[_Node]:

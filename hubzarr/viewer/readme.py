@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import yaml
@@ -47,10 +47,13 @@ class Readme:
     metadata: dict[str, Any]
     record: Record | None
 
-    @property
-    def hides_yaml(self) -> bool:
-        """Whether `datasets` misses the YAML, as it does after a BOM or a padded `---`."""
-        return self.opening.lstrip() != "---" + self.newline
+    def with_plain_fences(self) -> "Readme":
+        """`datasets` misses YAML that follows a BOM or a padded `---`, or ends in a lone CR."""
+        return replace(
+            self,
+            opening=re.sub(rf"{_BOM}|(?<=---)[ \t]+", "", self.opening),
+            closing=self.closing + "\n" * self.closing.endswith("\r"),
+        )
 
     def join(self, yaml_text: str, part: str, record: Record) -> bytes:
         state = {key: value for key, value in asdict(record).items() if value or key == "preview"}

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -88,11 +88,11 @@ def viewer_files(
     for key, value in values.items():
         if value != [] or card.metadata.get(key):
             yaml_text = set_key(yaml_text, key, None if value == [] else value, card.newline)
-    if (new.files or new.pin) and card.hides_yaml:
-        card = replace(card, opening="---" + card.newline)
+    if (new.files or new.pin) and (plain := card.with_plain_fences()) != card:
+        card = plain
         notes.append(
-            "README.md now opens with a bare `---`: a byte-order mark or a space there would hide "
-            "its configs from `datasets`."
+            "The `---` lines of README.md were tidied: a byte-order mark or stray white space "
+            "there hides its configs from `datasets`."
         )
 
     part = render_card(overview, tables.shown, has_arrays=bool(tables.files))

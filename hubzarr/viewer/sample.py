@@ -84,7 +84,7 @@ class _Reader:
         """Drop the dearest columns until the rest fit the budget."""
         dropped: set[int] = set()
         excess = sum(costs) - self.budget
-        for at in reversed(sorted(range(len(costs)), key=costs.__getitem__)):
+        for at in sorted(range(len(costs)), key=lambda at: (costs[at], at), reverse=True):
             if excess <= 0:
                 break
             excess -= costs[at]

@@ -26,17 +26,22 @@ def stock_snippet(overview: Overview, split: SplitFacts) -> str:
     is_xarray = split.convention == "xarray" and not store.is_array
     lines = ["import xarray as xr" if is_xarray else "import zarr", ""]
     name = "ds" if is_xarray else "array" if store.is_array else "group"
-    call = _xarray_call if is_xarray else _zarr_call
+
+    def call(url: str, consolidated: bool) -> str:
+        if is_xarray:
+            return _xarray_call(url, store, consolidated)
+        return f'zarr.open_{"array" if store.is_array else "group"}({_literal(url)}, mode="r")'
+
     if store.folder is not None:
         url = f"{root}/{store.folder}".removesuffix("/")
-        lines.append(f"{name} = {call(url, store, store.consolidated)}")
+        lines.append(f"{name} = {call(url, store.consolidated)}")
     if store.zips:
         if store.folder is not None or len(store.zips) > 1:
             lines.append("# Each zip is a store of its own, with some of the arrays.")
             name = "part"
         url = f"zip://{store.root_in_zip}::{root}/{store.zips[0]}"
         consolidated = store.consolidated and name != "part"
-        lines.append(f"{name} = {call(url, store, consolidated)}")
+        lines.append(f"{name} = {call(url, consolidated)}")
     return "\n".join(lines)
 
 
@@ -48,10 +53,6 @@ def _xarray_call(url: str, store: StoreFacts, consolidated: bool) -> str:
         pairs = (f"{_literal(dim)}: {length}" for dim, length in store.dask_chunks.items())
         arguments.append(f"chunks={{{', '.join(pairs)}}}")
     return f"xr.open_zarr({', '.join(arguments)})"
-
-
-def _zarr_call(url: str, store: StoreFacts, consolidated: bool) -> str:
-    return f'zarr.open_{"array" if store.is_array else "group"}({_literal(url)}, mode="r")'
 
 
 def _literal(text: str) -> str:

@@ -17,7 +17,7 @@ _TEMPLATES = [_PACKAGE / "templates", _PACKAGE.parent / "templates"]
 _MARKDOWN = re.compile(
     r"[\\`*\[\]<>&|~$@\x00-\x1f]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE
 )
-_PLAIN_NAME = re.compile(r"[\w./:,()?=+-]+( [\w./:,()?=+-]+)*")
+_PLAIN_NAME = re.compile(r"[\w./:,()\[\]+-]+( [\w./:,()\[\]+-]+)*")
 
 
 def render(template: str, /, **context: object) -> str:

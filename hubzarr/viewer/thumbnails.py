@@ -100,7 +100,7 @@ def draw_labels(plane: NDArray[Any]) -> bytes:
 def _stretch(values: NDArray[Any], first: int, last: int) -> NDArray[np.uint8]:
     """Spread the values over the shades from ``first`` to ``last``; missing values become 0."""
     with np.errstate(all="ignore"):
-        shades = values.astype(np.float32 if values.itemsize <= 4 else np.float64, order="C")
+        shades: NDArray[Any] = values.astype("f4" if values.itemsize <= 4 else "f8", order="C")
         present = np.isfinite(shades)
         low, high = _value_range(shades.ravel() if present.all() else shades[present])
         shades -= low
