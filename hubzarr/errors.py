@@ -1,6 +1,8 @@
 """The errors that hubzarr raises, split by what the caller can do about them."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class HubzarrError(Exception):
@@ -24,10 +26,6 @@ class RowIndexError(HubzarrError, IndexError):
 class MissingExtraError(HubzarrError, ImportError):
     """An optional package is needed: install it."""
 
-    def __init__(self, feature: str, package: str = "") -> None:
-        hint = f" needs {package}: run `pip install {package}`." if package else ""
-        super().__init__(feature + hint)
-
 
 class DataError(HubzarrError):
     """Stored data is damaged, unsupported or past a limit: mend the data."""
@@ -47,3 +45,14 @@ class HubzarrWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, HubzarrWarning, stacklevel=3)
+
+
+@contextmanager
+def needs(feature: str, package: str) -> Iterator[None]:
+    """Wrap the imports of an optional package."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{feature} needs {package} ({error}). Run `pip install {package}`."
+        ) from None

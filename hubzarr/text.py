@@ -1,7 +1,7 @@
 """Sizes, counts and names, as people write and read them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from hubzarr.errors import UsageError
 
@@ -51,3 +51,10 @@ def without_secrets(text: object) -> str:
     cleaned = re.sub(r"(?<=://)[^/\s@]+@", "", str(text))
     cleaned = re.sub(r"\?[^\s'\"]*=[^\s'\")]*", "", cleaned)
     return re.sub(r"\bhf_[A-Za-z0-9]{20,}", "hf_***", cleaned)
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Align cells in columns. Control characters in users' names must not reach a terminal."""
+    cells = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

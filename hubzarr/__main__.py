@@ -1,0 +1,3 @@
+from hubzarr.cli import main
+
+main(prog_name="hubzarr")

@@ -1,0 +1,210 @@
+"""Read a selection of an array into memory."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from hubzarr.arrays import dtypes
+from hubzarr.arrays.blobs import Blob, ListedBlobs, MemoryFiles
+from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
+from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.frames import Buffer
+from hubzarr.arrays.grid import Projection, Selection, outer_sum
+from hubzarr.arrays.spec import ArraySpec, parse_spec
+from hubzarr.arrays.stored import StoredArray
+from hubzarr.arrays.visit import ONCE, Chunk, Visit
+from hubzarr.errors import HubzarrError
+from hubzarr.threads import CORES, Forkable
+
+_SMALL_CHUNK = 32 * 2**10
+
+
+class Readable(Protocol):
+    """An array whose values can be read, whether it is stored already or only planned."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def spec(self) -> ArraySpec: ...
+
+    def require_codecs(self) -> None:
+        """Raise ``DataError`` if this machine cannot decode the array."""
+
+    def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
+        """Return the outer product of the selection (default: all) as a new C-ordered array."""
+
+    def preload(self, selections: Sequence[Selection], visit: Visit) -> None:
+        """Bring the chunks of many selections into the visit's cache in few requests."""
+
+
+class _Turns(Forkable):
+    """Decoding takes turns: with small chunks, two threads lose more to the GIL than they win."""
+
+    def reset(self) -> None:
+        self.small, self.large = threading.Semaphore(1), threading.Semaphore(CORES)
+
+
+_turns = _Turns()
+
+
+class ZarrArray(StoredArray):
+    """A stored array that decodes."""
+
+    @classmethod
+    def in_memory(cls, label: str, values: Array) -> "ZarrArray":
+        """An array of one uncompressed chunk."""
+        spec = parse_spec(
+            {
+                "zarr_format": 3,
+                "shape": list(values.shape),
+                "data_type": dtypes.to_v3(values.dtype),
+                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": values.shape}},
+                "chunk_key_encoding": "default",
+                "fill_value": None,
+                "codecs": [serializer(values.dtype)],
+            },
+            label,
+        )
+        assert isinstance(spec.codec, FlatCodec)
+        data = spec.codec.encode(values)
+        blobs = ListedBlobs({0: Blob(label, 0, len(data))} if values.size else {})
+        return cls(label, spec, MemoryFiles({label: data}), blobs)
+
+    def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
+        spec = self.spec
+        if selection is None:
+            selection = [range(size) for size in spec.shape]
+        out = np.empty([len(indices) for indices in selection], spec.dtype)
+        if out.size:
+            axes = [spec.grid.project(axis, indices) for axis, indices in enumerate(selection)]
+            ids = spec.grid.touched(axes)
+            partial = outer_sum([(~axis.whole).astype(np.int64) for axis in axes]) > 0
+            self._load(
+                ids, np.flatnonzero(partial | visit.overlaps), visit, _Target(spec, out, axes)
+            )
+        return out
+
+    def preload(self, selections: Sequence[Selection], visit: Visit) -> None:
+        grid = self.spec.grid
+        touched = [
+            grid.touched([grid.project(axis, indices) for axis, indices in enumerate(selection)])
+            for selection in selections
+            if all(len(indices) for indices in selection)
+        ]
+        if touched:
+            ids = np.unique(np.concatenate(touched))
+            self._load(ids, np.arange(len(ids)), visit, None)
+
+    def _load(self, ids: Ints, shared: Ints, visit: Visit, target: "_Target | None") -> None:
+        """Decode chunks into ``target``; those at the ``shared`` positions go through the cache."""
+        self.require_codecs()
+        mine: dict[int, Chunk] = {}
+        theirs: dict[int, Chunk] = {}
+        if visit.cache is not None:
+            size = self.spec.chunk_bytes + 500
+            for position, chunk in zip(shared.tolist(), ids[shared].tolist(), strict=True):
+                future, claimed = visit.cache.claim((self.identity, chunk), size, visit.stamp)
+                (mine if claimed else theirs)[position] = future
+        wanted = np.delete(np.arange(len(ids)), list(theirs))
+        absent = np.ones(len(wanted), bool)
+
+        def deliver(found: list[int], contents: list[Buffer]) -> None:
+            absent[found] = False
+            with _turns.small if self.spec.chunk_bytes < _SMALL_CHUNK else _turns.large:
+                visit.check()
+                self._decode(ids, wanted[found].tolist(), contents, mine, target)
+
+        try:
+            self.fetch(ids[wanted], deliver, visit)
+        except BaseException as error:
+            for future in mine.values():
+                if not future.done():
+                    future.set_exception(error)
+            raise
+        missing = wanted[absent].tolist()
+        for position in missing:
+            if position in mine:
+                mine[position].set_result(None)
+        if target is not None:
+            for position in missing:
+                target.place(position, None)
+            for position, future in theirs.items():
+                target.place(position, future.result())
+
+    def _decode(
+        self,
+        ids: Ints,
+        positions: list[int],
+        contents: list[Buffer],
+        claims: dict[int, Chunk],
+        target: "_Target | None",
+    ) -> None:
+        codec, grid = self.spec.codec, self.spec.grid
+        fill, offsets, memory = target.shortcut if target else _NO_SHORTCUT
+        size, position = self.spec.chunk_bytes, 0
+        try:
+            for position, data in zip(positions, contents, strict=True):
+                if fill and (offset := offsets[position]) >= 0 and position not in claims:
+                    fill(data, memory[offset : offset + size])
+                    continue
+                values = codec.decode(data, grid.cell_shape(int(ids[position])))
+                if position in claims:
+                    # An uncompressed chunk is a view, which would pin the whole range.
+                    claims[position].set_result(values.copy() if len(data) >= size else values)
+                if target is not None:
+                    target.place(position, values)
+        except (HubzarrError, MemoryError):
+            raise
+        except Exception as error:  # codecs raise whatever they like
+            raise self.damaged(int(ids[position]), error) from None
+
+
+_NO_SHORTCUT: tuple[None, list[int], memoryview] = (None, [], memoryview(b""))
+
+
+class _Target:
+    """The result of a read, and where in it each chunk goes."""
+
+    def __init__(self, spec: ArraySpec, out: Array, axes: list[Projection]) -> None:
+        self._spec, self._out, self._axes = spec, out, axes
+        self.shortcut = self._shortcut() or _NO_SHORTCUT
+
+    def _shortcut(self) -> tuple[Filler, list[int], memoryview] | None:
+        """Where whole chunks are contiguous in the result, they decode straight into it."""
+        spec, out = self._spec, self._out
+        long_axes = [axis for axis, size in enumerate(spec.chunks) if size > 1]
+        inner = long_axes[0] + 1 if long_axes else out.ndim
+        if not spec.grid.regular or spec.chunks[inner:] != out.shape[inner:]:
+            return None
+        if (fill := spec.codec.filler()) is None:
+            return None
+        short, offsets = [], []
+        for axis, projection in enumerate(self._axes):
+            short.append((np.diff(projection.bounds) != spec.chunks[axis]).astype(np.int64))
+            offsets.append(projection.bounds[:-1] * math.prod(out.shape[axis + 1 :]) * out.itemsize)
+        starts = np.where(outer_sum(short) > 0, -1, outer_sum(offsets))
+        return fill, starts.tolist(), out.reshape(-1).view("u1").data
+
+    def place(self, position: int, values: Array | None) -> None:
+        # The ellipsis keeps a 0-d result an array.
+        box: list[Any] = [...]
+        target: list[Any] = [...]
+        picks = []
+        for axis in reversed(range(len(self._axes))):
+            position, cell = divmod(position, len(self._axes[axis].cells))
+            source, place = self._axes[axis].slices(cell)
+            if not isinstance(source, slice):
+                picks.append((source, axis))
+            box.insert(0, source if isinstance(source, slice) else slice(None))
+            target.insert(0, place)
+        if values is None:
+            self._out[tuple(target)] = self._spec.fill
+            return
+        values = values[tuple(box)]
+        for pick in picks:
+            values = values.take(*pick)
+        self._out[tuple(target)] = values

@@ -1,0 +1,155 @@
+"""One numcodecs filter or compressor, applied within a bound on its output."""
+
+import bz2
+import lzma
+import zlib
+from typing import Any
+
+import google_crc32c
+import numcodecs
+from numcodecs.compat import ensure_contiguous_ndarray
+
+from hubzarr.arrays import frames
+from hubzarr.arrays.dtypes import Unsupported
+from hubzarr.jsonio import Json
+
+_STANDARD = ("blosc", "gzip", "zstd", "crc32c")
+_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+_PACKAGES = {"imagecodecs": "imagecodecs", "zfpy": "zfpy", "pcodec": "pcodec", "msgpack": "msgpack"}
+
+
+def refuse_pickle(name: str) -> None:
+    if "pickle" in name.lower():
+        raise Unsupported(
+            "it uses the pickle codec, and unpickling would run code from the store. "
+            "Rewrite it as strings, bytes or numbers, or delete it"
+        )
+
+
+def unavailable(name: str) -> Unsupported:
+    package = next((p for prefix, p in _PACKAGES.items() if name.startswith(prefix)), None)
+    remedy = f"Run `pip install {package}`" if package else "Install the package that provides it"
+    return Unsupported(f"its codec {name!r} is not installed. {remedy}")
+
+
+def load(config: Json) -> Any:
+    """Return the numcodecs codec that ``config`` describes."""
+    name = config["id"]
+    refuse_pickle(name)
+    if name.startswith("imagecodecs_"):
+        _register_imagecodecs()
+    try:
+        return numcodecs.get_codec(dict(config))
+    except (numcodecs.errors.UnknownCodecError, ImportError):
+        raise unavailable(name) from None
+    except (TypeError, ValueError) as error:
+        raise Unsupported(f"its codec {name!r} rejects its settings ({error}). Mend them") from None
+
+
+def _register_imagecodecs() -> None:
+    """imagecodecs has no entry points, so installing it is not enough for numcodecs."""
+    import importlib
+
+    try:
+        importlib.import_module("imagecodecs.numcodecs").register_codecs(verbose=False)
+    except ImportError:
+        return
+
+
+def from_v3(name: str, config: Json) -> Json | None:
+    """The numcodecs form of a v3 bytes-to-bytes codec, if it has one."""
+    if name == "blosc":
+        shuffle = config.get("shuffle", "noshuffle")
+        return {"id": name, **config, "shuffle": _SHUFFLES.index(shuffle or "noshuffle")}
+    if name in _STANDARD or name.startswith("numcodecs."):
+        return {**config, "id": name.removeprefix("numcodecs.")}
+    return None
+
+
+def to_v3(step: Json, itemsize: int) -> Json | None:
+    """The standard v3 codec that reads what ``step`` wrote, if there is one."""
+    name, config = step["id"], {}
+    if name not in _STANDARD or step.get("location") == "start":
+        return None
+    if name == "crc32c":
+        return {"name": name}
+    if name == "blosc":
+        shuffle = step.get("shuffle", 1)
+        if shuffle not in (0, 1, 2):  # automatic; the header of each chunk has the real one
+            shuffle = 2 if itemsize == 1 else 1
+        typesize = step.get("typesize") or itemsize
+        config = {
+            "typesize": typesize if typesize <= 255 else 1,
+            "cname": step.get("cname", "lz4"),
+            "clevel": step.get("clevel", 5),
+            "shuffle": _SHUFFLES[shuffle],
+            "blocksize": step.get("blocksize") or 0,
+        }
+    elif name == "gzip":
+        level = step.get("level", 1)
+        config = {"level": level if 0 <= level <= 9 else 6}
+    else:
+        config = {"level": step.get("level", 0), "checksum": bool(step.get("checksum"))}
+    return {"name": name, "configuration": config}
+
+
+def as_buffer(data: Any) -> frames.Buffer:
+    if isinstance(data, bytes | memoryview):
+        return data
+    return memoryview(ensure_contiguous_ndarray(data).view("u1"))
+
+
+def decode(codec: Any, data: Any, limit: int) -> Any:
+    """Undo one step, refusing to produce more than ``limit`` bytes."""
+    name = codec.codec_id
+    if name in ("zlib", "gzip", "bz2", "lzma"):
+        return _inflate(codec, as_buffer(data), limit)
+    if name == "crc32c" and codec.location == "end":
+        return without_crc32c(as_buffer(data))
+    stated = None
+    if name == "blosc":
+        stated = frames.blosc_size(as_buffer(data))
+    elif name == "zstd":
+        stated = frames.zstd_frame(as_buffer(data))[0]
+    elif name == "lz4":
+        stated = int.from_bytes(as_buffer(data)[:4], "little")
+    if stated is not None and stated > limit:
+        raise ValueError(f"it would decode to {stated:,} bytes, past the limit of {limit:,}")
+    return codec.decode(data)
+
+
+def _inflate(codec: Any, data: frames.Buffer, limit: int) -> bytes:
+    decoded: bytes = b""
+    while True:
+        stream: Any
+        if codec.codec_id == "bz2":
+            stream = bz2.BZ2Decompressor()
+        elif codec.codec_id == "lzma":
+            stream = lzma.LZMADecompressor(format=codec.format, filters=codec.filters)
+        else:
+            stream = zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)  # zlib or gzip, by its header
+        decoded += bytes(stream.decompress(data, limit + 1 - len(decoded)))
+        if len(decoded) > limit:
+            raise ValueError(f"it decodes to more than the limit of {limit:,} bytes")
+        if not stream.eof:
+            raise ValueError("its compressed stream is cut short")
+        data = stream.unused_data
+        if codec.codec_id == "zlib" or not any(data):  # the others allow several members
+            return decoded
+
+
+def encode(codec: Any, data: Any) -> Any:
+    if codec.codec_id == "gzip":  # numcodecs stamps the time into the header
+        return zlib.compress(as_buffer(data), codec.level, wbits=16 + zlib.MAX_WBITS)
+    return codec.encode(data)
+
+
+def with_crc32c(data: bytes) -> bytes:
+    return data + int(google_crc32c.value(data)).to_bytes(4, "little")
+
+
+def without_crc32c(data: frames.Buffer) -> bytes:
+    body = bytes(data[:-4])
+    if len(data) < 4 or google_crc32c.value(body) != int.from_bytes(data[-4:], "little"):
+        raise ValueError("its CRC-32C checksum does not match")
+    return body

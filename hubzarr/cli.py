@@ -1,0 +1,285 @@
+"""The command line. Each command parses options, makes one library call and prints."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+import hubzarr
+from hubzarr.errors import HubzarrError, HubzarrWarning
+from hubzarr.text import counted, format_size
+
+if TYPE_CHECKING:
+    from hubzarr.verbs.plan import Plan
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Echo(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=record.levelno >= logging.WARNING)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+class _Command(click.Command):
+    """Turns our errors and warnings into short messages."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("hubzarr"), _Echo()
+        level = log.level
+        log.addHandler(handler)
+        log.setLevel(logging.WARNING if ctx.params.get("as_json") else logging.INFO)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("default", HubzarrWarning)
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
+        except HubzarrError as error:
+            raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. The same command goes on from here.", err=True)
+            ctx.exit(130)
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(hubzarr.__version__, prog_name="hubzarr")
+def main() -> None:
+    """Upload, index and stream Zarr on the Hugging Face Hub.
+
+    \b
+    hubzarr upload ./store.zarr org/repo
+    python -c 'import hubzarr; print(hubzarr.load("org/repo", streaming=True))'
+    """
+
+
+main.command_class = _Command
+
+
+def _options(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+_revision = click.option(
+    "--revision", metavar="REV", help="The branch, tag or commit.  [default: main]"
+)
+_create_pr = click.option(
+    "--create-pr", is_flag=True, help="Open a pull request instead of committing."
+)
+_preview = click.option(
+    "--preview/--no-preview",
+    default=None,
+    help="Write the tables for the Hub's viewer, or turn it off.  [default: as last time, else on]",
+)
+_follow = click.option(
+    "--follow-references", is_flag=True, help="Let a reference file point outside its own folder."
+)
+_packing: Callable[[Any], Any] = _options(
+    click.option("--name", help="The store's name.  [default: the source's base name]"),
+    click.option("--split", help="The split to put it in.  [default: train]"),
+    click.option("--config", help="The config to put it in.  [default: default]"),
+    click.option(
+        "--row-dim",
+        metavar="NAME|AXIS",
+        help="The dimension whose steps are the rows.  [default: inferred]",
+    ),
+    click.option("--append", is_flag=True, help="Extend the split's store along its rows."),
+    click.option("--overwrite", is_flag=True, help="Replace other content that has the same name."),
+    click.option("--force", is_flag=True, help="Append even what has been appended before."),
+    click.option(
+        "--shard-size",
+        metavar="SIZE",
+        default="256MB",
+        show_default=True,
+        help="About how large a shard is.",
+    ),
+    click.option(
+        "--max-files",
+        default=10_000,
+        show_default=True,
+        help="The most files that the repo may hold.",
+    ),
+    click.option(
+        "--chunks",
+        metavar="DIM=N,...",
+        help="Rechunk, as in time=1,y=256; -1 is a whole dimension.",
+    ),
+    _preview,
+    _follow,
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler."
+    ),
+    click.option("--dry-run", is_flag=True, help="Print the plan and write nothing."),
+    _json,
+)
+
+
+def _report(plan: "Plan", as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(plan.to_dict(), indent=2))
+    elif plan.dry_run:
+        click.echo(f"{plan}\n\nThis was a dry run: nothing was written.")
+    else:
+        files = f"{counted(plan.sent_files, 'data file')} ({format_size(plan.sent_bytes)})"
+        done = (
+            f"Sent {files} in {counted(plan.commits, 'commit')}." if plan.url else f"Wrote {files}."
+        )
+        click.echo(done if plan.commits else "Nothing to do: it is all there already.")
+        click.echo(f"{plan.url or plan.target}\n{plan.load}")
+
+
+@main.command(short_help="Upload Zarr stores to a dataset repo.")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("repo_id", metavar="ORG/REPO")
+@_packing
+@click.option("--private", is_flag=True, help="Create the repo as a private one.")
+@_revision
+@_create_pr
+@click.option(
+    "--scratch-dir", metavar="DIR", help="Where shards wait to be sent.  [default: the temp folder]"
+)
+def upload(sources: tuple[str, ...], repo_id: str, as_json: bool, **options: Any) -> None:
+    """Upload Zarr stores as sharded, consolidated v3, with an index, a card and a preview.
+
+    A SOURCE is a folder, a zip, a file of references, a URL, a glob or a folder of stores.
+    After an interruption, the same command goes on where it stopped.
+
+    \b
+    hubzarr upload ./store.zarr org/repo --dry-run
+    hubzarr upload today.zarr org/repo --append
+    """
+    _report(hubzarr.upload(sources, repo_id, **options), as_json)
+
+
+@main.command(short_help="Write what upload would, into a folder.")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("directory", metavar="DIR")
+@_packing
+def pack(sources: tuple[str, ...], directory: str, as_json: bool, **options: Any) -> None:
+    """Write the same tree as `upload` into a folder.
+
+    \b
+    hubzarr pack ./store.zarr ./packed
+    """
+    _report(hubzarr.pack(sources, directory, **options), as_json)
+
+
+@main.command(short_help="Index the stores in a folder or a repo, in place.")
+@click.argument("target", default=".")
+@click.option("--check", is_flag=True, help="Write nothing, and fail if the index is out of date.")
+@click.option("--output", metavar="FILE", help="Write only the index, for load(..., index=FILE).")
+@_preview
+@_revision
+@_create_pr
+def index(target: str, **options: Any) -> None:
+    """Write the index, card and preview for the stores in TARGET. No data moves.
+
+    TARGET is a folder (by default, this one) or ORG/REPO.
+
+    \b
+    hubzarr index org/repo
+    hubzarr index their/repo --output index.json
+    """
+    report = hubzarr.index(target, **options)
+    outcome = (
+        f"Wrote {options['output'] or 'the index'}" if report.changed else "The index is up to date"
+    )
+    click.echo(f"{outcome}: {counted(report.stores, 'store')}, {counted(report.rows, 'row')}.")
+    for line in [*([report.url] if report.url and not options["output"] else []), *report.advice]:
+        click.echo(line)
+
+
+@main.command(short_help="Print a dataset's splits, columns and stores.")
+@click.argument("target")
+@_revision
+@_json
+def info(target: str, revision: str | None, as_json: bool) -> None:
+    """Print the splits, columns and stores of TARGET, a folder or ORG/REPO.
+
+    \b
+    hubzarr info org/repo
+    """
+    from hubzarr.verbs.showing import format_info
+
+    facts = hubzarr.info(target, revision=revision)
+    click.echo(json.dumps(facts, indent=2) if as_json else format_info(facts))
+
+
+@main.command(short_help="Check a dataset's files, and its values too.")
+@click.argument("target")
+@click.option(
+    "--source", metavar="SOURCE", multiple=True, help="Also compare every value with this source."
+)
+@_follow
+@_revision
+def verify(target: str, source: tuple[str, ...], **options: Any) -> None:
+    """Check the files of TARGET against its index by size and hash, without downloading them.
+
+    \b
+    hubzarr verify org/repo --source ./store.zarr
+    """
+    report = hubzarr.verify(target, source or None, **options)
+    click.echo(
+        f"OK: {counted(report.files, 'file')} ({format_size(report.bytes)}) match the index."
+    )
+    if source:
+        click.echo(
+            f"OK: every value of {counted(report.compared_arrays, 'array')} equals the source's."
+        )
+
+
+@main.command(short_help="Show a dataset as an HTML page.")
+@click.argument("target")
+@click.option("--output", metavar="FILE", help="Save the page here instead of opening it.")
+@_revision
+def view(target: str, output: str | None, revision: str | None) -> None:
+    """Show TARGET, a store, a folder or ORG/REPO, as one self-contained HTML page.
+
+    \b
+    hubzarr view ./store.zarr
+    """
+    click.echo(hubzarr.view(target, output, revision=revision))
+
+
+@main.command(short_help="Take one store out of a dataset.")
+@click.argument("target")
+@click.argument("name")
+@click.option("--split", help="The split that it is in, if the name is in several.")
+@click.option("--config", help="The config that it is in, if the name is in several.")
+@_revision
+@_create_pr
+def remove(target: str, name: str, **options: Any) -> None:
+    """Delete the store NAME from TARGET, a folder or ORG/REPO, and update the index.
+
+    \b
+    hubzarr remove org/repo 2016_001
+    """
+    pull_request = hubzarr.remove(target, name, **options)
+    click.echo(f"Opened {pull_request}" if pull_request else f"Removed {name} from {target}.")
+
+
+@main.command(short_help="Try it all out, with no account and no network.")
+def demo() -> None:
+    """Make a small store, then upload, index and stream it, against a local stand-in for the Hub.
+
+    \b
+    hubzarr demo
+    """
+    from hubzarr.verbs.demo import demo as run
+
+    for line in run():
+        click.echo(line)

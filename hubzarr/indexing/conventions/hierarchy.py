@@ -1,0 +1,111 @@
+"""What conventions see of a store, and the recipes that all of them use."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hubzarr.arrays import dtypes
+from hubzarr.arrays.cf import Coding
+from hubzarr.arrays.dtypes import Array
+from hubzarr.arrays.reading import Readable
+from hubzarr.errors import DataError
+from hubzarr.indexing.rows import Recipe
+from hubzarr.jsonio import Json
+from hubzarr.text import natural_key
+
+_LARGEST_READ = 128 * 10**6
+
+
+def _read_whole(array: Readable) -> Array:
+    return array.read()
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    label: str
+    groups: Mapping[str, Json]  # each group's attributes
+    arrays: Mapping[str, Readable]
+    read: Callable[[Readable], Array] = _read_whole
+
+    @cached_property
+    def _children(self) -> dict[str, list[str]]:
+        children: dict[str, list[str]] = {}
+        for path in sorted([*self.groups, *self.arrays], key=natural_key):
+            if path:
+                children.setdefault(path.rpartition("/")[0], []).append(path)
+        return children
+
+    def children(self, group: str) -> list[str]:
+        return self._children.get(group, [])
+
+    def paths(self) -> list[str]:
+        return sorted(self.arrays, key=natural_key)
+
+    def stored(self, path: str) -> Array | None:
+        """A small array's stored values; None if it is large or its codec is not installed."""
+        array = self.arrays[path]
+        try:
+            array.require_codecs()
+        except DataError:
+            return None
+        return self.read(array).copy() if array.spec.nbytes <= _LARGEST_READ else None
+
+    def values(self, recipe: Recipe) -> Array | None:
+        values = self.stored(recipe["array"])
+        if values is not None and "coding" in recipe:
+            return Coding.from_json(recipe["coding"]).decode(values)
+        if values is not None and "categories" in recipe:
+            categories = self.stored(recipe["categories"])
+            return None if categories is None else categories[values]
+        return values
+
+    def digest(self, recipe: Recipe) -> str:
+        """A hash of the values that does not depend on the width of their dtype."""
+        values = self.values(recipe)
+        if values is None:
+            return "unread"
+        if values.dtype.kind in "iuf":
+            data = np.where(values == values, values + 0.0, np.nan).astype("<f8").tobytes()
+        elif values.dtype.kind in "OUS":
+            items = (v.decode(errors="replace") if type(v) is bytes else v for v in values.flat)
+            data = "\0".join(map(str, items)).encode(errors="surrogatepass")
+        else:
+            data = values.dtype.str.encode() + values.tobytes()
+        return hashlib.sha256(str(values.shape).encode() + data).hexdigest()[:16]
+
+
+def dense(store: Hierarchy, path: str, axis: int | None = None) -> Recipe:
+    """An array as it is stored. With no ``axis`` it is static."""
+    spec = store.arrays[path].spec
+    kept = [at for at in range(len(spec.shape)) if at != axis]
+    recipe: Recipe = {
+        "encoding": "dense",
+        "dtype": dtypes.to_numpy_json(spec.dtype),
+        "shape": [spec.shape[at] for at in kept],
+        "dims": [spec.dim_names[at] for at in kept],
+        "array": path,
+    }
+    return recipe if axis is None else recipe | {"axis": axis}
+
+
+def commonest_length(store: Hierarchy, paths: Iterable[str], axis: int = 0) -> int:
+    """The length of ``axis`` that most of the bytes share."""
+    weights: Counter[int] = Counter()
+    for path in paths:
+        spec = store.arrays[path].spec
+        if len(spec.shape) > axis:
+            weights[spec.shape[axis]] += spec.nbytes
+    return max(weights, key=lambda length: (weights[length], length), default=0)
+
+
+def along_axis(store: Hierarchy, paths: Iterable[str], axis: int, count: int) -> dict[str, Recipe]:
+    """A dense column for each array that has ``count`` steps on ``axis``."""
+    return {
+        path or "data": dense(store, path, axis)
+        for path in paths
+        if store.arrays[path].spec.shape[axis : axis + 1] == (count,)
+    }

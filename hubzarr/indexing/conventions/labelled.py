@@ -1,0 +1,145 @@
+"""xarray and CF: a row is a step of time or of a sample dimension, on whichever axis."""
+
+from collections import Counter
+
+import numpy as np
+
+from hubzarr.arrays import cf
+from hubzarr.arrays.spec import ArraySpec
+from hubzarr.arrays.times import TimeUnits
+from hubzarr.errors import UsageError
+from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, dense
+from hubzarr.indexing.rows import Recipe, Rows
+from hubzarr.jsonio import Json
+from hubzarr.paths import basename
+from hubzarr.text import listed
+
+_TIME_NAMES = {"time", "t", "date", "datetime", "timestamp", "valid_time", "init_time", "times"}
+_SAMPLE_NAMES = {
+    f"{name}{plural}"
+    for name in ("sample", "example", "obs", "observation", "record", "row", "event", "variant")
+    for plural in ("", "s")
+} | {"index", "batch", "n_samples"}
+
+
+def describe(store: Hierarchy, row_dim: str | int | None) -> Rows | None:
+    specs = {path: store.arrays[path].spec for path in store.paths()}
+    named = {path: spec for path, spec in specs.items() if spec.dims and all(spec.dims)}
+    unnamed = [path for path, spec in specs.items() if spec.dims and path not in named]
+    weight = sum(spec.nbytes for spec in named.values())
+    if not named or "" in specs or weight < sum(specs[path].nbytes for path in unnamed):
+        return None
+
+    dim = _chosen(store, named, row_dim) if row_dim is not None else _inferred(named)
+    lengths: Counter[int] = Counter()
+    for spec in named.values():
+        if dim in spec.dims:
+            lengths[spec.shape[spec.dims.index(dim)]] += spec.nbytes
+    count = max(lengths, key=lambda length: (lengths[length], length))
+
+    rows = Rows("plain" if unnamed else "xarray", dim, count, {})
+    bounds = _bounds(specs)
+    for path, spec in specs.items():
+        if path in unnamed:
+            continue
+        axis = spec.dims.index(dim) if dim in spec.dims else None
+        if axis is not None and spec.shape[axis] == count:
+            rows.columns[path] = _variable(store, path, axis, bounds.get(path))
+        else:
+            rows.static[path] = _variable(store, path, None, bounds.get(path))
+    if all(recipe["axis"] == 0 for recipe in rows.columns.values()):
+        rows.columns |= along_axis(store, unnamed, 0, count)
+    rows.coordinate = _coordinate(rows, specs)
+    rows.anchors = {path: store.digest(rows.static[path]) for path in _grid(rows, specs)}
+    return rows
+
+
+def _chosen(store: Hierarchy, named: dict[str, ArraySpec], row_dim: str | int) -> str:
+    dims = list(dict.fromkeys(name for spec in named.values() for name in spec.dim_names))
+    largest = max(named.values(), key=lambda spec: spec.nbytes).dim_names
+    if isinstance(row_dim, int) and 0 <= row_dim < len(largest):
+        return largest[row_dim]
+    if isinstance(row_dim, str) and row_dim in dims:
+        return row_dim
+    raise UsageError(
+        f"{store.label} has no dimension {row_dim!r} to take rows from. "
+        f"Pass --row-dim one of {listed(dims)}."
+    )
+
+
+def _inferred(named: dict[str, ArraySpec]) -> str:
+    leading: Counter[str] = Counter()
+    anywhere: Counter[str] = Counter()
+    for spec in named.values():
+        leading[spec.dim_names[0]] += spec.nbytes
+        for name in dict.fromkeys(spec.dim_names):
+            anywhere[name] += spec.nbytes
+    first = leading.most_common(1)[0][0]
+    dated = {
+        spec.dim_names[0]
+        for path, spec in named.items()
+        if basename(path) == spec.dim_names[0] and _holds_dates(spec)
+    }
+    times = {name for name in anywhere if name in dated or name.lower() in _TIME_NAMES}
+    samples = {name for name in anywhere if name.lower() in _SAMPLE_NAMES}
+    # In a seismic cube, "time" or "sample" runs down a trace, and the headers are per trace.
+    traces = any(spec.dtype.names and spec.dims[0] == first for spec in named.values())
+    if first in times or first in samples or traces:
+        return first
+    for candidates in (times, samples):
+        for name, weight in anywhere.most_common():
+            if name in candidates and 10 * weight >= anywhere[first]:
+                return name
+    return first
+
+
+def _holds_dates(spec: ArraySpec) -> bool:
+    dates = TimeUnits.parse(spec.attrs.get("units"), spec.attrs.get("calendar"))
+    return spec.dtype.kind == "M" or dates is not None
+
+
+def _bounds(specs: dict[str, ArraySpec]) -> dict[str, Json]:
+    """The time units that each bounds variable inherits from its coordinate."""
+    return {
+        path.removesuffix(basename(path)) + spec.attrs["bounds"]: {
+            name: spec.attrs[name] for name in ("units", "calendar") if name in spec.attrs
+        }
+        for path, spec in specs.items()
+        if isinstance(spec.attrs.get("bounds"), str) and _holds_dates(spec)
+    }
+
+
+def _variable(store: Hierarchy, path: str, axis: int | None, inherited: Json | None) -> Recipe:
+    array = store.arrays[path]
+    recipe, coding = dense(store, path, axis), cf.coding_of(array.spec, inherited)
+    units = array.spec.attrs.get("units")
+    if isinstance(units, str) and not (coding and coding.units):
+        recipe["units"] = units
+    if coding is None:
+        return recipe
+    if coding.decoded == "<M8[ns]" and array.spec.nbytes:
+        samples = store.stored(path)
+        if samples is None:
+            samples = array.read([np.unique([0, size - 1]) for size in array.spec.shape])
+        coding = cf.fitted(coding, samples)
+    types = {"dtype": coding.decoded, "stored": recipe["dtype"], "coding": coding.to_json()}
+    return recipe | {"encoding": "cf"} | types
+
+
+def _coordinate(rows: Rows, specs: dict[str, ArraySpec]) -> str | None:
+    vectors = [name for name, recipe in rows.columns.items() if not recipe["shape"]]
+    own = [name for name in vectors if basename(name) == rows.dim]
+    clocks = [
+        name for name in vectors if rows.dim.lower() in _TIME_NAMES and _holds_dates(specs[name])
+    ]
+    return min(own or clocks, key=lambda name: name.count("/"), default=None)
+
+
+def _grid(rows: Rows, specs: dict[str, ArraySpec]) -> list[str]:
+    """The static variables that say where a column's values lie."""
+    names = set()
+    for path, recipe in rows.columns.items():
+        names |= {*recipe["dims"], *str(specs[path].attrs.get("coordinates", "")).split()}
+    return [
+        path for path, recipe in rows.static.items() if basename(path) in names and recipe["shape"]
+    ]

@@ -1,0 +1,88 @@
+"""OME-Zarr: a row is an image, or a field of a plate."""
+
+import posixpath
+from typing import Any
+
+import numpy as np
+
+from hubzarr.indexing.conventions.hierarchy import Hierarchy
+from hubzarr.indexing.rows import Recipe, Rows
+from hubzarr.jsonio import Json
+from hubzarr.text import natural_key
+
+
+def metadata(attrs: Json) -> Json:
+    """From version 0.5 on, OME's attributes lie under one key."""
+    nested = attrs.get("ome")
+    return nested if isinstance(nested, dict) else attrs
+
+
+def levels(path: str, multiscale: Any) -> list[str]:
+    """The paths of the arrays that one entry of "multiscales" names."""
+    datasets = multiscale.get("datasets") if isinstance(multiscale, dict) else None
+    names = [d.get("path") for d in datasets or () if isinstance(d, dict)]
+    return [posixpath.normpath(posixpath.join(path, str(name))) for name in names]
+
+
+def axis_names(multiscale: Json, ndim: int) -> list[str]:
+    axes = multiscale.get("axes") or list("tczyx"[-ndim:])  # before 0.3 there were always five
+    names = [str(axis.get("name") if isinstance(axis, dict) else axis) for axis in axes]
+    return names if len(names) == ndim else [f"dim_{axis}" for axis in range(ndim)]
+
+
+def describe(store: Hierarchy) -> Rows | None:
+    groups = sorted(store.groups, key=natural_key)
+    pyramids = {path: pyramid for path in groups if (pyramid := _pyramid(store, path))}
+    labels: dict[str, dict[str, Json]] = {}
+    for path in list(pyramids):
+        before, separator, name = f"/{path}".rpartition("/labels/")
+        if separator and before[1:] in pyramids:
+            labels.setdefault(f"labels/{name}", {})[before[1:]] = pyramids.pop(path)
+    if not pyramids:
+        return None
+
+    columns = {"image": _images(store, list(pyramids.values()))}
+    for name, found in labels.items():
+        columns[name] = _images(store, [found.get(path) for path in pyramids])
+    columns["name"] = _constant(list(pyramids), "|O") | {"in_store": True}
+    parents = [path.rpartition("/")[0] for path in pyramids]
+    if all(pyramids) and all("well" in metadata(store.groups[parent]) for parent in parents):
+        fields = [
+            [child for child in store.children(parent) if child in pyramids].index(path)
+            for parent, path in zip(parents, pyramids, strict=True)
+        ]
+        columns["well"] = _constant(["/".join(parent.split("/")[-2:]) for parent in parents], "|O")
+        columns["field"] = _constant(fields, "<i8")
+    return Rows("ome", "image", len(pyramids), columns)
+
+
+def _pyramid(store: Hierarchy, path: str) -> Json | None:
+    multiscales = metadata(store.groups[path]).get("multiscales")
+    if not isinstance(multiscales, list) or not multiscales:
+        return None
+    arrays = [level for level in levels(path, multiscales[0]) if level in store.arrays]
+    if not arrays:
+        return None
+    ndim = len(store.arrays[arrays[0]].spec.shape)
+    return {"levels": arrays, "dims": axis_names(multiscales[0], ndim)}
+
+
+def _images(store: Hierarchy, images: list[Json | None]) -> Recipe:
+    present = [image for image in images if image]
+    specs = [store.arrays[image["levels"][0]].spec for image in present]
+    dims = max((image["dims"] for image in present), key=len)
+    sizes = [
+        dict(zip(i["dims"], s.shape, strict=True)) for i, s in zip(present, specs, strict=True)
+    ]
+    lengths = [{size.get(dim) for size in sizes} for dim in dims]
+    return {
+        "encoding": "image",
+        "dtype": np.result_type(*{spec.dtype for spec in specs}).str,
+        "shape": [next(iter(found)) if len(found) == 1 else None for found in lengths],
+        "dims": dims,
+        "images": images,
+    }
+
+
+def _constant(values: list[Any], dtype: str) -> Recipe:
+    return {"encoding": "constant", "dtype": dtype, "shape": [], "dims": [], "values": values}

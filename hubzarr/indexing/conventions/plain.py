@@ -1,0 +1,27 @@
+"""Any store: a row is a step of the leading axis that most of the bytes share."""
+
+from hubzarr.errors import UsageError
+from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, commonest_length
+from hubzarr.indexing.rows import Rows
+from hubzarr.text import listed
+
+
+def describe(store: Hierarchy, row_dim: str | int | None) -> Rows:
+    paths = store.paths()
+    specs = sorted((store.arrays[path].spec for path in paths), key=lambda spec: -spec.nbytes)
+    axes = {name: axis for spec in reversed(specs) for axis, name in enumerate(spec.dim_names)}
+    axis = axes.get(row_dim) if isinstance(row_dim, str) else row_dim or 0
+    if axis is None or (row_dim is not None and axis not in axes.values()):
+        raise UsageError(
+            f"{store.label} has no dimension {row_dim!r} to take rows from. "
+            f"Pass --row-dim one of {listed(axes)}, or the number of an axis."
+        )
+    count = commonest_length(store, paths, axis)
+    columns = along_axis(store, paths, axis, count)
+    names = (spec.dim_names[axis] for spec in specs if spec.shape[axis : axis + 1] == (count,))
+    clocks = [
+        name
+        for name, recipe in columns.items()
+        if name == "time" and not recipe["shape"] and str(recipe["dtype"])[1] in "iufMm"
+    ]
+    return Rows("plain", next(names, "dim_0"), count, columns, coordinate=next(iter(clocks), None))

@@ -1,0 +1,35 @@
+"""Replay buffers: a row is a step, and ``meta/episode_ends`` cuts the steps into episodes."""
+
+import numpy as np
+
+from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, commonest_length, dense
+from hubzarr.indexing.rows import Rows
+
+ENDS = "meta/episode_ends"
+
+
+def describe(store: Hierarchy) -> Rows | None:
+    paths = [path for path in store.paths() if not path.startswith("meta/")]
+    spec = store.arrays[ENDS].spec if ENDS in store.arrays else None
+    if spec is None or not paths or len(spec.shape) != 1 or spec.dtype.kind not in "iu":
+        return None
+    ends = store.stored(ENDS)
+    count = commonest_length(store, paths)
+    rows = Rows("replay", "step", count, along_axis(store, paths, 0, count))
+    rows.static[ENDS] = dense(store, ENDS)
+    if ends is None or (np.diff(ends.astype(np.int64), prepend=0, append=count) < 0).any():
+        rows.notes.append(
+            f"{ENDS} does not ascend within the {count:,} steps, so there is no episode column "
+            "and windows may cross episodes."
+        )
+        return rows
+    rows.columns["episode"] = {
+        "encoding": "episode",
+        "dtype": "<i8",
+        "shape": [],
+        "dims": [],
+        "ends": ENDS,
+    }
+    # Steps after the last end are an episode that was still being recorded.
+    rows.episodes = len(ends) + int(count > (ends[-1] if len(ends) else 0))
+    return rows

@@ -1,0 +1,66 @@
+"""Make the index entry of one store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hubzarr import jsonio
+from hubzarr.arrays.blobs import Blob
+from hubzarr.arrays.spec import ArraySpec
+from hubzarr.hashes import File
+from hubzarr.indexing.model import ArrayEntry, Detail, Lazy, Piece, StoreEntry
+from hubzarr.indexing.rows import Rows
+from hubzarr.jsonio import Json
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What a store is called, and where it lies in its repo."""
+
+    name: str
+    config: str
+    split: str
+    position: int | None
+    path: str
+    folder: str | None
+    zips: tuple[str, ...] = ()
+    root_in_zip: str = ""
+
+
+def make_entry(
+    place: Placement,
+    rows: Rows,
+    groups: Mapping[str, Json],
+    arrays: Mapping[str, tuple[ArraySpec, Mapping[int, Blob]]],
+    files: Sequence[File],
+    *,
+    consolidated: bool,
+) -> StoreEntry:
+    """``files`` are all of the store's files, those that the arrays' blobs point into included."""
+    by_path = {file.path: file for file in sorted(files)}
+    others = dict(by_path)
+    axes = {r["array"]: r["axis"] for r in rows.columns.values() if "axis" in r and "array" in r}
+    entries = {}
+    for path, (spec, blobs) in sorted(arrays.items()):
+        cells = sorted(blobs)
+        low, high = spec.keys.grid.boxes(np.array(cells, np.int64))
+        axis = axes.get(path)
+        pieces = {}
+        for at, cell in enumerate(cells):
+            blob = blobs[cell]
+            covered = None if axis is None else (int(low[at, axis]), int(high[at, axis]))
+            pieces[cell] = Piece(blob, None if blob.zipped else others.pop(blob.path), covered)
+        entries[path] = ArrayEntry(spec.document, pieces)
+    detail = Detail(rows, dict(sorted(groups.items())), entries, [*others.values()], consolidated)
+    return StoreEntry(
+        **vars(place),
+        commit=None,
+        rows=rows.count,
+        bytes=sum(file.size for file in by_path.values()),
+        files=len(by_path),
+        episodes=rows.episodes,
+        extent=rows.extent,
+        digest=jsonio.fingerprint([(f.path, f.sha256 or f.git) for f in by_path.values()]),
+        detail=Lazy(detail),
+    )

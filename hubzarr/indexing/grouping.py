@@ -1,0 +1,89 @@
+"""Give splits and configs to stores that came without any."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hubzarr.indexing.joining import signature
+from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
+from hubzarr.indexing.rows import Rows
+from hubzarr.paths import basename, parent
+
+# The words and separators that `datasets` looks for.
+_KEYWORDS = {
+    "train": "train|training",
+    "validation": "validation|valid|dev|val",
+    "test": "test|testing|eval|evaluation",
+}
+_SEPARATOR = r"[-._ 0-9/]"
+_UNMARKED_SPLIT = "other"
+
+
+def split_in(text: str) -> str | None:
+    for split, words in _KEYWORDS.items():
+        if re.search(rf"{_SEPARATOR}({words}){_SEPARATOR}", f"/{text}/"):
+            return split
+    return None
+
+
+def _numbered_split(path: str) -> str | None:
+    match = re.match(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}", path)
+    return match[1] if match else None
+
+
+def infer_splits(paths: Sequence[str]) -> list[str]:
+    """Splits by the first rule that tells any: numbered files, folder names, then file names."""
+    for rule in (_numbered_split, lambda p: split_in(parent(p)), lambda p: split_in(basename(p))):
+        splits = [rule(path) for path in paths]
+        if any(splits):
+            # `datasets` would drop the unmarked ones; in train they might leak test data.
+            rest = _UNMARKED_SPLIT if DEFAULT_SPLIT in splits else DEFAULT_SPLIT
+            return [split or rest for split in splits]
+    return [DEFAULT_SPLIT] * len(paths)
+
+
+class Unplaced(NamedTuple):
+    name: str
+    path: str
+    rows: Rows
+
+
+def assign(
+    stores: Sequence[Unplaced], placed: Sequence[tuple[str, str, Rows]] = ()
+) -> list[tuple[str, str]]:
+    """A config and a split for each store, beside others that have theirs.
+
+    Stores that can be joined share a config, and their paths tell their splits.
+    """
+    groups: dict[frozenset[tuple[str, str]], list[int]] = {}
+    for number, store in enumerate(stores):
+        groups.setdefault(_kind(store.rows), []).append(number)
+    defaults = {split: _kind(rows) for config, split, rows in placed if config == DEFAULT_CONFIG}
+    taken = {config for config, _, _ in placed} | {DEFAULT_CONFIG}
+    places: dict[int, tuple[str, str]] = {}
+    for kind, numbers in groups.items():
+        splits = infer_splits([stores[number].path for number in numbers])
+        fits = all(defaults.get(split, kind) == kind for split in splits)
+        config = DEFAULT_CONFIG
+        if not fits or (len(groups) > 1 and kind not in defaults.values()):
+            config = _config_name([stores[number].name for number in numbers], taken)
+            taken.add(config)
+        places |= {number: (config, split) for number, split in zip(numbers, splits, strict=True)}
+    return [places[number] for number in range(len(stores))]
+
+
+def _kind(rows: Rows) -> frozenset[tuple[str, str]]:
+    return frozenset(signature(rows).items())
+
+
+def _config_name(names: list[str], taken: set[str]) -> str:
+    name = names[0]
+    if len(names) > 1:  # the words that they all start with
+        alike = itertools.takewhile(
+            lambda letters: len(set(letters)) == 1, zip(*names, strict=False)
+        )
+        name = re.sub(r"[\W_]+[^\W_]*$", "", "".join(letters[0] for letters in alike)) or name
+    name = re.sub(r"[^\w.-]+", "_", name).strip("_.") or "data"
+    numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
+    return name if name not in taken else next(n for n in numbered if n not in taken)

@@ -1,0 +1,238 @@
+"""The index in memory. Parts that lie in pages are loaded when they are first asked for."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+from hubzarr import jsonio
+from hubzarr.arrays.blobs import Blob
+from hubzarr.errors import DataError, UnknownNameError, UsageError
+from hubzarr.hashes import File
+from hubzarr.indexing.joining import join_columns
+from hubzarr.indexing.rows import Recipe, Rows
+from hubzarr.jsonio import Json
+from hubzarr.text import listed, natural_key
+from hubzarr.threads import Memo, gather
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+INDEX_FILE = "hubzarr.json"
+PAGE_FOLDER = ".hubzarr/pages"
+DEFAULT_CONFIG = "default"
+DEFAULT_SPLIT = "train"
+
+Extent = tuple[float, float]
+
+
+def check_version(document: Json, label: str) -> None:
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
+        raise DataError(f"{label} was not written by hubzarr. Run `hubzarr index` to replace it.")
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{label} has format version {version}, but this hubzarr reads up to "
+            f"{FORMAT_VERSION}. Upgrade hubzarr."
+        )
+
+
+class NewerFormatError(DataError):
+    pass
+
+
+class Lazy(Generic[T]):
+    """A value that is at hand, or is loaded once."""
+
+    def __init__(self, value: T | None = None, load: Callable[[], T] | None = None) -> None:
+        self._value, self._load = value, load
+        self._memo: Memo[T] | None = None if load is None else Memo()
+
+    def get(self) -> T:
+        if self._load is not None and self._memo is not None:
+            return self._memo.get(None, self._load)
+        assert self._value is not None
+        return self._value
+
+
+class Piece(NamedTuple):
+    """One stored object of an array: a shard, or a chunk if the array has no shards."""
+
+    blob: Blob
+    file: File | None  # None for a member of a zip
+    rows: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class PiecePage:
+    first: int
+    last: int
+    pieces: Lazy[dict[int, Piece]]
+
+
+@dataclass(frozen=True)
+class ArrayEntry:
+    metadata: Json
+    at_hand: dict[int, Piece]  # by number in the array's grid of files
+    pages: Sequence[PiecePage] = ()
+
+    def pieces(self) -> dict[int, Piece]:
+        pages = gather(lambda page: page.pieces.get(), self.pages, 16)
+        return dict(sorted(item for part in (self.at_hand, *pages) for item in part.items()))
+
+
+@dataclass(frozen=True)
+class Detail:
+    rows: Rows
+    groups: Mapping[str, Json]
+    arrays: Mapping[str, ArrayEntry]
+    other_files: Sequence[File]  # metadata, zips, side files and the record
+    consolidated: bool
+
+
+@dataclass(frozen=True)
+class StoreEntry:
+    name: str
+    config: str
+    split: str
+    path: str  # what the store is called in the repo: its folder, or its zip
+    folder: str | None  # where its unzipped part lies
+    zips: tuple[str, ...]
+    root_in_zip: str
+    position: int | None  # None for a store that hubzarr did not write
+    commit: str | None  # read it there, not where the index was served
+    rows: int
+    bytes: int
+    files: int
+    episodes: int
+    extent: Extent | None
+    digest: str  # of its files
+    detail: Lazy[Detail] = field(compare=False, repr=False)
+
+    @property
+    def managed(self) -> bool:
+        return self.position is not None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.config, self.split, self.name
+
+    def all_files(self) -> dict[str, File]:
+        detail = self.detail.get()
+        pieces = (piece for array in detail.arrays.values() for piece in array.pieces().values())
+        files = [*detail.other_files, *(piece.file for piece in pieces if piece.file)]
+        return {file.path: file for file in files}
+
+
+@dataclass(frozen=True)
+class StorePage:
+    """Consecutive stores, with what a reader needs to know to pass them by."""
+
+    count: int
+    rows: int
+    episodes: int
+    extent: Extent | None
+    stores: Lazy[list[StoreEntry]]
+
+    @classmethod
+    def of(cls, stores: list[StoreEntry]) -> "StorePage":
+        extents = [store.extent for store in stores if store.extent]
+        extent = None
+        if extents and len(extents) == sum(store.rows > 0 for store in stores):
+            extent = min(low for low, _ in extents), max(high for _, high in extents)
+        rows, episodes = sum(s.rows for s in stores), sum(s.episodes for s in stores)
+        return cls(len(stores), rows, episodes, extent, Lazy(stores))
+
+
+@dataclass(frozen=True)
+class Split:
+    config: str
+    name: str
+    convention: str
+    row_dim: str
+    coordinate: str | None
+    bytes: int
+    files: int
+    digest: str
+    columns: Lazy[dict[str, Recipe]]
+    pages: Sequence[StorePage]
+
+    @classmethod
+    def of(cls, config: str, name: str, stores: list[StoreEntry]) -> "Split":
+        details = gather(lambda store: store.detail.get(), stores, 8 if len(stores) < 100 else 1)
+        described = [(store.name, d.rows) for store, d in zip(stores, details, strict=True)]
+        first = details[0].rows
+        return cls(
+            config=config,
+            name=name,
+            convention=first.convention,
+            row_dim=first.dim,
+            coordinate=first.coordinate,
+            bytes=sum(store.bytes for store in stores),
+            files=sum(store.files for store in stores),
+            digest=jsonio.fingerprint([store.digest for store in stores]),
+            columns=Lazy(join_columns(described)),
+            pages=[StorePage.of(stores)],
+        )
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(page.rows for page in self.pages)
+
+    @property
+    def store_count(self) -> int:
+        return sum(page.count for page in self.pages)
+
+    def stores(self) -> list[StoreEntry]:
+        return [s for page in gather(lambda page: page.stores.get(), self.pages, 16) for s in page]
+
+
+@dataclass(frozen=True)
+class Index:
+    splits: Sequence[Split] = ()
+    pending: Lazy[list[str]] = field(default_factory=lambda: Lazy([]))
+    """The paths of stores that an unfinished upload is writing."""
+
+    @classmethod
+    def of(cls, stores: Iterable[StoreEntry], pending: Iterable[str] = ()) -> "Index":
+        grouped: dict[tuple[str, str], list[StoreEntry]] = {}
+        for store in sorted(stores, key=_store_order):
+            grouped.setdefault((store.config, store.split), []).append(store)
+        splits = [Split.of(config, name, members) for (config, name), members in grouped.items()]
+        return cls(splits, Lazy(sorted(set(pending))))
+
+    def stores(self) -> Iterator[StoreEntry]:
+        return (store for split in self.splits for store in split.stores())
+
+    def choose(self, label: str, config: str | None, split: str | None) -> Split:
+        configs = list(dict.fromkeys(each.config for each in self.splits))
+        if not configs:
+            raise DataError(
+                f"{label} holds no finished Zarr store. Upload one, or run an interrupted "
+                "upload again."
+            )
+        config = _choose(label, "config", configs, config, DEFAULT_CONFIG)
+        splits = {each.name: each for each in self.splits if each.config == config}
+        return splits[_choose(label, "split", list(splits), split, DEFAULT_SPLIT)]
+
+
+def _choose(label: str, noun: str, names: list[str], wanted: str | None, default: str) -> str:
+    if wanted is None and len(names) == 1:
+        return names[0]
+    if wanted is None and default not in names:
+        raise UsageError(f"{label} has several {noun}s: pass {noun}= one of {listed(names, 30)}.")
+    if wanted is not None and wanted not in names:
+        raise UnknownNameError(f"{label} has no {noun} {wanted!r}. It has {listed(names, 30)}.")
+    return default if wanted is None else str(wanted)
+
+
+def _store_order(store: StoreEntry) -> tuple[object, ...]:
+    usual = ("train", "validation", "test")
+    return (
+        store.config != DEFAULT_CONFIG,
+        natural_key(store.config),
+        usual.index(store.split) if store.split in usual else len(usual),
+        natural_key(store.split),
+        -1 if store.position is None else store.position,
+        natural_key(store.name),
+    )

@@ -1,0 +1,224 @@
+"""The index as files: a small root, and pages for what does not fit. See docs/index-format.md."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from hubzarr.hashes import File
+from hubzarr.indexing.model import (
+    FORMAT_VERSION,
+    INDEX_FILE,
+    PAGE_FOLDER,
+    ArrayEntry,
+    Detail,
+    Index,
+    Piece,
+    Split,
+    StoreEntry,
+    StorePage,
+)
+from hubzarr.indexing.rows import Recipe
+from hubzarr.jsonio import Json
+
+T = TypeVar("T")
+
+ROOT_BYTES = 400_000
+PAGE_BYTES = 500_000
+_FIRST_STORES_BYTES = 32_000
+_PIECES_AT_HAND = 600  # in a store; past that, only those of the first row stay
+_PIECES_IN_PAGE = 2_000
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """A value that its document states once, however often it occurs."""
+
+    value: Json
+
+
+def _dumps(body: Json) -> bytes:
+    numbers: dict[str, int] = {}
+
+    def compact(value: object) -> str:
+        return json.dumps(value, allow_nan=False, separators=(",", ":"), default=refer)
+
+    def refer(shared: _Shared) -> int:
+        return numbers.setdefault(compact(shared.value), len(numbers))
+
+    text = compact({"format_version": FORMAT_VERSION, **body})
+    return f'{text[:-1]},"definitions":[{",".join(numbers)}]}}\n'.encode()
+
+
+def _size(value: object) -> int:
+    return len(_dumps({"value": value}))
+
+
+def index_files(index: Index) -> dict[str, bytes]:
+    """The root and its pages, by their paths in the repo."""
+    writer = _Writer(paged=True)
+    root = writer.root(index)
+    return {**writer.pages, INDEX_FILE: root}
+
+
+def single_file(index: Index) -> bytes:
+    """The whole index in one document, however large."""
+    return _Writer(paged=False).root(index)
+
+
+def _without_none(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _file(file: File) -> Json:
+    return _without_none(
+        {"path": file.path, "bytes": file.size, "sha256": file.sha256, "git": file.git}
+    )
+
+
+def _piece(cell: int, piece: Piece) -> Json:
+    blob = piece.blob
+    where = _file(piece.file) if piece.file else {"path": blob.path, "bytes": blob.size}
+    if blob.zipped:
+        where["zip"] = {"offset": blob.offset, **blob.zipped._asdict()}
+    return _without_none({"cell": cell, **where, "rows": piece.rows})
+
+
+def _recipes(recipes: dict[str, Recipe]) -> Json:
+    """An array that has its column's name goes without saying, so alike columns share a recipe."""
+    return {
+        name: _Shared(
+            {key: value for key, value in recipe.items() if (key, value) != ("array", name)}
+        )
+        for name, recipe in recipes.items()
+    }
+
+
+def _batches(items: Sequence[T], sizes: Sequence[int], limit: int) -> Iterator[list[T]]:
+    batch: list[T] = []
+    total = 0
+    for item, size in zip(items, sizes, strict=True):
+        if batch and total + size > limit:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
+        yield batch
+
+
+class _Writer:
+    def __init__(self, paged: bool) -> None:
+        self.paged = paged
+        self.pages: dict[str, bytes] = {}
+
+    def page(self, content: Any, **summary: Any) -> Json:
+        data = _dumps({"content": content})
+        name = hashlib.sha256(data).hexdigest()[:32]
+        self.pages[f"{PAGE_FOLDER}/{name}.json"] = data
+        return _without_none({"page": name, **summary})
+
+    def unless_large(self, content: Any, limit: int) -> Json:
+        large = self.paged and _size(content) > limit
+        return self.page(content) if large else {"content": content}
+
+    def root(self, index: Index) -> bytes:
+        stores = [split.stores() for split in index.splits]
+        bodies = [[self.store(store) for store in members] for members in stores]
+        splits = list(map(self.split, index.splits, bodies))
+        if self.paged and _size(splits) > ROOT_BYTES:
+            # The first store of a split stays at hand where it can, so the first row needs no page.
+            share = ROOT_BYTES // len(splits)
+            for split, members, body in zip(splits, stores, bodies, strict=True):
+                split["stores"] = self.paged_stores(members, body, share)
+        pending = index.pending.get()
+        return _dumps(
+            _without_none(
+                {
+                    "splits": self.unless_large(splits, 2 * ROOT_BYTES),
+                    "pending": self.unless_large(pending, ROOT_BYTES // 8) if pending else None,
+                }
+            )
+        )
+
+    def paged_stores(self, stores: list[StoreEntry], bodies: list[Json], share: int) -> list[Json]:
+        sizes = [_size(body) for body in bodies]
+        pairs = list(zip(stores, bodies, strict=True))
+        first = next(_batches(pairs, sizes, min(share, _FIRST_STORES_BYTES)))
+        kept = len(first) if sizes[0] <= share else 0
+        listed = bodies[:kept]
+        for batch in _batches(pairs[kept:], sizes[kept:], PAGE_BYTES):
+            page = StorePage.of([store for store, _ in batch])
+            summary = {"count": page.count, "rows": page.rows, "episodes": page.episodes}
+            listed.append(self.page([body for _, body in batch], **summary, range=page.extent))
+        return listed
+
+    def split(self, split: Split, stores: list[Json]) -> Json:
+        return {
+            "config": split.config,
+            "name": split.name,
+            "convention": split.convention,
+            "row_dim": split.row_dim,
+            "coordinate": split.coordinate,
+            "rows": split.rows,
+            "bytes": split.bytes,
+            "files": split.files,
+            "digest": split.digest,
+            "columns": self.unless_large(_recipes(split.columns.get()), ROOT_BYTES),
+            "stores": stores,
+        }
+
+    def store(self, store: StoreEntry) -> Json:
+        return _without_none(
+            {
+                "name": store.name,
+                "path": store.path,
+                "folder": store.folder,
+                "zips": list(store.zips) or None,
+                "root_in_zip": store.root_in_zip or None,
+                "position": store.position,
+                "commit": store.commit,
+                "rows": store.rows,
+                "bytes": store.bytes,
+                "files": store.files,
+                "episodes": store.episodes or None,
+                "range": store.extent,
+                "digest": store.digest,
+                "detail": self.unless_large(self.detail(store), ROOT_BYTES * 3 // 4),
+            }
+        )
+
+    def detail(self, store: StoreEntry) -> Json:
+        detail: Detail = store.detail.get()
+        rows = detail.rows
+        pieces = {path: array.pieces() for path, array in detail.arrays.items()}
+        crowded = self.paged and sum(map(len, pieces.values())) > _PIECES_AT_HAND
+        room = max(8, _PIECES_AT_HAND // max(len(pieces), 1)) if crowded else None
+        return {
+            "convention": rows.convention,
+            "row_dim": rows.dim,
+            "coordinate": rows.coordinate,
+            "columns": _recipes(rows.columns),
+            "static": _recipes(rows.static),
+            "anchors": _Shared(rows.anchors),
+            "notes": rows.notes,
+            "consolidated": detail.consolidated,
+            "groups": {path: _Shared(document) for path, document in detail.groups.items()},
+            "arrays": {p: self.array(array, pieces[p], room) for p, array in detail.arrays.items()},
+            "files": [_file(file) for file in detail.other_files],
+        }
+
+    def array(self, array: ArrayEntry, pieces: dict[int, Piece], room: int | None) -> Json:
+        cells = list(pieces)
+        kept = cells
+        if room is not None and len(cells) > max(room, 32):
+            kept = sorted(sorted(cells, key=lambda cell: pieces[cell].rows or (0, 0))[:room])
+        shards = [_piece(cell, pieces[cell]) for cell in kept]
+        rest = sorted(set(cells) - set(kept))
+        for start in range(0, len(rest), _PIECES_IN_PAGE):
+            part = rest[start : start + _PIECES_IN_PAGE]
+            content = [_piece(cell, pieces[cell]) for cell in part]
+            shards.append(self.page(content, first=part[0], last=part[-1]))
+        metadata = {name: value for name, value in array.metadata.items() if name != "shape"}
+        return {"shape": array.metadata["shape"], "metadata": _Shared(metadata), "shards": shards}

@@ -1,0 +1,15 @@
+"""The limits that hubzarr enforces. docs/guarantees.md explains each."""
+
+# The Hub's.
+FOLDER_ENTRIES = 10_000
+FILE_BYTES = 50 * 10**9
+COMMIT_OPERATIONS = 1_000
+GIT_FILE_BYTES = 10 * 2**20
+
+# Ours, so that a hostile or broken store is refused before it exhausts the machine.
+METADATA_BYTES = 100 * 10**6
+JSON_DEPTH = 100
+GROUP_DEPTH = 64
+CHUNK_BYTES = 2**31 - 1
+SHARD_TABLE_BYTES = 2**28
+GRID_CHUNKS = 2**62

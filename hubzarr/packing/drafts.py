@@ -1,0 +1,133 @@
+"""A source in v3 form, before it has shards or a place in a repo."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hubzarr.arrays.blobs import Blob, Files
+from hubzarr.arrays.codecs import ShardCodec
+from hubzarr.arrays.grid import Shape
+from hubzarr.arrays.reading import ZarrArray
+from hubzarr.arrays.spec import ArraySpec, explained, parse_spec
+from hubzarr.errors import DataError, UsageError
+from hubzarr.indexing.conventions import Hierarchy, describe
+from hubzarr.indexing.rows import Rows
+from hubzarr.jsonio import Json
+from hubzarr.packing import groups, metadata
+from hubzarr.packing.planned import PlannedArray, Segment
+from hubzarr.paths import basename
+from hubzarr.sources.store import Store
+from hubzarr.text import listed
+from hubzarr.threads import gather
+
+Rechunk = Mapping[str | int, int]
+
+_LARGEST_ANNOTATION = 128 * 10**6
+
+
+@dataclass
+class Draft:
+    label: str
+    groups: dict[str, Json]
+    arrays: dict[str, PlannedArray]
+    rows: Rows
+    side_files: dict[str, tuple[Files, Blob]] = field(default_factory=dict)
+
+    def array(self, path: str) -> PlannedArray:
+        return self.arrays[path]
+
+
+def make_draft(
+    label: str,
+    documents: dict[str, Json],
+    arrays: dict[str, PlannedArray],
+    row_dim: str | int | None,
+) -> Draft:
+    attributes = {path: group["attributes"] for path, group in documents.items()}
+    rows = describe(Hierarchy(label, attributes, arrays), row_dim)
+    axes = rows.axes()
+    turned = {
+        p: replace(a, axis=axes[p]) if axes.get(p, a.axis) != a.axis else a
+        for p, a in arrays.items()
+    }
+    return Draft(label, documents, turned, rows)
+
+
+def draft_of(store: Store, rechunk: Rechunk, row_dim: str | int | None) -> Draft:
+    """Refuse here whatever cannot be packed, before anything is written."""
+    if store.unreadable:
+        first, *others = store.unreadable.values()
+        more = f" {len(others)} more cannot be read either: {listed([*store.unreadable][1:])}."
+        raise DataError(str(first) + (more if others else ""))
+    ome_dims = groups.ome_dimensions(store)
+    paths = sorted(store.arrays)
+    planned = gather(
+        lambda path: _plan_array(path, store.arrays[path], rechunk, ome_dims.get(path)),
+        paths,
+        16 if store.tree.files.remote else 1,
+    )
+    arrays = dict(zip(paths, planned, strict=True))
+    draft = make_draft(
+        store.label, dict(sorted(groups.group_documents(store).items())), arrays, row_dim
+    )
+    draft.side_files = {
+        path: (store.tree.files, blob) for path, blob in sorted(store.side_files.items())
+    }
+    return draft
+
+
+def require_known_dims(drafts: Sequence[Draft], rechunk: Rechunk) -> None:
+    specs = [array.spec for draft in drafts for array in draft.arrays.values()]
+    known = {key: None for spec in specs for pair in enumerate(spec.dim_names) for key in pair}
+    if unknown := [key for key in rechunk if key not in known]:
+        names = [key for key in known if isinstance(key, str)]
+        raise UsageError(
+            f"--chunks names the dimension {unknown[0]!r}, which no array has. "
+            f"Use {listed(names)}, "
+            "or the number of an axis."
+        )
+
+
+def _plan_array(
+    path: str, source: ZarrArray, rechunk: Rechunk, dims: list[str] | None
+) -> PlannedArray:
+    source.require_codecs()
+    spec = source.spec
+    codecs = spec.codec.standard() if spec.grid.regular else "its chunks differ in size"
+    chunks = _chunks(path, replace(spec, dims=tuple(dims)) if dims else spec, rechunk)
+    if chunks != spec.chunks and not isinstance(codecs, str):
+        codecs = "it gets another chunk shape"
+    reason = codecs if isinstance(codecs, str) else None
+    with explained(source.label):
+        chain = metadata.default_codecs(spec.dtype) if isinstance(codecs, str) else codecs
+        document = metadata.array_document(spec, chunks, chain, dims)
+
+    ids, sizes = source.census()
+    if len(empty := np.flatnonzero(sizes == 0)):
+        raise source.damaged(int(ids[empty[0]]), "it is empty")
+    if reason and len(ids):  # a codec that cannot work should fail now, not in mid-upload
+        source.read(
+            [range(corner, corner + 1) for corner in spec.grid.boxes(ids[:1])[0][0].tolist()]
+        )
+    return PlannedArray(
+        source.label, parse_spec(document, source.label), [Segment(source, not reason)], reason
+    )
+
+
+def _chunks(path: str, spec: ArraySpec, rechunk: Rechunk) -> Shape:
+    chunks, codec = spec.chunks, spec.codec
+    while isinstance(codec, ShardCodec):  # its innermost chunks are what its writer meant as one
+        chunks = tuple(codec.config["chunk_shape"][codec.axes.index(k)] for k in range(len(chunks)))
+        codec = codec.inner
+    if spec.dtype.names and path.startswith("uns/") and spec.nbytes <= _LARGEST_ANNOTATION:
+        # One chunk needs no shard, and anndata on zarr 3.1 would fail on sharded records.
+        return chunks if spec.grid.size <= 1 else spec.shape
+    if spec.dims == (basename(path),):
+        return chunks  # xarray reads a coordinate whole on opening
+    axes = enumerate(zip(spec.dim_names, spec.shape, strict=True))
+    asked = {axis: (rechunk.get(dim, rechunk.get(axis)), size) for axis, (dim, size) in axes}
+    return tuple(
+        chunks[axis] if length is None else max(size if length == -1 else min(length, size), 1)
+        for axis, (length, size) in asked.items()
+    )

@@ -1,0 +1,89 @@
+"""The v3 metadata of a packed array, which must mean what the source's meant."""
+
+from collections.abc import Sequence
+
+from hubzarr.arrays import cf, dtypes
+from hubzarr.arrays.codecs import serializer
+from hubzarr.arrays.dtypes import DType
+from hubzarr.arrays.grid import Shape
+from hubzarr.arrays.sharding import LITTLE_ENDIAN
+from hubzarr.arrays.spec import ORIGINAL_DTYPE, ArraySpec
+from hubzarr.jsonio import Json
+
+
+def default_codecs(dtype: DType) -> list[Json]:
+    """The codecs for an array that has to be encoded anew."""
+    zstd = {"name": "zstd", "configuration": {"level": 3, "checksum": False}}
+    if dtype.kind in "OSUV" or dtype.itemsize == 1:
+        return [serializer(dtype), zstd]
+    blosc = {
+        "typesize": dtype.itemsize,
+        "cname": "zstd",
+        "clevel": 3,
+        "shuffle": "shuffle",
+        "blocksize": 0,
+    }
+    return [LITTLE_ENDIAN, {"name": "blosc", "configuration": blosc}]
+
+
+def array_document(
+    spec: ArraySpec, chunks: Shape, codecs: list[Json], dims: Sequence[str | None] | None = None
+) -> Json:
+    """The array in v3, as yet without shards."""
+    document = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(spec.shape),
+        "data_type": dtypes.to_v3(spec.dtype),
+        "chunk_grid": _grid(chunks),
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": dtypes.fill_to_v3(spec.fill, spec.dtype),
+        "codecs": codecs,
+        "attributes": _array_attributes(spec),
+    }
+    names = dims or spec.dims
+    return document | {"dimension_names": list(names)} if any(names) else document
+
+
+def _grid(cell: Sequence[int]) -> Json:
+    return {"name": "regular", "configuration": {"chunk_shape": list(cell)}}
+
+
+def sharded(document: Json, counts: Shape) -> Json:
+    """``document`` with ``counts`` of its chunks in each shard."""
+    chunks = document["chunk_grid"]["configuration"]["chunk_shape"]
+    if not chunks:
+        return document
+    sharding = {
+        "chunk_shape": chunks,
+        "codecs": document["codecs"],
+        "index_codecs": [LITTLE_ENDIAN, {"name": "crc32c"}],
+        "index_location": "start",
+    }
+    return document | {
+        "chunk_grid": _grid([size * count for size, count in zip(chunks, counts, strict=True)]),
+        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+    }
+
+
+def _array_attributes(spec: ArraySpec) -> Json:
+    attrs = dict(spec.attrs)
+    if dtypes.without_subarrays(spec.dtype) != spec.dtype:
+        attrs[ORIGINAL_DTYPE] = dtypes.to_numpy_json(spec.dtype)
+    if spec.zarr_format == 3:
+        return attrs
+    if not (all(spec.dims) if spec.dims else "_ARRAY_DIMENSIONS" in attrs):
+        return attrs
+    # xarray hides these in v2 only, and takes the mask from the fill value in v2 only.
+    attrs = _without_nczarr(attrs)
+    attrs.pop("_ARRAY_DIMENSIONS", None)
+    attrs.pop("_FillValue", None)
+    if attrs.get("missing_value") == "NaN":  # it masks nothing, and JSON has no such number
+        del attrs["missing_value"]
+    if (fill := cf.fill_attribute(spec)) is not None and spec.dtype.kind in "iufcb":
+        attrs["_FillValue"] = cf.encode_fill_attribute(fill, spec.dtype)
+    return attrs
+
+
+def _without_nczarr(attrs: Json) -> Json:
+    return {name: value for name, value in attrs.items() if not name.lower().startswith("_nc")}

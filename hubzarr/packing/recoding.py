@@ -1,0 +1,110 @@
+"""Express one array's values in another's dtype and CF encoding, exactly or not at all."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hubzarr.arrays import times
+from hubzarr.arrays.cf import Coding
+from hubzarr.arrays.comparing import differing
+from hubzarr.arrays.dtypes import Array, DType
+from hubzarr.arrays.times import Ordinals
+
+
+class InexactError(ValueError):
+    def __init__(self, value: object) -> None:
+        super().__init__(str(value))
+
+
+@dataclass(frozen=True)
+class Recode:
+    source: Coding | None
+    target: Coding | None
+    dtype: DType  # that the target stores
+
+    def __call__(self, stored: Array) -> Array:
+        flat = stored.reshape(-1).copy()
+        wanted = np.dtype(self.target.decoded) if self.target and self.target.units else None
+        try:
+            values = self.source.decode(flat, wanted) if self.source else flat
+            with np.errstate(all="ignore"):
+                encoded = self._encode(values)
+                back = self.target.decode(encoded.copy()) if self.target else encoded
+                wrong = self._wrong(values, back)
+        except OverflowError:
+            raise InexactError("a time out of its range") from None
+        if wrong.any():
+            raise InexactError(values[wrong][0])
+        return encoded.reshape(stored.shape)
+
+    def _encode(self, values: Array) -> Array:
+        target = self.target
+        if target is None:
+            return values.astype(self.dtype)
+        if target.units:
+            missing, numbers = _in_units(
+                values, target, whole=self.dtype.kind != "f" and not target.scale
+            )
+        else:
+            missing, numbers = np.isnan(values), values
+        if target.scale is not None or target.offset is not None:
+            numbers = (numbers.astype(np.float64) - (target.offset or 0)) / (target.scale or 1)
+        if self.dtype.kind in "iu" and numbers.dtype.kind == "f":
+            numbers = np.rint(np.where(missing, 0, numbers))
+        encoded = numbers.astype(target.view or self.dtype)
+        if missing.any() and target.mask:
+            encoded[missing] = np.array(
+                float(m) if isinstance(m := target.mask[-1], str) else m
+            ).astype(encoded.dtype)
+        elif missing.any() and (self.dtype.kind == "f" or self.dtype == np.int64):
+            encoded[missing] = np.nan if self.dtype.kind == "f" else np.iinfo(np.int64).min
+        return encoded.view(self.dtype)
+
+    def _wrong(self, values: Array, back: Array) -> Array:
+        wrong = differing(values, back)
+        if values.dtype.kind != "f" or back.dtype.kind != "f":
+            return wrong
+        wrong &= (values != back) & ~(np.isnan(values) & np.isnan(back))
+        if self.target and (self.target.scale or self.target.offset):
+            # Two ways of scaling agree only up to the rounding of their own arithmetic.
+            size = (
+                np.abs(values)
+                + abs(self.target.offset or 0)
+                + abs((self.source and self.source.offset) or 0)
+            )
+            rounding = 4 * np.finfo(np.float64).eps * size
+            wrong &= ~(np.abs(values - back) <= rounding) & (back.astype(values.dtype) != values)
+        return wrong
+
+
+def _since_origin(values: Array, coding: Coding) -> tuple[Array, Array]:
+    """Which times are missing, and their nanoseconds as Python integers, lest they overflow."""
+    ordinals = Ordinals.of(values)
+    if ordinals is None:
+        return np.ones(len(values), bool), np.zeros(len(values), object)
+    dates = coding.dates
+    origin = dates.origin.since_1970(dates.calendar) if dates else 0
+    nanoseconds = ordinals.numbers.astype(object) * ordinals.tick - origin
+    return ordinals.missing, np.where(ordinals.missing, 0, nanoseconds)
+
+
+def _step(coding: Coding) -> int:
+    return coding.dates.step if coding.dates else times.NANOSECONDS[str(coding.units)]
+
+
+def _in_units(values: Array, coding: Coding, whole: bool) -> tuple[Array, Array]:
+    missing, nanoseconds = _since_origin(values, coding)
+    if whole:
+        return missing, (nanoseconds // _step(coding)).astype(np.int64)
+    return missing, (nanoseconds / _step(coding)).astype(np.float64)
+
+
+def finer_units(coding: Coding, arrays: Sequence[Array]) -> str:
+    """The coarsest units, from the same origin, in which all of these times are whole numbers."""
+    common = math.gcd(
+        _step(coding), *(n for a in arrays for n in _since_origin(a.reshape(-1), coding)[1])
+    )
+    unit = next(name for name, step in times.NANOSECONDS.items() if common % step == 0)
+    return f"{unit} {str(coding.units).split(None, 1)[1]}" if coding.dates else unit

@@ -1,0 +1,39 @@
+"""Progress bars and countdowns on stderr, drawn only when that is a terminal."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("hubzarr")
+
+_counting = threading.Lock()
+
+
+@contextmanager
+def byte_bar(description: str, total: int) -> Iterator[Callable[[int], object]]:
+    """Show bytes, rate and time left. Call what this yields with each number of bytes done."""
+    from tqdm import tqdm
+
+    with tqdm(desc=description, total=total, unit="B", unit_scale=True, disable=None) as bar:
+        yield bar.update
+
+
+def wait(seconds: float, reason: str) -> None:
+    """Sleep, and say why. Of several threads that wait at once, only one speaks."""
+    if seconds < 1 or not _counting.acquire(blocking=False):
+        time.sleep(seconds)
+        return
+    try:
+        from tqdm import tqdm
+
+        log.warning("%s; waiting %d s.", reason, seconds)
+        ticks = math.ceil(seconds)
+        with tqdm(total=ticks, bar_format="{desc}", leave=False, disable=None) as bar:
+            for left in range(ticks, 0, -1):
+                bar.set_description_str(f"Trying again in {left // 60}:{left % 60:02}")
+                time.sleep(seconds / ticks)
+    finally:
+        _counting.release()

@@ -1,0 +1,1 @@
+"""Change a repo or a folder so that readers always see a whole version."""

@@ -1,0 +1,1 @@
+"""A dataset at rest, in a folder or on the Hub: its files, its index and its stores."""

@@ -1,0 +1,77 @@
+"""A repo that is read through the Hub cache, and so works offline once it has been loaded."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+
+from huggingface_hub import cached_assets_path
+from huggingface_hub.utils import disable_progress_bars
+
+from hubzarr import jsonio
+from hubzarr.arrays.blobs import Files
+from hubzarr.hub import cache
+from hubzarr.hub.client import UnansweredError
+from hubzarr.indexing.model import Index, Split
+from hubzarr.indexing.parsing import parse_index
+from hubzarr.indexing.rows import arrays_of
+from hubzarr.indexing.writing import single_file
+from hubzarr.progress import byte_bar
+from hubzarr.repos.repo import HubRepo, Repo
+from hubzarr.repos.stores import IndexedStore
+from hubzarr.threads import gather
+
+
+class CachedRepo(HubRepo):
+    def read(self, path: str) -> bytes | None:
+        with disable_progress_bars():
+            found = cache.download(self.address, self.commit or self.revision, path)
+        if found is None:
+            return None
+        self.commit = self.commit or cache.commit_of(found, path)
+        jsonio.check_size(found.stat().st_size, f"{self.label}/{path}")
+        return found.read_bytes()
+
+    def _open(self, commit: str) -> Files:
+        return cache.CachedFiles(self.address, commit)
+
+    def index_or(self, build: Callable[[], Index], key: object) -> Index:
+        """An index that had to be built is kept, since it cannot be built again offline."""
+        name = jsonio.fingerprint([self.address.repo_id, self.revision, key])
+        try:
+            if (index := self.index()) is not None:
+                return index
+            index = build()
+        except UnansweredError:
+            spare = cached_assets_path("hubzarr", "indexes") / f"{name}.json"
+            if not spare.exists():
+                raise
+            return parse_index(spare.read_bytes(), str(spare), self.read)
+        with contextlib.suppress(OSError):
+            spare = cached_assets_path("hubzarr", "indexes") / f"{name}.json"
+            (partial := spare.with_suffix(f".{os.getpid()}")).write_bytes(single_file(index))
+            partial.replace(spare)
+        return index
+
+
+def download(repo: Repo, split: Split, columns: Sequence[str] | None) -> None:
+    """Fetch the files of these columns and of what orders the rows; with None, of everything."""
+    wanted: dict[tuple[Files, str], int] = {}
+    for entry in split.stores():
+        store, sizes = IndexedStore(repo, entry), entry.all_files()
+        rows = store.detail.rows
+        recipes = [*rows.columns.values(), *rows.static.values()]
+        if columns is not None:
+            recipes = [
+                rows.columns.get(name or "", {}) for name in (*columns, rows.coordinate, "episode")
+            ]
+        arrays = {path for recipe in recipes for path in arrays_of(recipe)}
+        wanted |= {(store.files, path): sizes[path].size for path in store.file_paths(arrays)}
+
+    with byte_bar("Downloading", sum(wanted.values())) as advance, disable_progress_bars():
+
+        def fetch(item: tuple[Files, str]) -> None:
+            files, path = item
+            files.read(path, 0, 0)
+            advance(wanted[item])
+
+        gather(fetch, list(wanted), 8)

@@ -1,0 +1,125 @@
+"""Get a repo's index by whatever means, and choose stores from it."""
+
+import fnmatch
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hubzarr.errors import DataError, UnknownNameError, UsageError, warn
+from hubzarr.indexing.model import DEFAULT_SPLIT, Index, Split, StoreEntry
+from hubzarr.indexing.parsing import parse_index
+from hubzarr.paths import ancestors, basename
+from hubzarr.repos.repo import FolderRepo, HubRepo, Repo, Target
+from hubzarr.text import listed, natural_key
+
+DataFiles = str | Sequence[str] | Mapping[str, str | Sequence[str]]
+
+_advised: set[str] = set()
+
+
+def open_index(repo: Repo, file: Target | None = None, patterns: Sequence[str] = ()) -> Index:
+    """The index in ``file``, else the repo's own, else one built now for matching stores."""
+    if file is None:
+        return repo.index_or(lambda: build_index(repo, patterns), patterns)
+    try:
+        data = Path(file).read_bytes()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read the index {file}: {error.strerror}. Write one with "
+            f"`hubzarr index {repo.label} --output FILE`."
+        ) from None
+    return parse_index(data, os.fspath(file), FolderRepo(Path(file).parent).read)
+
+
+def open_split(
+    repo: Repo,
+    config: str | None,
+    split: str | None,
+    data_files: DataFiles | None,
+    file: Target | None,
+) -> Split:
+    """A split, or the stores that ``data_files`` matches as a split of their own."""
+    patterns = _patterns(data_files, split)
+    index = open_index(repo, file, patterns)
+    if not patterns:
+        return index.choose(repo.label, config, split)
+    return _matching(
+        index, repo.label, config, None if isinstance(data_files, Mapping) else split, patterns
+    )
+
+
+def build_index(repo: Repo, patterns: Sequence[str] = ()) -> Index:
+    from hubzarr.repos.scanning import Indexer
+
+    on_hub = isinstance(repo, HubRepo)
+    streamed = (
+        HubRepo(repo.address, repo.revision, repo.commit) if isinstance(repo, HubRepo) else repo
+    )
+    indexer = Indexer(streamed.survey())
+    stores = indexer.entries(
+        lambda store: not patterns or matches(patterns, store.place.path, store.place.name),
+        hashed=on_hub,
+    )
+    if not stores:
+        matching = f" that matches {listed(patterns)}" if patterns else ""
+        raise DataError(
+            f"{repo.label} holds no Zarr store{matching}. Check the name, or add one with "
+            "`hubzarr upload`."
+        )
+    if on_hub and repo.label not in _advised:
+        _advised.add(repo.label)
+        warn(
+            f"{repo.label} has no index, so one was built in memory. To make opening instant, run "
+            f"`hubzarr index {repo.label}`; without write access, add --output FILE and pass "
+            "index=FILE."
+        )
+    for warning in indexer.warnings[:5]:
+        warn(warning)
+    return Index.of(replace(store, commit=streamed.commit) for store in stores)
+
+
+def _patterns(data_files: DataFiles | None, split: str | None) -> list[str]:
+    if isinstance(data_files, Mapping):
+        key = split or (next(iter(data_files)) if len(data_files) == 1 else DEFAULT_SPLIT)
+        if key not in data_files:
+            raise UnknownNameError(f"data_files has no split {key!r}. It has {listed(data_files)}.")
+        data_files = data_files[key]
+    if data_files is None:
+        return []
+    patterns = [data_files] if isinstance(data_files, str | os.PathLike) else list(data_files)
+    if not patterns:
+        raise UsageError("data_files is empty. Name a store, or leave it out.")
+    return [os.fspath(pattern).removeprefix("./").rstrip("/") for pattern in patterns]
+
+
+def matches(patterns: Sequence[str], path: str, name: str) -> bool:
+    """A pattern may give a store's name, its path, its last part, or a folder above it."""
+    forms = (path, name, basename(path), *ancestors(path)[:-1])
+    globs = [glob for pattern in patterns for glob in {pattern, pattern.replace("**/", "")}]
+    return any(form == glob or fnmatch.fnmatchcase(form, glob) for glob in globs for form in forms)
+
+
+def _matching(
+    index: Index, label: str, config: str | None, split: str | None, patterns: Sequence[str]
+) -> Split:
+    splits = [s for s in index.splits if config in (None, s.config) and split in (None, s.name)]
+    candidates = [store for each in splits for store in each.stores()]
+    chosen: dict[tuple[str, str, str], StoreEntry] = {}
+    for pattern in patterns:
+        found = [store for store in candidates if pattern in (store.path, store.name)]
+        found = found or [s for s in candidates if matches([pattern], s.path, s.name)]
+        if not found:
+            paths = sorted((store.path for store in candidates), key=natural_key)
+            where = "".join(f", {part}" for part in (config, split) if part)
+            raise UnknownNameError(
+                f"No store in {label}{where} matches {pattern!r}. It has {listed(paths)}."
+            )
+        chosen |= {store.key: store for store in found}
+    stores = list(chosen.values())
+    if len(configs := sorted({store.config for store in stores})) > 1:
+        raise UsageError(
+            f"The stores that match {listed(patterns)} belong to several configs: pass config= "
+            f"one of {listed(configs)}, or a narrower pattern."
+        )
+    return Split.of(stores[0].config, stores[0].split, stores)

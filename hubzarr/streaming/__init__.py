@@ -1,0 +1,1 @@
+"""Rows: which ones in what order, fetching and decoding them, and handing them over."""

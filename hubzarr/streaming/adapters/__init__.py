@@ -1,0 +1,1 @@
+"""Hand a dataset to other libraries. Each module imports its library, and no other does."""

@@ -1,0 +1,167 @@
+"""A PyTorch ``IterableDataset`` that splits itself among ranks and workers."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import distributed
+from torch.utils.data import IterableDataset, get_worker_info
+
+from hubzarr import jsonio
+from hubzarr.arrays.grid import ceil_div
+from hubzarr.errors import UsageError, warn
+from hubzarr.streaming.adapters.pixels import loaded
+from hubzarr.streaming.cursor import Cursor
+from hubzarr.streaming.order import Order
+from hubzarr.streaming.outputs import Row
+from hubzarr.streaming.view import View
+from hubzarr.text import counted
+
+
+def _rank() -> tuple[int, int] | None:
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def _launched_rank() -> tuple[int, int]:
+    """torchrun and its kin say it before the process group exists."""
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    return 0, 1
+
+
+class TorchDataset(IterableDataset):  # type: ignore[misc]
+    def __init__(
+        self, view: View, parent: Cursor, batch_size: int | None, even: str | bool
+    ) -> None:
+        self._view, self._batch_size, self._even = view, batch_size, even
+        self._cursor = Cursor(parent.epoch)
+        # In shared memory, so that persistent workers see a new epoch too.
+        self._epoch = torch.tensor(parent.epoch).share_memory_()
+        self._seen_epoch = parent.epoch
+        self._known_rank: tuple[int, int] | None = None
+        self._told = False
+        parent.listeners.append(self._epoch.fill_)
+        self._tell()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group to ask.
+        return {**vars(self), "_known_rank": _rank() or self._known_rank}
+
+    def _place(self) -> tuple[int, int, int, int]:
+        rank, ranks = _rank() or self._known_rank or _launched_rank()
+        worker = get_worker_info()
+        return rank, ranks, worker.id if worker else 0, worker.num_workers if worker else 1
+
+    def _tell(self) -> None:
+        rank, ranks, worker, _ = self._place()
+        if ranks > 1 and self._view.unseeded:
+            raise UsageError("Ranks must agree on the order. Pass a seed to shuffle().")
+        if ranks == 1 or self._told:
+            return
+        extra = len(self._view.order(int(self._epoch))) % ranks
+        self._told = True
+        if extra and self._even == "drop" and rank == worker == 0:
+            warn(
+                f"To give {ranks} ranks as many batches each, every epoch drops "
+                f"{counted(extra, self._view.items.noun)}. even='pad' repeats some instead, and "
+                "even=False gives each exactly once."
+            )
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch, also in persistent workers."""
+        self._epoch.fill_(epoch)
+
+    def _rank_share(self, epoch: int) -> Order:
+        rank, ranks, _, _ = self._place()
+        order = self._view.order(epoch)
+        if self._even == "drop":
+            order = order.without(len(order) % ranks)
+        start = len(order) * rank // ranks
+        if self._even == "pad":
+            return order.part(start, start + ceil_div(len(order), ranks))
+        return order.part(start, len(order) * (rank + 1) // ranks)
+
+    def _worker_share(self, epoch: int) -> Order:
+        _, ranks, worker, workers = self._place()
+        order = self._rank_share(epoch)
+        if ranks == 1 and workers > 1 and self._batch_size is None:
+            starts = self._view.planner.chunk_starts(self._view.arrangement.runs)
+            return order.shard(workers, worker, starts)
+        # Whole batches, dealt alike on every rank, so that only one of them is short.
+        size = self._batch_size or 1
+        start, stop = (
+            ceil_div(len(order), size) * k // workers * size for k in (worker, worker + 1)
+        )
+        return order.part(min(start, len(order)), min(stop, len(order)))
+
+    def __len__(self) -> int:
+        return ceil_div(len(self._rank_share(int(self._epoch))), self._batch_size or 1)
+
+    def _sync_epoch(self) -> None:
+        if int(self._epoch) != self._seen_epoch:
+            self._seen_epoch = int(self._epoch)
+            self._cursor.set_epoch(self._seen_epoch)
+
+    def __iter__(self) -> Iterator[Row]:
+        self._tell()
+        self._sync_epoch()
+        view, order, progress = (
+            self._view,
+            self._worker_share(self._cursor.epoch),
+            self._cursor.begin(),
+        )
+        size = self._batch_size
+        rows = view.rows(order, progress) if size is None else view.batches(order, progress, size)
+        nullable = {
+            n
+            for n, c in view.schema().items()
+            if c.encoding == "nullable" and not c.dtype.hasobject
+        }
+        return (
+            {
+                n: _tensor(_filled(v) if n in nullable else v, view.budget.total)
+                for n, v in row.items()
+            }
+            for row in rows
+        )
+
+    def _fingerprint(self) -> str:
+        return jsonio.fingerprint(
+            [self._view.fingerprint, self._place(), self._batch_size, self._even]
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where this worker stands. ``StatefulDataLoader`` collects one from each."""
+        return self._cursor.state(self._fingerprint())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._seen_epoch = int(self._epoch)
+        self._cursor.restore(state_dict, self._fingerprint())
+
+
+def _filled(value: Any) -> Any:
+    """Tensors have no mask, so nullable numbers become floats with NaN."""
+    return np.ma.filled(np.ma.asarray(value).astype(np.float64), np.nan)
+
+
+def _tensor(value: Any, budget: int) -> Any:
+    value = loaded(value, budget)
+    if isinstance(value, list):
+        return [_tensor(item, budget) for item in value]
+    if hasattr(value, "calendar"):
+        return value.isoformat()
+    if hasattr(value, "indptr"):
+        parts = (value.indptr.astype(np.int64), value.indices.astype(np.int64), value.data)
+        return torch.sparse_csr_tensor(*map(torch.from_numpy, parts), size=value.shape)
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array: Any = np.asarray(value)
+    if array.dtype.names:
+        return {name: _tensor(array[name].copy(), budget) for name in array.dtype.names}
+    if array.dtype.kind in "OSUV":
+        return _tensor(array.tolist(), budget)
+    return torch.from_numpy(array.view(np.int64) if array.dtype.kind in "Mm" else array)

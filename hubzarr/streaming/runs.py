@@ -1,0 +1,89 @@
+"""Long sequences of item numbers, held as runs of consecutive ones."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.grid import spread
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    starts: Ints
+    stops: Ints
+
+    @classmethod
+    def of(cls, starts: Iterable[int] | Ints, stops: Iterable[int] | Ints) -> "Runs":
+        low, high = np.asarray(starts, np.int64), np.asarray(stops, np.int64)
+        return cls(low[high > low], high[high > low])
+
+    @classmethod
+    def from_ids(cls, ids: Ints) -> "Runs":
+        return cls(ids, ids + 1).merged()
+
+    @classmethod
+    def concatenate(cls, parts: Iterable["Runs"]) -> "Runs":
+        every = [cls.of([], []), *parts]
+        return cls(
+            np.concatenate([r.starts for r in every]), np.concatenate([r.stops for r in every])
+        )
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """The position at which each run starts, and then the length."""
+        return np.append(0, np.cumsum(self.stops - self.starts))
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    def ids(self) -> Ints:
+        return spread(self.starts, self.stops - self.starts)
+
+    def at(self, positions: Ints) -> Ints:
+        run = np.searchsorted(self.offsets, positions, side="right") - 1
+        return self.starts[run] + positions - self.offsets[run]
+
+    def slice(self, start: int, stop: int) -> "Runs":
+        first = max(int(np.searchsorted(self.offsets, start, side="right")) - 1, 0)
+        part = slice(first, min(int(np.searchsorted(self.offsets, stop)), len(self.starts)))
+        shift = self.starts[part] - self.offsets[part]
+        return Runs.of(
+            np.maximum(self.starts[part], shift + start), np.minimum(self.stops[part], shift + stop)
+        )
+
+    def merged(self) -> "Runs":
+        """The same sequence, with runs that touch joined."""
+        apart = self.starts[1:] != self.stops[:-1]
+        return Runs(
+            np.append(self.starts[:1], self.starts[1:][apart]),
+            np.append(self.stops[:-1][apart], self.stops[-1:]),
+        )
+
+    def sorted(self) -> "Runs":
+        order = np.argsort(self.starts, kind="stable")
+        return Runs(self.starts[order], self.stops[order]).merged()
+
+    # The methods below need ascending runs.
+
+    def rank(self, ids: Ints) -> Ints:
+        """How many of the items are less than each id."""
+        if not len(self.starts):
+            return np.zeros(np.shape(ids), np.int64)
+        run = np.maximum(np.searchsorted(self.starts, ids, side="right") - 1, 0)
+        return (
+            self.offsets[run] + np.clip(ids, self.starts[run], self.stops[run]) - self.starts[run]
+        )
+
+    def cut(self, ids: Ints) -> "Runs":
+        """The same sequence, with a new run starting at each id."""
+        edges = np.union1d(self.offsets, self.rank(ids))
+        starts = self.at(edges[:-1])
+        return Runs(starts, starts + np.diff(edges))
+
+    def intersect(self, other: "Runs") -> "Runs":
+        pieces = self.cut(np.append(other.starts, other.stops))
+        inside = other.rank(pieces.starts + 1) > other.rank(pieces.starts)
+        return Runs(pieces.starts[inside], pieces.stops[inside]).merged()

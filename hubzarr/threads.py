@@ -1,0 +1,165 @@
+"""Background work that survives a fork, nests without deadlock and never delays exit.
+
+``concurrent.futures`` joins its threads at exit, so one stalled request would hang the
+process, and its pools deadlock when tasks wait for tasks.
+"""
+
+import os
+import queue
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+MAX_THREADS = 96
+
+_forkable: "weakref.WeakSet[Forkable]" = weakref.WeakSet()
+
+
+class Forkable:
+    """State that holds threads, locks or sockets, and so starts afresh in a forked child."""
+
+    def __init__(self) -> None:
+        self.reset()
+        _forkable.add(self)
+
+    def reset(self) -> None:
+        raise NotImplementedError
+
+
+def _reset_all() -> None:
+    for state in list(_forkable):
+        state.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)
+
+
+class _Pool(Forkable):
+    def reset(self) -> None:
+        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = self._unfinished = 0
+
+    def submit(self, task: Callable[[], None]) -> None:
+        with self._lock:
+            self._unfinished += 1
+            grow = self._threads < min(self._unfinished, MAX_THREADS)
+            self._threads += grow
+        self._tasks.put(task)
+        if grow:
+            threading.Thread(target=self._work, name="hubzarr", daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            self._tasks.get()()
+            with self._lock:
+                self._unfinished -= 1
+
+
+_pool = _Pool()
+
+
+def spawn(function: Callable[[], R]) -> Future[R]:
+    """Run ``function`` in the background."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except BaseException as error:
+                future.set_exception(error)
+
+    _pool.submit(run)
+    return future
+
+
+def gather(function: Callable[[T], R], items: Sequence[T], width: int = 64) -> list[R]:
+    """Map over ``items``, up to ``width`` at a time, stopping at the first error.
+
+    The caller works too, so progress never depends on a free thread.
+    """
+    if len(items) <= 1 or width <= 1:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = list(reversed(range(len(items))))
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    position = waiting.pop()
+                except IndexError:
+                    return
+                results[position] = function(items[position])
+        finally:
+            waiting.clear()
+
+    helpers = [spawn(work) for _ in range(min(width, len(items)) - 1)]
+    try:
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return results
+    finally:
+        results = []  # cancelled helpers linger in the queue and must not pin the results
+
+
+class Memo(Forkable, Generic[R]):
+    """A cache that computes each value once, however many threads ask. It pickles empty."""
+
+    def __init__(self, capacity: float = float("inf")) -> None:
+        self._capacity = capacity
+        self._values: OrderedDict[Hashable, tuple[R, int]] = OrderedDict()
+        super().__init__()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._pending: dict[Hashable, Future[R]] = {}
+        self._weight = sum(weight for _, weight in self._values.values())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, (self._capacity,)
+
+    def get(
+        self, key: Hashable, compute: Callable[[], R], weigh: Callable[[R], int] = lambda _: 1
+    ) -> R:
+        with self._lock:
+            if key in self._values:
+                self._values.move_to_end(key)
+                return self._values[key][0]
+            other = self._pending.get(key)
+            if other is None:
+                mine = self._pending[key] = Future()
+        if other is not None:
+            return other.result()
+        try:
+            value = compute()
+        except BaseException as error:
+            with self._lock:
+                del self._pending[key]
+            mine.set_exception(error)
+            raise
+        with self._lock:
+            del self._pending[key]
+            self._values[key] = value, (weight := weigh(value))
+            self._weight += weight
+            while self._weight > self._capacity and len(self._values) > 1:
+                self._weight -= self._values.popitem(last=False)[1][1]
+        mine.set_result(value)
+        return value
+
+    def discard(self, key: Hashable, value: R) -> None:
+        """Forget ``value``, unless another thread has replaced it already."""
+        with self._lock:
+            if key in self._values and self._values[key][0] is value:
+                self._weight -= self._values.pop(key)[1]

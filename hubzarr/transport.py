@@ -1,0 +1,256 @@
+"""HTTP requests that outlast a flaky network and never return the wrong bytes.
+
+This uses urllib3, not the Hub client's httpx2, which costs several times the CPU on a
+large body.
+"""
+
+import logging
+import os
+import random
+import re
+import ssl
+import time
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import urllib3
+
+from hubzarr.errors import DataError, HubError
+from hubzarr.progress import wait
+from hubzarr.text import format_size, without_secrets
+from hubzarr.threads import MAX_THREADS, Forkable, Memo
+
+ATTEMPTS = 10
+FIRST_BACKOFF = 0.05
+LONGEST_BACKOFF = 4.0
+STALL_SECONDS = 15.0
+LONGEST_RATE_LIMIT = 2 * 3600
+
+_ERROR_BODY_BYTES = 2**16
+
+
+class _NoSignedLinks(logging.Filter):
+    """urllib3 logs every URL at debug level, and a signed link is a credential."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if "?" in (message := record.getMessage()):
+            record.msg, record.args = without_secrets(message), ()
+        return True
+
+
+for _name in ("urllib3.connectionpool", "urllib3.poolmanager", "urllib3.connection"):
+    logging.getLogger(_name).addFilter(_NoSignedLinks())
+
+
+@dataclass(frozen=True)
+class Span:
+    """The bytes to ask for, and what to accept in reply."""
+
+    start: int
+    stop: int
+    total: int | None = None  # the file's size, if known
+    may_be_whole: bool = False  # a server that ignores ranges is slow, but not at fault
+
+
+@dataclass(frozen=True, repr=False)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class _BadReply(Exception):
+    pass
+
+
+class _Connections(Forkable):
+    def reset(self) -> None:
+        self._managers: Memo[urllib3.PoolManager] = Memo()
+
+    def manager(self, url: str) -> urllib3.PoolManager:
+        parts = urlsplit(url)
+        # Reading all of the environment on each request would cost more than the request.
+        names = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
+        proxies = tuple(os.environ.get(name) or os.environ.get(name.upper()) for name in names)
+        key = parts.scheme, parts.netloc, proxies, _certificates()
+        return self._managers.get(key, lambda: _manager(parts.scheme, parts.netloc))
+
+
+def _certificates() -> tuple[str | None, ...]:
+    names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
+    return tuple(os.environ.get(name) or None for name in names)
+
+
+def _tls_context() -> ssl.SSLContext:
+    *bundles, folder = _certificates()
+    if not any(bundles) and not folder:
+        import truststore
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for place in dict.fromkeys(filter(None, (*bundles, folder))):
+        try:
+            context.load_verify_locations(**{"capath" if os.path.isdir(place) else "cafile": place})
+        except OSError as error:
+            raise HubError(f"Cannot load certificates from {place}: {error}.") from None
+    return context
+
+
+def _manager(scheme: str, host: str) -> urllib3.PoolManager:
+    options: dict[str, Any] = {"maxsize": MAX_THREADS + 32}
+    if scheme == "https":
+        options["ssl_context"] = _tls_context()
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(host):
+        return urllib3.PoolManager(**options)
+    parts = urlsplit(proxy := proxy if "://" in proxy else f"http://{proxy}")
+    if parts.scheme not in ("http", "https"):
+        raise HubError(
+            f"The proxy {without_secrets(proxy)} is no HTTP proxy. Set HTTPS_PROXY to one."
+        )
+    if parts.username:
+        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+        options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=login)
+    return urllib3.ProxyManager(proxy, **options)
+
+
+_connections = _Connections()
+
+
+def backoff(attempt: int) -> float:
+    return float(min(FIRST_BACKOFF * 2**attempt, LONGEST_BACKOFF) * random.uniform(0.5, 1))
+
+
+def rate_limit_wait(headers: Mapping[str, str], message: str = "") -> float | None:
+    """The seconds that a 429 reply asks us to wait, if it says."""
+    window = re.search(r"\br=0\s*;\s*t=(\d+)", headers.get("RateLimit", ""))
+    if window:
+        return int(window[1]) + 0.25
+    if (after := headers.get("Retry-After", "")).isdigit():
+        return float(after)
+    if spoken := re.search(r"\bin (?:about )?(\d+) (second|minute|hour)", message):
+        return int(spoken[1]) * {"second": 1.0, "minute": 60.0, "hour": 3600.0}[spoken[2]]
+    return None
+
+
+def request(
+    method: str,
+    url: str,
+    label: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    span: Span | None = None,
+    follow: bool = False,
+    limit: int = _ERROR_BODY_BYTES,
+) -> Reply:
+    """Send a request, retrying whatever a second try may mend.
+
+    ``label`` names the file in errors, since ``url`` may be secret. A successful reply to a
+    ``span`` holds exactly its bytes; any other body may have ``limit`` bytes at most.
+    """
+    sent = {"Accept-Encoding": "identity", **(headers or {})}
+    if span:
+        sent["Range"] = f"bytes={span.start}-{span.stop - 1}"
+    failures, waited = 0, 0.0
+    while True:
+        try:
+            reply = _attempt(method, url, label, sent, span, follow, limit)
+        except (urllib3.exceptions.HTTPError, OSError, _BadReply) as error:
+            cause = without_secrets(getattr(error, "reason", None) or error)
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                raise HubError(
+                    f"Cannot read {label}: {cause}. Point SSL_CERT_FILE at your CA's certificate."
+                ) from None
+        else:
+            if reply.status not in (408, 429) and reply.status < 500:
+                return reply
+            cause = f"the server answered {reply.status}"
+            if reply.status == 429:
+                cause += " (too many requests)"
+                seconds = rate_limit_wait(reply.headers)
+                if seconds is not None and (waited := waited + seconds + 1) < LONGEST_RATE_LIMIT:
+                    wait(seconds, "The server's rate limit is reached")
+                    continue
+        failures += 1
+        if failures >= ATTEMPTS:
+            raise HubError(
+                f"Cannot read {label} after {failures} attempts: {cause}. "
+                "Check your connection and try again."
+            )
+        time.sleep(backoff(failures - 1))
+
+
+def _attempt(
+    method: str,
+    url: str,
+    label: str,
+    headers: dict[str, str],
+    span: Span | None,
+    follow: bool,
+    limit: int,
+) -> Reply:
+    retries = urllib3.Retry(
+        connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False
+    )
+    response: Any = _connections.manager(url).request(
+        method,
+        url,
+        headers=headers,
+        redirect=follow,
+        retries=retries if follow else False,
+        timeout=STALL_SECONDS,
+        preload_content=False,
+    )
+    try:
+        if span and response.status < 300:
+            body = _read_span(response, span)
+        else:
+            limit = limit if response.status < 300 else _ERROR_BODY_BYTES
+            stated = int(response.headers.get("Content-Length") or 0) * (method != "HEAD")
+            large = stated > limit and response.status < 300
+            body = b"" if large else b"".join(_read_up_to(response, limit))
+            if large or (len(body) > limit and response.status < 300):
+                raise DataError(f"{label} is larger than the limit of {format_size(limit)}.")
+    except BaseException:
+        response.close()
+        raise
+    finally:
+        if not response.isclosed():  # unread bytes would spoil the connection
+            response.close()
+        response.release_conn()
+    return Reply(response.status, response.headers, body)
+
+
+def _read_up_to(response: Any, limit: int) -> list[bytes]:
+    parts, size = [], 0
+    while size <= limit and (part := response.read(2**20)):
+        parts.append(part)
+        size += len(part)
+    return parts
+
+
+def _read_span(response: Any, span: Span) -> bytes:
+    skip = 0
+    if response.status == 206:
+        stated = response.headers.get("Content-Range", "")
+        expected = f"bytes {span.start}-{span.stop - 1}/"
+        if not stated.startswith(expected) or (
+            span.total is not None and stated[len(expected) :] not in ("*", str(span.total))
+        ):
+            raise _BadReply(f"the server sent {stated!r} where {expected[:-1]!r} was asked for")
+    elif (span.start, span.stop) != (0, span.total):
+        if not span.may_be_whole:
+            raise _BadReply(f"the server ignored the range and answered {response.status}")
+        skip = span.start
+    while skip and (part := response.read(min(skip, 2**20))):
+        skip -= len(part)
+    size = span.stop - span.start
+    exact = response.headers.get("Content-Length") == str(size)
+    body: bytes = response.read() if exact else response.read(size)
+    if len(body) != size:
+        raise _BadReply(f"the server sent {len(body):,} of {size:,} bytes")
+    return body

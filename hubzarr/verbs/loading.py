@@ -1,0 +1,157 @@
+"""``load``, ``open_zarr`` and ``open_xarray``."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from hubzarr.errors import UnknownNameError, UsageError, needs, warn
+from hubzarr.hub.address import Token
+from hubzarr.repos import catalog
+from hubzarr.repos.catalog import DataFiles
+from hubzarr.repos.repo import HubRepo, Target, open_repo
+from hubzarr.repos.stores import IndexedStore
+from hubzarr.streaming.dataset import Dataset
+from hubzarr.streaming.table import Table
+from hubzarr.streaming.view import View
+from hubzarr.text import listed, parse_size
+
+if TYPE_CHECKING:
+    import xarray
+    import zarr
+
+
+def load(
+    target: Target,
+    config: str | None = None,
+    *,
+    split: str | None = None,
+    streaming: bool = False,
+    columns: str | Sequence[str] | None = None,
+    data_files: DataFiles | None = None,
+    revision: str | None = None,
+    token: Token = None,
+    decode: bool = True,
+    sparse: bool = False,
+    max_memory: int | str = "256MB",
+    index: Target | None = None,
+) -> Dataset:
+    """Load one split of a Zarr dataset as rows.
+
+    Args:
+        target: A folder, or ``"org/repo"``.
+        config: By default the only one, else ``"default"``.
+        split: By default the only one, else ``"train"``.
+        streaming: Fetch rows as they are needed. Otherwise the files are first downloaded
+            into the Hub cache, and the dataset then works offline.
+        columns: Read only these.
+        data_files: Read only the stores that match these names, paths or globs.
+        revision: A branch, tag or commit. All reads stay on the commit that it is at now.
+        token: A token; by default, this machine's.
+        decode: Apply CF masks, scales and times, and turn codes into labels.
+        sparse: Give CSR columns as SciPy matrices, not as dense arrays.
+        max_memory: The budget for chunks that are fetched and decoded ahead.
+        index: An index file from ``hubzarr index --output``, to use instead of the repo's.
+    """
+    budget = parse_size(max_memory, "max_memory")
+    repo = open_repo(target, revision, token)
+    cached = isinstance(repo, HubRepo) and not streaming
+    if isinstance(repo, HubRepo) and cached:
+        from hubzarr.repos.cached import CachedRepo
+
+        repo = CachedRepo(repo.address, repo.revision)
+    chosen = catalog.open_split(repo, config, split, data_files, index)
+    table = Table.of(repo, chosen, decode)
+    view = View.of(table, columns, budget, sparse)
+    if columns is None:
+        for note in table.first.entry.detail.get().rows.notes:
+            warn(note)
+    if (
+        not decode
+        and chosen.store_count > 1
+        and any(c.encoding in ("cf", "categorical") for c in view.schema().values())
+    ):
+        warn(
+            "With decode=False, values keep their own store's units, scales and codes, "
+            "which may differ."
+        )
+    if cached:
+        from hubzarr.repos.cached import download
+
+        download(repo, chosen, None if columns is None else view.planner.names)
+    return Dataset(view)
+
+
+def open_zarr(
+    target: Target,
+    config: str | None = None,
+    *,
+    split: str | None = None,
+    store: str | None = None,
+    revision: str | None = None,
+    token: Token = None,
+    index: Target | None = None,
+) -> "zarr.Group | zarr.Array[Any]":
+    """Open one store as a read-only zarr Group or Array, with no request for its metadata.
+
+    ``store`` is its name or path, and is needed if the split has several. The other arguments
+    are those of :func:`load`.
+    """
+    from hubzarr.streaming.adapters.zarr import open_node
+
+    repo = open_repo(target, revision, token)
+    opened = catalog.open_index(repo, index)
+    if store is None:
+        stores = opened.choose(repo.label, config, split).stores()
+    else:
+        splits = [
+            s for s in opened.splits if config in (None, s.config) and split in (None, s.name)
+        ]
+        known = [
+            entry
+            for each in splits or [opened.choose(repo.label, config, split)]
+            for entry in each.stores()
+        ]
+        stores = [entry for entry in known if store in (entry.name, entry.path)]
+        if not stores:
+            raise UnknownNameError(
+                f"{repo.label} has no store {store!r}. It has {listed(s.name for s in known)}."
+            )
+        if len(stores) > 1:
+            usual = opened.choose(repo.label, config, split)
+            stores = [
+                s for s in stores if (s.config, s.split) == (usual.config, usual.name)
+            ] or stores
+    if len(stores) > 1:
+        raise UsageError(
+            f"{repo.label} has several stores: pass store= one of "
+            f"{listed(s.name if store is None else s.path for s in stores)}."
+        )
+    return open_node(IndexedStore(repo, stores[0]))
+
+
+def open_xarray(
+    target: Target,
+    config: str | None = None,
+    *,
+    split: str | None = None,
+    revision: str | None = None,
+    token: Token = None,
+    **options: Any,
+) -> "xarray.Dataset":
+    """Open a split as one lazy xarray Dataset, its stores joined along the row dimension.
+
+    ``options`` are ``group``, ``data_files`` and ``index``, and those of ``xarray.open_dataset``,
+    such as ``chunks={}`` for Dask arrays. The other arguments are those of :func:`load`.
+    """
+    with needs("open_xarray()", "xarray"):
+        import xarray
+
+        from hubzarr.streaming.adapters.xarray_backend import HubzarrBackend
+    return xarray.open_dataset(
+        target,
+        engine=HubzarrBackend,
+        config=config,
+        split=split,
+        revision=revision,
+        token=token,
+        **options,
+    )

@@ -1,0 +1,126 @@
+"""``info`` and ``view``."""
+
+import glob
+import os
+import tempfile
+import webbrowser
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hubzarr.hub.address import Token
+from hubzarr.indexing.model import FORMAT_VERSION, Split
+from hubzarr.indexing.rows import Column, describe_column
+from hubzarr.repos import catalog
+from hubzarr.repos.repo import Target, open_repo
+from hubzarr.text import counted, format_size, listed, table
+from hubzarr.viewer.wording import row_meaning
+
+_MOST_SPLITS, _MOST_COLUMNS, _MOST_STORES = 20, 40, 10
+
+
+def info(target: Target, *, revision: str | None = None, token: Token = None) -> dict[str, Any]:
+    """The configs, splits, columns and stores of a dataset, as JSON values."""
+    repo = open_repo(target, revision, token)
+    index = catalog.open_index(repo)
+    return {
+        "target": repo.label,
+        "commit": repo.commit,
+        "format_version": FORMAT_VERSION,
+        "splits": [_split_info(split) for split in index.splits],
+        "pending": index.pending.get(),
+    }
+
+
+def _split_info(split: Split) -> dict[str, Any]:
+    stores = split.stores()
+    return {
+        "config": split.config,
+        "split": split.name,
+        "convention": split.convention,
+        "row_dim": split.row_dim,
+        "rows": split.rows,
+        "bytes": split.bytes,
+        "files": split.files,
+        "columns": {
+            name: {key: kind[key] for key in ("dtype", "shape", "dims", "encoding")}
+            for name, kind in split.columns.get().items()
+        },
+        "static": list(stores[0].detail.get().rows.static),
+        "stores": [
+            {"name": s.name, "path": s.path, "rows": s.rows, "bytes": s.bytes, "files": s.files}
+            for s in stores
+        ],
+    }
+
+
+def _cut(rows: list[tuple[str, ...]], most: int) -> list[str]:
+    lines = table(rows[: most + 1]) + [f"and {len(rows) - 1 - most:,} more"] * (
+        len(rows) > most + 1
+    )
+    return [f"  {line}" for line in lines]
+
+
+def format_info(facts: dict[str, Any]) -> str:
+    lines = [facts["target"] + (f" at {facts['commit'][:12]}" if facts["commit"] else "")]
+    for split in facts["splits"][:_MOST_SPLITS]:
+        columns = [
+            (name, describe_column(Column.of(kind))) for name, kind in split["columns"].items()
+        ]
+        stores = [
+            (s["path"] or ".", f"{s['rows']:,}", format_size(s["bytes"]), f"{s['files']:,}")
+            for s in split["stores"]
+        ]
+        lines += [
+            "",
+            f"config {split['config']}, split {split['split']}: {counted(split['rows'], 'row')}, "
+            f"{format_size(split['bytes'])} in {counted(split['files'], 'file')}",
+            f"  a row is {row_meaning(split['convention'], split['row_dim'])}",
+            "",
+            *_cut([("column", "one row"), *columns], _MOST_COLUMNS),
+            *([f"  static: {listed(split['static'])}"] if split["static"] else []),
+            "",
+            *_cut([("store", "rows", "bytes", "files"), *stores], _MOST_STORES),
+        ]
+    if len(facts["splits"]) > _MOST_SPLITS:
+        lines += ["", f"and {len(facts['splits']) - _MOST_SPLITS:,} more splits; --json lists all"]
+    if facts["pending"]:
+        lines += ["", f"An upload of {listed(facts['pending'])} is unfinished."]
+    return "\n".join(lines)
+
+
+def view(
+    target: Target,
+    output: Target | None = None,
+    *,
+    revision: str | None = None,
+    token: Token = None,
+) -> Path:
+    """Show a store, a folder or a repo as one self-contained HTML page, and return its path.
+
+    The page is saved as ``output``; without that, it is opened in the browser.
+    """
+    from hubzarr.publishing import scratch
+    from hubzarr.publishing.presenting import overview
+    from hubzarr.repos.stores import IndexedStore
+    from hubzarr.viewer.page import render_page
+
+    name = os.path.expanduser(target)
+    if os.path.isfile(name):  # a zipped store is shown as the one store of its folder
+        repo = open_repo(os.path.dirname(os.path.abspath(name)))
+        index = catalog.build_index(repo, [glob.escape(os.path.basename(name))])
+    else:
+        repo = open_repo(target, revision, token)
+        index = catalog.open_index(repo)
+    title = repo.repo_id or os.path.basename(os.path.abspath(name))
+    page = render_page(overview(repo, index, partial(IndexedStore, repo)), title)
+    with scratch.writing(os.fspath(output or tempfile.gettempdir())):
+        path = (
+            Path(output)
+            if output is not None
+            else Path(tempfile.mkdtemp(prefix="hubzarr-"), "view.html")
+        )
+        path.write_text(page, encoding="utf-8")
+    if output is None:
+        webbrowser.open(path.absolute().as_uri())
+    return path

@@ -1,0 +1,176 @@
+"""The steps that ``upload`` and ``pack`` share: plan, send, publish."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from hubzarr import jsonio
+from hubzarr.errors import warn
+from hubzarr.hashes import File
+from hubzarr.packing.stores import PlannedStore
+from hubzarr.paths import stem
+from hubzarr.progress import log
+from hubzarr.publishing.changes import Put, puts
+from hubzarr.publishing.destination import BlobsLostError, Destination, State
+from hubzarr.publishing.presenting import Presenter
+from hubzarr.publishing.protocol import Holdings, StoreChange, publish
+from hubzarr.publishing.sending import Sender
+from hubzarr.text import counted, listed
+from hubzarr.verbs import sizing
+from hubzarr.verbs.inputs import Source
+from hubzarr.verbs.intents import Intent, decide, draft_sources, taken
+from hubzarr.verbs.options import Options
+from hubzarr.verbs.plan import Plan
+from hubzarr.viewer.repo_files import has_preview
+
+_RESENDS = 3
+
+
+def transfer(
+    sources: Sequence[Source],
+    destination: Destination,
+    options: Options,
+    *,
+    preview: bool | None,
+    dry_run: bool,
+    scratch_dir: str | None = None,
+    cluster: Any = None,
+) -> Plan:
+    notes = [warning for source in sources for warning in source.store.warnings][:10]
+    drafts = draft_sources(sources, options)
+    state = destination.look_if_reachable(notes) if dry_run else destination.look()
+    had_preview = has_preview(state.readme)  # fails now on a card that we could not merge into
+    intents = decide(destination, state, sources, drafts, options, notes)
+    shows_preview = had_preview is not False if preview is None else preview
+    stores, paths = sizing.lay_out(state, intents, options, shows_preview)
+
+    with Sender(destination, scratch_dir, cluster) as sender:
+        if not options.overwrite:
+            _recognise_repeats(sender, state, intents, stores)
+        plan = sizing.summarize(destination, state, sources, intents, stores, paths, notes)
+        for warning in plan.warnings:
+            warn(warning)
+        if dry_run:
+            return plan
+        moving = [(i, s) for i, s in zip(intents, stores, strict=True) if i.action != "unchanged"]
+        if moving:
+            log.info(
+                "%s %s: %s.",
+                "Uploading to" if destination.url else "Packing into",
+                plan.target,
+                plan.summary(),
+            )
+        name = jsonio.fingerprint(
+            [destination.revision, sorted(intent.base for intent in intents)]
+        )[:12]
+        commits = destination.commits
+        for attempt in range(_RESENDS):
+            try:
+                _send_and_publish(sender, state, sources, moving, [*paths], name, preview)
+                break
+            except BlobsLostError:
+                if attempt == _RESENDS - 1:
+                    raise
+                state = destination.look()
+        destination.unstage(name)
+
+    config, split, _ = intents[0].key
+    return replace(
+        plan,
+        dry_run=False,
+        url=destination.url,
+        load=sizing.load_line(
+            plan.target, config, split, destination.revision, plan.url is not None
+        ),
+        commits=destination.commits - commits,
+        sent_files=sender.sent_files,
+        sent_bytes=sender.sent_bytes,
+    )
+
+
+def _recognise_repeats(
+    sender: Sender, state: State, intents: Sequence[Intent], stores: Sequence[PlannedStore]
+) -> None:
+    """Without --overwrite, a name that exists must hold this very content."""
+    label = sender.destination.label
+    repeats = [
+        (i, s) for i, s in zip(intents, stores, strict=True) if i.action == "replace" and i.old
+    ]
+    expected: dict[str, tuple[str, File]] = {}
+    for intent, store in repeats:
+        old = intent.old.all_files() if intent.old else {}
+        documents = [put.file for put in puts(store.documents)]
+        same_paths = old.keys() == {*store.documents, *(task.path for task in store.tasks)}
+        if not same_paths or not all(file.matches(old[file.path]) for file in documents):
+            raise taken(label, intent.choices.name)
+        expected |= {path: (intent.choices.name, file) for path, file in old.items()}
+    with contextlib.closing(
+        sender.hashes([task for _, s in repeats for task in s.tasks])
+    ) as hashes:
+        for written in hashes:
+            name, file = expected[written.file.path]
+            if not written.file.matches(file):
+                raise taken(label, name)
+    pending, holdings = {stem(path) for path in state.pending}, Holdings(state)
+    for intent, _ in repeats:
+        old = intent.old.all_files() if intent.old else {}
+        intact = all(map(state.holds, old.values())) and old.keys() >= {
+            *holdings.zarr_files(f"{intent.base}.zarr")
+        }
+        if intact and intent.base not in pending:  # otherwise this upload repairs it
+            intent.action = "unchanged"
+
+
+def _send_and_publish(
+    sender: Sender,
+    state: State,
+    sources: Sequence[Source],
+    moving: Sequence[tuple[Intent, PlannedStore]],
+    paths: Sequence[str],
+    name: str,
+    preview: bool | None,
+) -> None:
+    destination = sender.destination
+    staged = destination.staged(name)
+
+    def found(file: File, commit: str | None) -> Put:
+        there = state.survey.sizes.get(file.path) == file.size and state.survey.identify(file.path)
+        return Put(file, found_at=commit, in_git=bool(there and not there.sha256))
+
+    def known(path: str) -> list[Put]:
+        held = (
+            [found(state.survey.identify(path), state.repo.commit)]
+            if path in state.survey.sizes
+            else []
+        )
+        return held + ([staged[path]] if path in staged else [])
+
+    written, delivered = sender.send(
+        [task for _, s in moving for task in s.tasks], known, paths, name
+    )
+    for source in sources if moving else ():
+        source.require_unchanged()
+    changes = []
+    for intent, store in moving:
+        old_commit = (intent.old and intent.old.commit) or state.repo.commit
+        files = [
+            *(found(file, old_commit) for file in store.kept.values()),
+            *(delivered[task.path] for task in store.tasks),
+            *puts(store.documents),
+        ]
+        after = store.entry(written)
+        changes.append(
+            StoreChange(intent.key, after.path, intent.old, after, {p.path: p for p in files})
+        )
+    if moving:
+        sender.prepare(paths)
+    presenter = Presenter(preview, {intent.key: intent.draft for intent, _ in moving})
+    publish(destination, changes, presenter, _message([intent for intent, _ in moving]))
+
+
+def _message(intents: Sequence[Intent]) -> str:
+    if len(intents) != 1:
+        return f"Upload {counted(len(intents), 'store')}" if intents else "Update the card"
+    verb = {"add": "Add", "replace": "Replace", "append": "Append to"}[intents[0].action]
+    return f"{verb} {listed([intents[0].choices.name])}"

@@ -1,0 +1,199 @@
+"""``verify``: check a dataset against its index, and against its source."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hubzarr.arrays import cf
+from hubzarr.arrays.comparing import differing
+from hubzarr.arrays.grid import Grid, Selection, boxed, overlapping
+from hubzarr.arrays.reading import ZarrArray
+from hubzarr.arrays.spec import parse_spec
+from hubzarr.errors import DataError, UsageError
+from hubzarr.hub.address import Token
+from hubzarr.indexing.model import StoreEntry
+from hubzarr.paths import as_folder, basename, join, stem
+from hubzarr.progress import byte_bar
+from hubzarr.publishing.destination import State
+from hubzarr.publishing.protocol import Holdings
+from hubzarr.repos.repo import Repo, Target, open_repo
+from hubzarr.repos.stores import IndexedStore
+from hubzarr.text import counted, listed
+from hubzarr.threads import gather
+from hubzarr.verbs.inputs import Source, Sources, open_sources
+
+_READ_BYTES = 64 * 2**20
+_MOST_PROBLEMS = 20
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """What ``verify`` found to be in order."""
+
+    target: str
+    files: int
+    bytes: int
+    compared_arrays: int
+
+
+def verify(
+    target: Target,
+    source: Sources | None = None,
+    *,
+    follow_references: bool = False,
+    revision: str | None = None,
+    token: Token = None,
+) -> VerifyReport:
+    """Check each file against the index by size and hash, without downloading it.
+
+    With ``source``, also download the stores of that name and compare every value.
+    Raises ``HubzarrError`` with the files that are wrong, or with the first value that differs.
+    """
+    repo = open_repo(target, revision, token)
+    if (index := repo.index()) is None:
+        raise DataError(f"{repo.label} has no index to verify against. Run `hubzarr index`.")
+    state, stores = State(repo, repo.survey(), None), list(index.stores())
+    problems = [f"the upload of {path} is unfinished" for path in index.pending.get()]
+    problems += _file_problems(state, stores)
+    if problems:
+        shown = [
+            *problems[:_MOST_PROBLEMS],
+            *([f"and {len(problems) - _MOST_PROBLEMS:,} more"] * (len(problems) > _MOST_PROBLEMS)),
+        ]
+        raise DataError(
+            "\n  ".join(
+                [
+                    f"{repo.label} does not match its index ({counted(len(problems), 'problem')}):",
+                    *shown,
+                ]
+            )
+            + "\nRun the upload again to repair it, or `hubzarr index` if the change was intended."
+        )
+    compared = 0
+    if source is not None:
+        sources = open_sources(source, token=token, follow_references=follow_references)
+        compared = sum(
+            _compare_store(repo, _counterpart(repo, each, stores, len(sources)), each)
+            for each in sources
+        )
+    return VerifyReport(
+        repo.label, sum(s.files for s in stores), sum(s.bytes for s in stores), compared
+    )
+
+
+def _file_problems(state: State, stores: Sequence[StoreEntry]) -> list[str]:
+    files = {path: file for store in stores for path, file in store.all_files().items()}
+
+    def problem(path: str) -> str | None:
+        size = state.survey.sizes.get(path)
+        if size is None:
+            return f"{path} is missing"
+        if size != files[path].size:
+            return f"{path} has {size:,} bytes, not {files[path].size:,}"
+        return None if state.holds(files[path]) else f"{path} has other contents (its hash differs)"
+
+    problems = [
+        text for text in gather(problem, list(files), state.survey.tree.files.width) if text
+    ]
+    holdings = Holdings(state)
+    for store in stores:
+        problems += [
+            f"{path} is not in the index"
+            for path in _unlisted(holdings, store, state)
+            if path not in files
+        ]
+    return problems
+
+
+def _unlisted(holdings: Holdings, store: StoreEntry, state: State) -> Iterator[str]:
+    """Files that stock readers would take for chunks, whether the index has them or not."""
+    if store.managed:
+        yield from holdings.zarr_files(store.path)
+    elif store.folder is not None:
+        for path, entry in store.detail.get().arrays.items():
+            folder = as_folder(join(store.folder, path))
+            names = (
+                [name for name, _ in state.survey.tree.walk(folder)]
+                if state.survey.tree.has_folder(folder[:-1])
+                else []
+            )
+            cells = parse_spec(entry.metadata, path).keys.parse(names)
+            yield from (folder + name for name, cell in zip(names, cells, strict=True) if cell >= 0)
+
+
+def _counterpart(
+    repo: Repo, source: Source, stores: Sequence[StoreEntry], count: int
+) -> StoreEntry:
+    if len(stores) == 1 and count == 1:
+        return stores[0]
+    found = [s for s in stores if source.name in (s.name, stem(s.path))]
+    found = found or [s for s in stores if basename(s.name) == basename(source.name)]
+    if len(found) > 1:  # one name in several splits: the source's own path may tell
+        found = [
+            s for s in found if stem(source.origin.location).endswith(f"/{s.split}/{s.name}")
+        ] or found
+    if len(found) != 1:
+        raise UsageError(
+            f"Cannot tell which store of {repo.label} came from {source.store.label}: it has "
+            f"{listed(s.path for s in found or stores)}. "
+            "Give a source that is named like one of them."
+        )
+    return found[0]
+
+
+def _compare_store(repo: Repo, entry: StoreEntry, source: Source) -> int:
+    store, arrays = IndexedStore(repo, entry), source.store.arrays
+    for error in source.store.unreadable.values():
+        raise error
+    if odd := sorted(arrays.keys() ^ store.detail.arrays.keys()):
+        has, lacks = (source.store.label, store.label)[:: 1 if odd[0] in arrays else -1]
+        raise DataError(
+            f"The array {odd[0]!r} is in {has} but not in {lacks}. "
+            "Upload it again with --overwrite."
+        )
+    with byte_bar("Comparing", sum(array.spec.nbytes for array in arrays.values())) as advance:
+        for path, array in arrays.items():
+            _compare_array(store.array(path), array)
+            advance(array.spec.nbytes)
+    return len(arrays)
+
+
+def _selections(ours: ZarrArray, theirs: ZarrArray) -> Iterator[Selection]:
+    """Boxes that cover whatever either array has stored, and one place where neither has."""
+    grid = Grid(ours.spec.shape, ours.spec.chunks)
+    stored = [
+        overlapping(grid, *array.spec.grid.boxes(array.census()[0])) for array in (ours, theirs)
+    ]
+    ids = np.union1d(*stored)
+    gap = int(np.argmin(np.append(ids, -1) == np.arange(len(ids) + 1)))
+    ids = np.union1d(ids, [gap]) if gap < grid.size else ids
+    return (box for _, box in boxed(grid, ids, _READ_BYTES // ours.spec.chunk_bytes))
+
+
+def _compare_array(ours: ZarrArray, theirs: ZarrArray) -> None:
+    def mismatch(what: str, mine: object, other: object) -> DataError:
+        return DataError(
+            f"{ours.label} differs from its source: {what} is {mine} there and {other} in "
+            f"{theirs.label}. Upload it again with --overwrite."
+        )
+
+    if ours.spec.shape != theirs.spec.shape:
+        raise mismatch("the shape", ours.spec.shape, theirs.spec.shape)
+    codings = [
+        cf.coding_of(array.spec) if all(array.spec.dims) else None for array in (ours, theirs)
+    ]
+    stored_alike = codings[0] == codings[1] or not any(theirs.spec.dims)
+    if stored_alike and ours.spec.dtype != theirs.spec.dtype:
+        raise mismatch("the dtype", ours.spec.dtype, theirs.spec.dtype)
+    for box in _selections(ours, theirs):
+        mine, other = gather(lambda array: array.read(box), (ours, theirs))  # noqa: B023
+        if not stored_alike:
+            mine, other = (
+                cf.fitted(c, v).decode(v) if c else v
+                for c, v in zip(codings, (mine, other), strict=True)
+            )
+        if (wrong := differing(mine, other)).any():
+            at = np.unravel_index(wrong.argmax(), wrong.shape)
+            place = [int(side[0] + k) for side, k in zip(box, at, strict=True)]
+            raise mismatch(f"the value at {place}", mine[at], other[at])

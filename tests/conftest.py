@@ -1,0 +1,22 @@
+import os
+
+import pytest
+
+# A test that forgets the `hub` fixture must find nobody home, not the live Hub.
+os.environ["HF_ENDPOINT"] = "http://127.0.0.1:9"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+from hubzarr import transport
+from hubzarr.testing import LocalHub
+
+
+@pytest.fixture
+def hub():
+    with LocalHub() as hub:
+        yield hub
+
+
+@pytest.fixture(autouse=True)
+def _short_backoff(monkeypatch):
+    monkeypatch.setattr(transport, "FIRST_BACKOFF", 0.0005)
+    monkeypatch.setattr(transport, "LONGEST_BACKOFF", 0.01)
