@@ -1,0 +1,1 @@
+"""hubzarr beside its peers, on a loopback stand-in for the Hub. Run `python -m benchmarks`."""

@@ -1,0 +1,29 @@
+"""annbatch on `hf://`, reading the same sharded repo as hubzarr."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import anndata
+import numpy as np
+from annbatch import Loader
+
+from benchmarks.contenders.zarr import open_group
+
+
+def cells(
+    repo: str, columns: list[str], batch: int, chunk: int = 512, preload: int = 32
+) -> Iterator[list[Any]]:
+    group: Any = open_group(repo)
+    matrix = anndata.io.sparse_dataset(group[columns[0]])
+    loader = Loader(
+        batch_size=min(batch, matrix.shape[0]),
+        chunk_size=chunk,
+        preload_nchunks=preload,
+        shuffle=True,
+        rng=np.random.default_rng(0),
+        preload_to_gpu=False,
+        to=None,
+    )
+    loader.add_adata(anndata.AnnData(X=matrix, obs=anndata.io.read_elem(group["obs"])))
+    for values in loader:
+        yield [values["X"]]

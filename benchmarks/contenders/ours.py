@@ -1,0 +1,45 @@
+"""hubzarr, with its defaults."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import hubzarr
+
+
+def pack(source: str, target: str, **options: Any) -> None:
+    hubzarr.pack(source, target, **options)
+
+
+def upload(source: str, repo: str, **options: Any) -> None:
+    hubzarr.upload(source, repo, **options)
+
+
+def batches(
+    repo: str, columns: list[str], batch: int, shuffle: bool = False, window: int = 0
+) -> Iterator[list[Any]]:
+    dataset = hubzarr.load(repo, streaming=True, columns=columns)
+    if window:
+        dataset = dataset.window(window)
+    if shuffle:
+        dataset = dataset.shuffle(seed=0)
+    for values in dataset.iter(batch):
+        yield [values[name] for name in columns]
+
+
+def rows(repo: str, columns: list[str]) -> Iterator[list[Any]]:
+    """Loads every column, as the README's first example does."""
+    for row in hubzarr.load(repo, streaming=True):
+        yield [row[name][np.newaxis] for name in columns]
+
+
+def pick(repo: str, columns: list[str], rows: list[int]) -> Iterator[list[Any]]:
+    values = hubzarr.load(repo, streaming=True, columns=columns)[rows]
+    yield [values[name] for name in columns]
+
+
+def cells(repo: str, columns: list[str], batch: int) -> Iterator[list[Any]]:
+    dataset = hubzarr.load(repo, streaming=True, columns=columns, sparse=True)
+    for values in dataset.shuffle(seed=0).iter(batch):
+        yield [values["X"]]

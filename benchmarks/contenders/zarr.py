@@ -1,0 +1,49 @@
+"""Stock zarr on `hf://`, reading the same sharded repo as hubzarr."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import zarr
+
+from benchmarks.contenders.ahead import threaded
+
+
+def open_group(repo: str) -> zarr.Group:
+    zarr.config.set({"async.concurrency": 64})
+    # A block size of 1 turns off the 5 MB that is otherwise read past every range.
+    options = {"block_size": 1}
+    return zarr.open_group(_url(repo), mode="r", zarr_format=3, storage_options=options)
+
+
+def blocks(
+    repo: str, columns: list[str], megabytes: float = 16, threads: int = 4
+) -> Iterator[list[Any]]:
+    yield from _blocks(open_group(repo), columns, megabytes, threads)
+
+
+def plain_blocks(repo: str, columns: list[str]) -> Iterator[list[Any]]:
+    """The loop a user would write first: no settings and no prefetching."""
+    yield from _blocks(zarr.open_group(_url(repo), mode="r"), columns, 4, 1)
+
+
+def pick(
+    repo: str, columns: list[str], rows: list[int], step: int = 50, threads: int = 8
+) -> Iterator[list[Any]]:
+    group = open_group(repo)
+    arrays: list[Any] = [group[name] for name in columns]
+    parts = (rows[at : at + step] for at in range(0, len(rows), step))
+    yield from threaded(lambda part: [array.oindex[part] for array in arrays], parts, threads)
+
+
+def _url(repo: str) -> str:
+    return f"hf://datasets/{repo}/data.zarr"
+
+
+def _blocks(
+    group: zarr.Group, columns: list[str], megabytes: float, threads: int
+) -> Iterator[list[Any]]:
+    arrays: list[Any] = [group[name] for name in columns]
+    length = arrays[0].shape[0]
+    step = int(megabytes * 2**20 * length / arrays[0].nbytes)
+    starts = range(0, length, step)
+    yield from threaded(lambda at: [array[at : at + step] for array in arrays], starts, threads)
