@@ -39,6 +39,10 @@ class HubError(HubzarrError):
     """A server refused a request or could not be reached."""
 
 
+class UnreachableError(HubError):
+    """A server gave no usable answer, however often it was asked."""
+
+
 class HubzarrWarning(UserWarning):
     """Something that the caller should know, but that gives no wrong value."""
 

@@ -18,7 +18,7 @@ from urllib.parse import unquote, urlsplit
 
 import urllib3
 
-from hubzarr.errors import DataError, HubError
+from hubzarr.errors import DataError, HubError, UnreachableError
 from hubzarr.progress import wait
 from hubzarr.text import format_size, without_secrets
 from hubzarr.threads import MAX_THREADS, Forkable, Memo
@@ -146,6 +146,7 @@ def request(
     span: Span | None = None,
     follow: bool = False,
     limit: int = _ERROR_BODY_BYTES,
+    attempts: int = ATTEMPTS,
 ) -> Reply:
     """Send a request, retrying whatever a second try may mend.
 
@@ -176,8 +177,8 @@ def request(
                     wait(seconds, "The server's rate limit is reached")
                     continue
         failures += 1
-        if failures >= ATTEMPTS:
-            raise HubError(
+        if failures >= attempts:
+            raise UnreachableError(
                 f"Cannot read {label} after {failures} attempts: {cause}. "
                 "Check your connection and try again."
             )

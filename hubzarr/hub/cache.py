@@ -6,11 +6,18 @@ from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from hubzarr import limits
+from hubzarr.errors import UnreachableError
 from hubzarr.hashes import File, changed
 from hubzarr.hub.address import Address, NoSuchRevisionError
-from hubzarr.hub.client import Client, RejectedError, UnansweredError
+from hubzarr.hub.client import Client, RejectedError
 from hubzarr.hub.links import HubFiles, Resolver
 from hubzarr.sources.folder import CheckedFiles
+
+
+def look_up(address: Address, revision: str, path: str) -> Path | None:
+    """The file in the cache, with no request."""
+    found = try_to_load_from_cache(address.repo_id, path, None, revision, "dataset")
+    return Path(found) if isinstance(found, str) else None
 
 
 def download(address: Address, revision: str, path: str) -> Path | None:
@@ -34,7 +41,7 @@ def download(address: Address, revision: str, path: str) -> Path | None:
             return None
         raise
     if found is None:
-        raise UnansweredError(
+        raise UnreachableError(
             f"{address.repo_id}/{path} is not in the cache, and the Hub cannot be reached. "
             "Load it once while online."
         )
@@ -56,9 +63,8 @@ class CachedFiles(CheckedFiles):
 
     def locate(self, path: str, expected: File | None) -> Path:
         address = self._address
-        cached = try_to_load_from_cache(address.repo_id, path, None, self._commit, "dataset")
-        if isinstance(cached, str):
-            return Path(cached)
+        if cached := look_up(address, self._commit, path):
+            return cached
         if expected and expected.size > limits.GIT_FILE_BYTES:
             # Too large to hash on every load, so ask the Hub before it enters the cache.
             remote = HubFiles(Resolver(address), self._commit)

@@ -11,7 +11,7 @@ from huggingface_hub import constants
 import hubzarr
 from hubzarr import limits, transport
 from hubzarr.arrays.blobs import Files
-from hubzarr.errors import HubError
+from hubzarr.errors import HubError, UnreachableError
 from hubzarr.hashes import File, changed
 from hubzarr.hub.address import Address, NoSuchRevisionError
 from hubzarr.threads import Memo
@@ -42,7 +42,7 @@ class Resolver:
 
     def request(self, method: str, url: str, path: str, **options: Any) -> transport.Reply:
         if constants.HF_HUB_OFFLINE:
-            raise HubError(
+            raise UnreachableError(
                 f"Cannot read {self.label(path)}: HF_HUB_OFFLINE is set. Unset it, or use "
                 "streaming=False with files that were downloaded before."
             )
@@ -72,14 +72,18 @@ class Resolver:
                 url = urljoin(url, reply.headers["Location"])
             elif not self.on_hub(url) and reply.status != 402:
                 url = self.address.resolve_url(commit or revision, path)  # the link has expired
-            elif reply.status == 404 and reply.headers.get("X-Error-Code") in (
-                None,
-                "EntryNotFound",
-            ):
+            elif _is_absent(reply):
                 return None, commit
             else:
                 break
         raise self.refuse(reply, revision, path)
+
+    def exists(self, revision: str, path: str, attempts: int) -> bool:
+        url = self.address.resolve_url(revision, path)
+        reply = self.request("HEAD", url, path, attempts=attempts)
+        if reply.status >= 400 and not _is_absent(reply):
+            raise self.refuse(reply, revision, path)
+        return reply.status < 400
 
     def resolve(self, commit: str, path: str) -> _Link:
         # With a Range header, the link would be valid for that range alone.
@@ -103,6 +107,10 @@ class Resolver:
                 break
             time.sleep(transport.backoff(misses))
         raise changed(self.label(path), "is missing")
+
+
+def _is_absent(reply: transport.Reply) -> bool:
+    return reply.status == 404 and reply.headers.get("X-Error-Code") in (None, "EntryNotFound")
 
 
 def _stated_file(path: str, reply: transport.Reply, size_header: str) -> File | None:

@@ -27,7 +27,7 @@ from hubzarr.indexing.model import (
     StorePage,
     check_version,
 )
-from hubzarr.indexing.rows import Column, Recipe, Rows
+from hubzarr.indexing.rows import Column, Recipe, Rows, arrays_of
 from hubzarr.jsonio import Json
 from hubzarr.paths import is_safe
 
@@ -37,7 +37,10 @@ ReadFile = Callable[[str], bytes | None]
 
 def parse_index(data: bytes, label: str, read_file: ReadFile) -> Index:
     """``read_file`` fetches a page by its path in the repo, whenever one is needed."""
-    root = jsonio.loads(data, label)
+    try:
+        root = jsonio.loads(data, label)
+    except DataError:
+        raise DataError(f"{label} is not valid JSON. Run `hubzarr index`.") from None
     check_version(root, label)
     with _checked(label):
         document = _Document(label, read_file, root["definitions"])
@@ -95,6 +98,10 @@ class _Document:
     label: str
     read_file: ReadFile
     definitions: list[Json]
+
+    def __post_init__(self) -> None:
+        for definition in self.definitions:
+            jsonio.check_depth(definition, self.label)
 
     def lazy(self, fields: Json, parse: Callable[["_Document", Any], T]) -> Lazy[T]:
         if "page" in fields:
@@ -202,10 +209,13 @@ class _Document:
             anchors=self.definitions[content["anchors"]],
             notes=content["notes"],
         )
+        arrays = {path: self._array(fields) for path, fields in content["arrays"].items()}
+        for name, recipe in [*rows.columns.items(), *rows.static.items()]:
+            _check_recipe(name, recipe, arrays, rows.count)
         return Detail(
             rows=rows,
             groups={path: self.definitions[number] for path, number in content["groups"].items()},
-            arrays={path: self._array(fields) for path, fields in content["arrays"].items()},
+            arrays=arrays,
             other_files=[_file(fields) for fields in content["files"]],
             consolidated=content["consolidated"],
         )
@@ -224,6 +234,16 @@ class _Document:
 
     def pieces(self, content: list[Json]) -> dict[int, Piece]:
         return {_count(fields["cell"]): _piece(fields) for fields in content}
+
+
+def _check_recipe(name: str, recipe: Recipe, arrays: dict[str, ArrayEntry], rows: int) -> None:
+    shapes = {path: arrays[path].metadata["shape"] for path in arrays_of(recipe)}
+    if "array" in recipe:
+        expected = list(recipe["shape"])
+        if "axis" in recipe:
+            expected.insert(recipe["axis"], rows)
+        if shapes[recipe["array"]] != expected or recipe.get("axis", -1) >= len(expected):
+            raise ValueError(f"the column {name!r} does not fit its array")
 
 
 def _piece(fields: Json) -> Piece:

@@ -3,15 +3,16 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from huggingface_hub import cached_assets_path
+from huggingface_hub import constants
 from huggingface_hub.utils import disable_progress_bars
 
-from hubzarr import jsonio
+from hubzarr import jsonio, transport
 from hubzarr.arrays.blobs import Files
+from hubzarr.errors import UnreachableError, warn
 from hubzarr.hub import cache
-from hubzarr.hub.client import UnansweredError
-from hubzarr.indexing.model import Index, Split
+from hubzarr.indexing.model import INDEX_FILE, Index, Split
 from hubzarr.indexing.parsing import parse_index
 from hubzarr.indexing.rows import arrays_of
 from hubzarr.indexing.writing import single_file
@@ -19,6 +20,8 @@ from hubzarr.progress import byte_bar
 from hubzarr.repos.repo import HubRepo, Repo
 from hubzarr.repos.stores import IndexedStore
 from hubzarr.threads import gather
+
+_ATTEMPTS_BEFORE_CACHE = 3
 
 
 class CachedRepo(HubRepo):
@@ -36,18 +39,26 @@ class CachedRepo(HubRepo):
 
     def index_or(self, build: Callable[[], Index], key: object) -> Index:
         """An index that had to be built is kept, since it cannot be built again offline."""
+        cached = cache.look_up(self.address, self.revision, INDEX_FILE)
         name = jsonio.fingerprint([self.address.repo_id, self.revision, key])
+        spare = Path(constants.HF_ASSETS_CACHE, "hubzarr", f"{name}.json")
+        attempts = _ATTEMPTS_BEFORE_CACHE if cached or spare.exists() else transport.ATTEMPTS
         try:
-            if (index := self.index()) is not None:
-                return index
-            index = build()
-        except UnansweredError:
-            spare = cached_assets_path("hubzarr", "indexes") / f"{name}.json"
-            if not spare.exists():
+            # The Hub's client would take a rate limit for being offline, and serve an old version.
+            indexed = self._resolver.exists(self.revision, INDEX_FILE, attempts)
+        except UnreachableError:
+            if not cached and not spare.exists():
                 raise
-            return parse_index(spare.read_bytes(), str(spare), self.read)
+            if not constants.HF_HUB_OFFLINE:
+                warn(f"The Hub cannot be reached, so {self.label} is read from the cache.")
+            if not cached:
+                return parse_index(spare.read_bytes(), str(spare), self.read)
+            self.commit, indexed = cache.commit_of(cached, INDEX_FILE), True
+        if indexed and (index := self.index()):
+            return index
+        index = build()
         with contextlib.suppress(OSError):
-            spare = cached_assets_path("hubzarr", "indexes") / f"{name}.json"
+            spare.parent.mkdir(parents=True, exist_ok=True)
             (partial := spare.with_suffix(f".{os.getpid()}")).write_bytes(single_file(index))
             partial.replace(spare)
         return index

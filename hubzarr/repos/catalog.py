@@ -49,6 +49,25 @@ def open_split(
     )
 
 
+def choose_store(
+    index: Index, label: str, config: str | None, split: str | None, name: str | None
+) -> StoreEntry:
+    """The store of this name or path, or the split's only one."""
+    if name is not None:
+        splits = [s for s in index.splits if config in (None, s.config) and split in (None, s.name)]
+        known = [store for each in splits for store in each.stores()]
+        if len(found := [store for store in known if name in (store.name, store.path)]) == 1:
+            return found[0]
+    stores = index.choose(label, config, split).stores()
+    found = [store for store in stores if name in (None, store.name, store.path)]
+    if len(found) == 1:
+        return found[0]
+    problem = "several stores" if found else f"no store {name!r}"
+    raise (UsageError if found else UnknownNameError)(
+        f"{label} has {problem}: pass store= one of {listed(store.name for store in stores)}."
+    )
+
+
 def build_index(repo: Repo, patterns: Sequence[str] = ()) -> Index:
     from hubzarr.repos.scanning import Indexer
 

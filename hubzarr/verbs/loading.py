@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hubzarr.errors import UnknownNameError, UsageError, needs, warn
+from hubzarr.errors import DataError, needs, warn
 from hubzarr.hub.address import Token
 from hubzarr.repos import catalog
 from hubzarr.repos.catalog import DataFiles
@@ -12,7 +12,7 @@ from hubzarr.repos.stores import IndexedStore
 from hubzarr.streaming.dataset import Dataset
 from hubzarr.streaming.table import Table
 from hubzarr.streaming.view import View
-from hubzarr.text import listed, parse_size
+from hubzarr.text import parse_size
 
 if TYPE_CHECKING:
     import xarray
@@ -61,23 +61,23 @@ def load(
     chosen = catalog.open_split(repo, config, split, data_files, index)
     table = Table.of(repo, chosen, decode)
     view = View.of(table, columns, budget, sparse)
-    if columns is None:
-        for note in table.first.entry.detail.get().rows.notes:
-            warn(note)
-    if (
-        not decode
-        and chosen.store_count > 1
-        and any(c.encoding in ("cf", "categorical") for c in view.schema().values())
-    ):
-        warn(
-            "With decode=False, values keep their own store's units, scales and codes, "
-            "which may differ."
-        )
+    _tell_what_is_missing(view, chose_columns=columns is not None)
     if cached:
         from hubzarr.repos.cached import download
 
         download(repo, chosen, None if columns is None else view.planner.names)
     return Dataset(view)
+
+
+def _tell_what_is_missing(view: View, chose_columns: bool) -> None:
+    table, encodings = view.table, {column.encoding for column in view.schema().values()}
+    notes = table.first.entry.detail.get().rows.notes
+    if notes and not encodings:
+        raise DataError(f"{table.label} has no column that can be read. {' '.join(notes[:5])}")
+    for note in () if chose_columns else notes:
+        warn(note)
+    if not table.decode and table.split.store_count > 1 and encodings & {"cf", "categorical"}:
+        warn("With decode=False, each store's values keep its own units, scales and codes.")
 
 
 def open_zarr(
@@ -98,34 +98,8 @@ def open_zarr(
     from hubzarr.streaming.adapters.zarr import open_node
 
     repo = open_repo(target, revision, token)
-    opened = catalog.open_index(repo, index)
-    if store is None:
-        stores = opened.choose(repo.label, config, split).stores()
-    else:
-        splits = [
-            s for s in opened.splits if config in (None, s.config) and split in (None, s.name)
-        ]
-        known = [
-            entry
-            for each in splits or [opened.choose(repo.label, config, split)]
-            for entry in each.stores()
-        ]
-        stores = [entry for entry in known if store in (entry.name, entry.path)]
-        if not stores:
-            raise UnknownNameError(
-                f"{repo.label} has no store {store!r}. It has {listed(s.name for s in known)}."
-            )
-        if len(stores) > 1:
-            usual = opened.choose(repo.label, config, split)
-            stores = [
-                s for s in stores if (s.config, s.split) == (usual.config, usual.name)
-            ] or stores
-    if len(stores) > 1:
-        raise UsageError(
-            f"{repo.label} has several stores: pass store= one of "
-            f"{listed(s.name if store is None else s.path for s in stores)}."
-        )
-    return open_node(IndexedStore(repo, stores[0]))
+    entry = catalog.choose_store(catalog.open_index(repo, index), repo.label, config, split, store)
+    return open_node(IndexedStore(repo, entry))
 
 
 def open_xarray(
