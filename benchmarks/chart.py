@@ -11,16 +11,17 @@ from benchmarks.report import Table, number
 from benchmarks.servers import LATENCY
 
 _PANELS = {
-    "stream": ("Streaming {}: rows a second (more is better)", HEADLINE),
-    "pack": ("Packing {}: seconds (less is better)", ("hubzarr", "tensorstore")),
+    "stream": ("Streaming {}: rows/s, more is better", HEADLINE),
+    "pack": ("Packing {}: seconds, less is better", ("hubzarr", "tensorstore")),
 }
 
 
 def draw(results: dict[str, list[Table]], file: Path) -> None:
     panels = {case: panel for case, panel in _PANELS.items() if case in results}
     heights = [len(names) for _, names in panels.values()]
-    size = (9.5, 0.3 + 0.55 * len(heights) + 0.33 * sum(heights))
+    size = (9.5, 0.4 + 0.65 * len(heights) + 0.33 * sum(heights))
     figure = Figure(figsize=size, layout="constrained", facecolor="white")
+    figure.get_layout_engine().set(h_pad=0.08, w_pad=0.08)
     grid = figure.subplots(len(panels), 2, squeeze=False, height_ratios=heights, sharey="row")
     for pair, (case, (title, names)) in zip(grid, panels.items(), strict=True):
         rows = results[case][0].rows

@@ -16,9 +16,6 @@ import numpy as np
 from benchmarks.digests import Digests
 from benchmarks.servers import ROOT, Hub, Request
 
-# Users' imports come from cached bytecode, even if this shell has turned that off.
-_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
-
 
 @dataclass(frozen=True)
 class Job:
@@ -62,7 +59,7 @@ def run(job: Job, hub: Hub) -> Run:
         child = subprocess.run(
             [sys.executable, "-m", "benchmarks.child", name],
             cwd=ROOT,
-            env=os.environ | hub.environ | private | {"TMPDIR": name, **_BYTECODE},
+            env=os.environ | hub.environ | private | {"TMPDIR": name},
             capture_output=True,
             text=True,
             timeout=1800,

@@ -8,9 +8,6 @@ from benchmarks.servers import Hub
 from benchmarks.session import Session
 from benchmarks.workloads import Workload
 
-# Seconds after which a slow peer is stopped, and rated on the rows it has read.
-LIMIT = 5.0
-
 
 def on_hub(
     session: Session,
@@ -41,6 +38,6 @@ def tensorstore(session: Session, workload: Workload, hub: Hub) -> Job:
     return Job("tensorstore.blocks", {"url": url, "columns": workload.kind.columns}, {"url": tiny})
 
 
-def datasets(session: Session, contender: str, workload: Workload, limit: float = LIMIT) -> Job:
+def datasets(session: Session, contender: str, workload: Workload, limit: float = math.inf) -> Job:
     arguments = {"repo": session.published_parquet(workload), "columns": workload.kind.columns}
     return Job(contender, arguments, {"repo": session.published_parquet(workload.tiny)}, limit)

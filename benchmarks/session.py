@@ -1,5 +1,6 @@
 """What the cases of one run share: workloads, a stand-in, and the way to repeat a measurement."""
 
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -7,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from typing import Self
+from unittest.mock import patch
 
 from benchmarks import jobs, parquet
 from benchmarks.digests import Digests, check
@@ -51,6 +53,9 @@ class Session:
         with ExitStack() as stack:
             # Beside the cache, so that --data chooses the disk for everything.
             self.work = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.data)))
+            # Users import cached bytecode, so the children do, even where that is turned off.
+            cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{self.work}/bytecode"}
+            stack.enter_context(patch.dict(os.environ, cached))
             self.hub = stack.enter_context(serve(self.work))
             self._stack = stack.pop_all()
         return self

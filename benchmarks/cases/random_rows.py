@@ -18,7 +18,7 @@ def run(session: Session) -> list[Table]:
     count = max(8, round(1000 * min(session.scale, 1)))
     table = Table(
         f"{count:,} random rows",
-        "From opening to the last row. zarr gets the rows sorted, which suits it; so does hubzarr.",
+        "From opening to the last row. Both get all the row numbers at once, sorted.",
     )
     for kind in (WEATHER, TILES):
         workload = session.workload(kind)
@@ -26,7 +26,7 @@ def run(session: Session) -> list[Table]:
         reader = partial(readers.on_hub, session, workload=workload, rows=rows)
         contenders = {
             "hubzarr": reader("ours.pick"),
-            "zarr on `hf://`": reader("zarr.pick", limit=readers.LIMIT),
+            "zarr on `hf://`": reader("zarr.pick"),
         }
         results = session.race(contenders, workload.digests[rows])
         add_rates(table, kind.name, results)

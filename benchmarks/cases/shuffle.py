@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from benchmarks import readers
 from benchmarks.generators import CLASSES, labels
 from benchmarks.jobs import Run
-from benchmarks.readers import LIMIT
 from benchmarks.report import Table
 from benchmarks.session import Runs, Session, add_rates
 from benchmarks.workloads import CELLS, TILES, WEATHER, Workload
@@ -48,9 +47,7 @@ def cells(session: Session) -> list[Table]:
     )
     contenders = {
         "hubzarr": readers.on_hub(session, "ours.cells", workload, batch=CELLS.batch),
-        "annbatch": readers.on_hub(
-            session, "annbatch.cells", workload, batch=CELLS.batch, limit=4 * LIMIT
-        ),
+        "annbatch": readers.on_hub(session, "annbatch.cells", workload, batch=CELLS.batch),
     }
     results = session.race(contenders, workload.digests, ordered=False)
     _add_comparison(table, CELLS.name, results, "cells")
@@ -63,15 +60,13 @@ def windows(session: Session) -> list[Table]:
     table = Table(
         "Shuffled time windows",
         f"Every window of {_WINDOW} steps. xbatcher reads the same repo over `hf://`, in a true "
-        "random order; hubzarr mixes blocks of neighbouring windows.",
+        "random order; hubzarr mixes blocks of neighbouring windows. xbatcher is stopped after 10 s.",
     )
     contenders = {
         "hubzarr": readers.on_hub(
             session, "ours.batches", workload, batch=4, shuffle=True, window=_WINDOW
         ),
-        "xbatcher": readers.on_hub(
-            session, "xbatcher.windows", workload, window=_WINDOW, limit=LIMIT
-        ),
+        "xbatcher": readers.on_hub(session, "xbatcher.windows", workload, window=_WINDOW, limit=10),
     }
     # Digests are sums, so a window's is the sum of its rows'.
     expected = sliding_window_view(workload.digests, _WINDOW).sum(axis=1)

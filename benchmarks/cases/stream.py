@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from benchmarks import readers
 from benchmarks.jobs import Run
-from benchmarks.readers import LIMIT
 from benchmarks.report import Table
 from benchmarks.servers import serve
 from benchmarks.session import Session, add_rates
@@ -13,6 +12,8 @@ from benchmarks.workloads import TILES, WEATHER, Workload
 _ZARR, _DATASETS = "zarr on `hf://`", "`datasets` on Parquet"
 HEADLINE = ("hubzarr", "tensorstore", _DATASETS, _ZARR)
 _MEGABYTES = 600
+# Seconds for the untuned peers. Tuned ones run to the end: a stop would waste their prefetch.
+_LIMIT = 3.0
 
 
 def run(session: Session) -> list[Table]:
@@ -20,20 +21,19 @@ def run(session: Session) -> list[Table]:
         "Streaming",
         "From opening to the last row, in batches unless it says otherwise. tensorstore reads "
         "from a server with the same delay and no redirects. The targets are against tuned "
-        "peers. A slow peer is stopped after a few seconds and rated on its first rows.",
+        "peers. An untuned one is stopped after a few seconds and rated on its first rows.",
     )
     cost = Table("What streaming costs", "hubzarr, over one epoch.")
     for kind, near, far in ((WEATHER, 1.2, 8), (TILES, 1.0, 30)):
         workload = session.workload(kind)
-        untuned = LIMIT * 0.6
         contenders = {
             "hubzarr": readers.hubzarr(session, workload),
             "tensorstore": readers.tensorstore(session, workload, session.hub),
             _DATASETS: readers.datasets(session, "datasets.batches", workload),
-            _ZARR: readers.on_hub(session, "zarr.blocks", workload, limit=LIMIT),
+            _ZARR: readers.on_hub(session, "zarr.blocks", workload),
             "hubzarr, row by row": readers.on_hub(session, "ours.rows", workload),
-            "`datasets`, row by row": readers.datasets(session, "datasets.rows", workload, untuned),
-            "zarr, untuned": readers.on_hub(session, "zarr.plain_blocks", workload, limit=untuned),
+            "`datasets`, row by row": readers.datasets(session, "datasets.rows", workload, _LIMIT),
+            "zarr, untuned": readers.on_hub(session, "zarr.plain_blocks", workload, limit=_LIMIT),
         }
         results = session.race(contenders, workload.digests)
         add_rates(speed, kind.name, results)
@@ -56,7 +56,6 @@ def run(session: Session) -> list[Table]:
             "`/resolve/` calls of tuned zarr",
             kind.name,
             results[_ZARR].median(_resolves),
-            remark="" if all(run.whole for run in results[_ZARR]) else "until stopped",
         )
         cost.add("Peak memory", kind.name, ours.megabytes, "MB", at_most=_MEGABYTES)
     return [speed, cost]

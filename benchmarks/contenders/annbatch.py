@@ -11,8 +11,12 @@ from benchmarks.contenders.zarr import open_group
 
 
 def cells(
-    repo: str, columns: list[str], batch: int, chunk: int = 512, preload: int = 32
+    repo: str, columns: list[str], batch: int, chunk: int = 1024, preload: int = 32
 ) -> Iterator[list[Any]]:
+    """Tried runs of 128 cells (far slower), 512 and 1,024. A buffer of 32 runs is about 160 MB.
+
+    Its usual accelerator, zarrs, is left out: it has no store for `hf://`.
+    """
     group: Any = open_group(repo)
     matrix = anndata.io.sparse_dataset(group[columns[0]])
     loader = Loader(

@@ -10,9 +10,14 @@ import numpy as np
 datasets.config.USE_PARQUET_EXPORT = False
 
 
-def batches(repo: str, columns: list[str], batch: int = 128) -> Iterator[list[Any]]:
-    """Arrow batches, viewed as NumPy without a copy."""
-    dataset = datasets.load_dataset(repo, split="train", streaming=True)
+def batches(repo: str, columns: list[str], batch: int = 1024) -> Iterator[list[Any]]:
+    """Arrow batches, viewed as NumPy without a copy.
+
+    Tried batches of 32, 128 and 1,024 (best), Arrow's prefetching of row groups (erratic, and
+    no better than this), and turning off fsspec's read-ahead, which gains half as much again.
+    """
+    options = {"hf": {"block_size": 1}}
+    dataset = datasets.load_dataset(repo, split="train", streaming=True, storage_options=options)
     for table in dataset.with_format("arrow").iter(batch):
         for part in table.to_batches():
             yield [part[name].flatten().to_numpy().reshape(len(part), -1) for name in columns]

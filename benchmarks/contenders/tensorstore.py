@@ -26,8 +26,9 @@ def pack(source: str, target: str, like: str, columns: list[str]) -> None:
 
 
 def blocks(
-    url: str, columns: list[str], megabytes: float = 8, depth: int = 4
+    url: str, columns: list[str], megabytes: float = 8, depth: int = 8
 ) -> Iterator[list[Any]]:
+    """Tried blocks of 2 to 32 MiB a column, 4 or 8 in flight: 4 to 8 MiB with 8 was best."""
     # The cache keeps the shards' tables, and with no rechecks each is fetched once.
     context = ts.Context(
         {"cache_pool": {"total_bytes_limit": 8 << 20}, "http_request_concurrency": {"limit": 32}}

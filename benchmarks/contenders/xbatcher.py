@@ -12,6 +12,7 @@ from benchmarks.contenders.zarr import open_group
 
 
 def windows(repo: str, columns: list[str], window: int, threads: int = 16) -> Iterator[list[Any]]:
+    """Tried 4 and 16 threads; 16 was better."""
     # Without Dask, whose tasks would each be a whole shard.
     dataset = xr.open_zarr(open_group(repo).store, chunks=None, zarr_format=3)[columns]
     sizes = {**dataset.sizes, "time": window}

@@ -16,8 +16,9 @@ def open_group(repo: str) -> zarr.Group:
 
 
 def blocks(
-    repo: str, columns: list[str], megabytes: float = 16, threads: int = 4
+    repo: str, columns: list[str], megabytes: float = 64, threads: int = 4
 ) -> Iterator[list[Any]]:
+    """Tried blocks of 4 to 256 MiB a column on 1 to 4 threads: gains end at about 64 MiB."""
     yield from _blocks(open_group(repo), columns, megabytes, threads)
 
 
@@ -29,6 +30,7 @@ def plain_blocks(repo: str, columns: list[str]) -> Iterator[list[Any]]:
 def pick(
     repo: str, columns: list[str], rows: list[int], step: int = 50, threads: int = 8
 ) -> Iterator[list[Any]]:
+    """Tried 10 rows a call on 16 threads (a third slower) and one call for all (the same)."""
     group = open_group(repo)
     arrays: list[Any] = [group[name] for name in columns]
     parts = (rows[at : at + step] for at in range(0, len(rows), step))
