@@ -60,7 +60,7 @@ def windows(session: Session) -> list[Table]:
     table = Table(
         "Shuffled time windows",
         f"Every window of {_WINDOW} steps. xbatcher reads the same repo over `hf://`, in a true "
-        "random order; hubzarr mixes blocks of neighbouring windows. xbatcher is stopped after 10 s.",
+        "random order, for 10 s; hubzarr mixes blocks of neighbouring windows.",
     )
     contenders = {
         "hubzarr": readers.on_hub(
