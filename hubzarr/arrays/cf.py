@@ -105,20 +105,17 @@ class Coding:
         if dates := self.dates:
             convert = dates.to_cftime if dtype.kind == "O" else dates.to_datetime64
             return convert(numbers, missing)
-        unit = np.dtype(self.decoded)
-        step, tick = (
-            times.NANOSECONDS[str(self.units)],
-            int(np.ones((), unit).astype("m8[ns]").item()),
-        )
+        step = times.NANOSECONDS[str(self.units)]
+        tick = int(np.ones((), self.decoded).astype("m8[ns]").item())
         if step % tick:
-            return times.ticks(numbers, missing, step).view("m8[ns]").astype(unit)
-        return times.ticks(numbers, missing, step // tick).view(unit)
+            return times.ticks(numbers, missing, step).view("m8[ns]").astype(self.decoded)
+        return times.ticks(numbers, missing, step // tick).view(self.decoded)
 
 
 def coding_of(spec: ArraySpec, inherited: Json | None = None) -> Coding | None:
     """The coding that an array's attributes describe; None if values are stored as they are.
 
-    Gregorian dates are assumed to fit ``datetime64[ns]``: see ``fitted``.
+    The dtype of times also depends on their values: see ``fitted``.
     """
     attrs, dtype = {**(inherited or {}), **spec.attrs}, spec.dtype
     if dtype.kind not in "iufc":
@@ -141,19 +138,26 @@ def coding_of(spec: ArraySpec, inherited: Json | None = None) -> Coding | None:
         fine = unit in ("[ms]", "[us]", "[ns]")
         return replace(coding, decoded=f"<m8{unit if fine else '[s]'}", units=units)
     if dtype.kind != "c" and (scale is not None or offset is not None):
-        return replace(coding, decoded="<f8")
+        # JSON numbers are doubles, but xarray keeps the width of floats whose fill is NaN.
+        keeps_width = dtype.kind == "f" and not mask and fill_attribute(spec) is not None
+        return coding if keeps_width else replace(coding, decoded="<f8")
     if mask and dtype.kind in "iu":
         return replace(coding, decoded="<f4" if dtype.itemsize <= 2 else "<f8")
     return None if coding == Coding(spec.dtype.str) else coding
 
 
 def fitted(coding: Coding, samples: Array) -> Coding:
-    """Fall back to cftime dates if the stored ``samples`` do not fit ``datetime64[ns]``."""
+    """Choose a dtype that holds the stored times: cftime for far dates, or a finer unit."""
     try:
-        coding.decode(samples.copy())
+        if coding.dates:
+            coding.decode(samples.copy())
+            return coding
+        exact = replace(coding, decoded="<m8[ns]").decode(samples.copy())
     except OverflowError:
-        return replace(coding, decoded="|O")
-    return coding
+        return replace(coding, decoded="|O") if coding.dates else coding
+    dtypes = (np.result_type(coding.decoded, f"m8[{unit}]") for unit in ("s", "ms", "us", "ns"))
+    fits = (dtype for dtype in dtypes if np.array_equal(exact.astype(dtype), exact, equal_nan=True))
+    return replace(coding, decoded=next(fits).str)
 
 
 def _finite(value: Any) -> float | None:

@@ -26,6 +26,15 @@ _SHORT_UNITS = {
     **dict.fromkeys(("ms", "msec", "msecs", "millisec", "millisecs"), "milliseconds"),
     **dict.fromkeys(("microsec", "microsecs"), "microseconds"),
 }
+_CALENDAR_UNITS = {  # in days; only these calendars have them all of one length
+    ("months", "360_day"): 30,
+    ("common_years", "noleap"): 365,
+    ("common_years", "365_day"): 365,
+}
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WRITTEN_MONTH = re.compile(  # "1 January 1990", "01-JAN-1990" or "Jan 1, 1990"
+    rf"^(?:(\d\d?)[ -])?({'|'.join(_MONTHS)})[a-z]*[ -](?:(\d\d?),? )?(\d{{4}})", re.IGNORECASE
+)
 _GREGORIAN = ("standard", "gregorian", "proleptic_gregorian")
 _NAT = np.iinfo(np.int64).min
 _NUMPY_UNITS: tuple[Any, ...] = ("W", "D", "h", "m", "s", "ms", "us", "ns")
@@ -42,6 +51,12 @@ def step_of(unit: str) -> int | None:
     return NANOSECONDS.get(_SHORT_UNITS.get(name, name.removesuffix("s") + "s"))
 
 
+def _in_figures(written: re.Match[str]) -> str:
+    day_before, month, day_after, year = written.groups()
+    day = day_before or day_after
+    return f"{year}-{_MONTHS.index(month.lower()) + 1:02}" + (f"-{day}" if day else "")
+
+
 @dataclass(frozen=True)
 class Date:
     """A date as written, in no calendar yet."""
@@ -52,7 +67,7 @@ class Date:
 
     @classmethod
     def parse(cls, text: str) -> "Date | None":
-        if not (match := _DATE.fullmatch(text.strip())):
+        if not (match := _DATE.fullmatch(_WRITTEN_MONTH.sub(_in_figures, text.strip()))):
             return None
         written = match.group("year", "month", "day", "hour", "minute", "second")
         fields = tuple(int(w or d) for w, d in zip(written, (1, 1, 1, 0, 0, 0), strict=True))
@@ -107,14 +122,14 @@ class TimeUnits:
         if not match or not (origin := Date.parse(match[2])):
             return None
         name, calendar = match[1].lower(), str(calendar or "standard").lower()
-        step = step_of(name)
-        if step is None and not (name.startswith("month") and calendar == "360_day"):
+        days = _CALENDAR_UNITS.get((name.removesuffix("s") + "s", calendar), 0)
+        if not (step := step_of(name) or days * NANOSECONDS["days"]):
             return None
         try:
             origin.since_1970(calendar)
         except ValueError:
             return None
-        return cls(match[0], calendar, step or 30 * NANOSECONDS["days"], origin)
+        return cls(match[0], calendar, step, origin)
 
     @property
     def gregorian(self) -> bool:
@@ -122,22 +137,22 @@ class TimeUnits:
 
     def to_datetime64(self, numbers: Array, missing: Array) -> Array:
         """Raise ``OverflowError`` outside the years 1678 to 2262."""
-        return ticks(numbers, missing, self.step, self.origin.since_1970(self.calendar)).view(
-            "M8[ns]"
-        )
+        origin = self.origin.since_1970(self.calendar)
+        return ticks(numbers, missing, self.step, origin).view("M8[ns]")
 
     def to_cftime(self, numbers: Array, missing: Array) -> Array:
         import cftime
 
         origin = self.origin.in_calendar(self.calendar)
         dates = np.full(numbers.shape, None, object)
-        present = numbers[~missing]
-        name = next((name for name, step in NANOSECONDS.items() if step == self.step), "months")
-        if name == "nanoseconds":
+        present = numbers[~missing].astype(np.float64 if numbers.dtype.kind == "f" else np.int64)
+        name = next((name for name, step in NANOSECONDS.items() if step == self.step), None)
+        if name is None:
+            name, present = "days", present * (self.step // NANOSECONDS["days"])
+        elif name == "nanoseconds":
             name, present = "microseconds", present // 1000
         if present.size:
-            wide = present.astype(np.float64 if present.dtype.kind == "f" else np.int64)
-            dates[~missing] = cftime.num2date(wide, f"{name} since {origin}", self.calendar)
+            dates[~missing] = cftime.num2date(present, f"{name} since {origin}", self.calendar)
         return dates
 
 

@@ -33,6 +33,8 @@ def _family(recipe: Recipe, convention: str) -> str:
     dtype = dtypes.from_numpy_json(recipe["dtype"])
     if "coding" in recipe and (dates := Coding.from_json(recipe["coding"]).dates):
         return "dates" if dates.gregorian else f"dates in the {dates.calendar} calendar"
+    if dtype.kind == "m":
+        return "durations"
     if dtype.kind in "OU":
         return "text or labels"
     if dtype == np.uint64 or dtype.kind not in "iufS":

@@ -13,6 +13,9 @@ Recipe = Json
 
 ARRAY_ROLES = ("array", "categories", "mask", "data", "indices", "indptr", "ends")
 
+UNREAD = "unread"
+"""In place of the digest of an array that is too large to read, or cannot be decoded."""
+
 
 class Column(NamedTuple):
     """The type of a column. ``shape`` and ``dims`` are those of one row."""

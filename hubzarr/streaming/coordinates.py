@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import numbers
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ class Coordinate:
         if self.column.dtype.kind == "M":
             self.calendar = "proleptic_gregorian"
         self.is_time = bool(self.calendar) or self.column.dtype.kind == "m"
+        self.descending = bool(reader.recipe.get("descending"))
 
     def read(self, part: Part, rows: Ints) -> Array:
         recipe = part.entry.detail.get().rows.columns.get(self.name)
@@ -53,7 +55,14 @@ class Coordinate:
         assert isinstance(values, np.ndarray)
         return values.astype(self.column.dtype, copy=False)
 
-    def bound(self, label: Any, upper: bool) -> float:
+    def range_of(self, key: Any) -> tuple[float, float]:
+        """The least and the greatest value that a label or a slice stands for."""
+        start, stop = (key.start, key.stop) if isinstance(key, slice) else (key, key)
+        if self.descending:  # as in xarray, a slice runs the way that the coordinate does
+            start, stop = stop, start
+        return self._bound(start, upper=False), self._bound(stop, upper=True)
+
+    def _bound(self, label: Any, upper: bool) -> float:
         """A label as a number; for times, as nanoseconds."""
         if label is None:
             return math.inf if upper else -math.inf
@@ -62,9 +71,9 @@ class Coordinate:
                 return _instant(label, self.calendar, upper)
             if self.is_time:
                 return _nanoseconds(label)
-            number: float = np.array(
-                label, self.column.dtype if self.column.dtype.kind == "f" else None
-            ).item()
+            # A float32 coordinate holds 0.1 as float32 rounds it.
+            dtype = self.column.dtype if self.column.dtype.kind == "f" else None
+            number: float = np.array(label, dtype).item()
             if isinstance(label, str) or math.isnan(number):
                 raise ValueError("it is not a number")
             return number
@@ -79,7 +88,7 @@ class Coordinate:
 
 def _instant(label: Any, calendar: str, upper: bool) -> int:
     text = label if isinstance(label, str) else getattr(label, "isoformat", label.__str__)()
-    date = Date.parse(text) if not isinstance(label, int | float) else None
+    date = Date.parse(text) if not isinstance(label, numbers.Number) else None
     if date is None:
         raise ValueError("it is not a date")
     start = date.since_1970(calendar)
@@ -106,16 +115,11 @@ def _nanoseconds(duration: Any) -> int:
 def select(table: Table, rows: Runs, name: str, key: Any) -> Runs:
     """Those of ``rows`` whose value is in a slice (both ends included), in a list, or equal."""
     coordinate = Coordinate(table, name)
-    keys = list(key) if isinstance(key, list | tuple | np.ndarray) else [key]
+    keys = _keys(key)
     if any(isinstance(each, slice) and each.step is not None for each in keys):
         raise UsageError("sel() takes no step. Use window(1, stride=n) to thin out rows.")
     if coordinate.is_time or coordinate.column.dtype.kind in "iuf":
-        ends = [
-            (each.start, each.stop) if isinstance(each, slice) else (each, each) for each in keys
-        ]
-        test: _Test = _Between(
-            [(coordinate.bound(a, False), coordinate.bound(b, True)) for a, b in ends]
-        )
+        test: _Test = _Between([coordinate.range_of(each) for each in keys])
     elif any(isinstance(each, slice) for each in keys):
         raise UsageError(f"{coordinate.name!r} holds labels, which have no range. Give a list.")
     else:
@@ -132,12 +136,18 @@ def select(table: Table, rows: Runs, name: str, key: Any) -> Runs:
     return rows.intersect(Runs.concatenate(gather(find, parts, 32)))
 
 
+def _keys(key: Any) -> list[Any]:
+    if hasattr(key, "__array__"):  # also a pandas index or an xarray coordinate
+        return list(np.ravel(np.asarray(key)))
+    return list(key) if isinstance(key, list | tuple | set | range) else [key]
+
+
 @dataclass(frozen=True)
 class _Between:
     ranges: list[tuple[float, float]]
 
     def may_match(self, extent: Extent | None) -> bool:
-        return not extent or any(min(r) <= extent[1] and extent[0] <= max(r) for r in self.ranges)
+        return not extent or any(a <= extent[1] and extent[0] <= b for a, b in self.ranges)
 
     def includes(self, extent: Extent | None) -> bool:
         return extent is not None and any(a <= extent[0] and extent[1] <= b for a, b in self.ranges)
@@ -146,14 +156,12 @@ class _Between:
         found = np.zeros(len(values), bool)
         if (ordinals := Ordinals.of(values)) is None:
             return found
-        numbers, tick = ordinals.numbers, ordinals.tick
-        descending = len(numbers) > 1 and bool((numbers[1:] < numbers[:-1]).all())
-        for ends in self.ranges:
-            low, high = sorted(ends) if descending else ends
+        points, tick = ordinals.numbers, ordinals.tick
+        for low, high in self.ranges:
             if tick:
                 low = low if math.isinf(low) else -(-low // tick)
                 high = high if math.isinf(high) else high // tick
-            found |= (numbers >= low) & (numbers <= high)
+            found |= (points >= low) & (points <= high)
         return found & ~ordinals.missing
 
 
@@ -178,32 +186,42 @@ _Test = _Between | _Among
 def gaps(table: Table, rows: Runs, max_gap: Any) -> Ints:
     """Those of ``rows`` that do not follow on from the row before in time."""
     none = np.empty(0, np.int64)
-    if isinstance(max_gap, float) and math.isinf(max_gap):
-        return none
-    if table.split.coordinate is None:
-        if max_gap is not None:
-            raise UsageError(
-                f"{table.label} has no coordinate along its rows, so max_gap has no meaning."
-            )
-        return none
-    coordinate = Coordinate(table, table.split.coordinate)
-    if max_gap is None and not (coordinate.is_time or "time" in coordinate.name.lower()):
+    if (clock := _clock(table, max_gap)) is None or len(rows) < 2:
         return none
     ids = rows.ids()
-    pieces = gather(lambda p: coordinate.read(p[0], np.asarray(p[1])), list(table.divide(ids)), 32)
-    if len(ids) < 2 or (ordinals := Ordinals.of(np.concatenate(pieces))) is None:
+    pieces = gather(lambda p: clock.read(p[0], np.asarray(p[1])), list(table.divide(ids)), 32)
+    if (ordinals := Ordinals.of(np.concatenate(pieces))) is None:
         return none
-    numbers = ordinals.numbers
-    steps = np.diff(numbers if numbers.dtype.kind == "f" else numbers.astype(np.int64))
+    points = ordinals.numbers
+    steps = np.diff(points.astype(np.float64 if points.dtype.kind == "f" else np.int64))
     known = ~ordinals.missing[1:] & ~ordinals.missing[:-1] & (np.diff(ids) == 1)
-    moving = steps[known & (steps != 0)]  # several rows may share one time
-    median = float(np.median(moving)) if len(moving) else 0.0
+    moving = steps[known & (steps != 0)]
+    forward: Array = -steps if np.sign(moving).sum() < 0 else steps
     if max_gap is None:
-        largest = GAP_FACTOR * abs(median)
+        # The lower median, so that of the days 1, 2 and 4 the last is seen to follow a gap.
+        largest = GAP_FACTOR * np.quantile(abs(moving), 0.5, method="lower") if len(moving) else 0
     else:
-        largest = _gap_size(max_gap, coordinate) / (ordinals.tick or 1)
-    forward: Array = -steps if median < 0 else steps
-    return ids[1 + np.flatnonzero(~known | (forward > largest) | (forward < 0))]
+        largest = _gap_size(max_gap, clock) / (ordinals.tick or 1)
+    # Rows may share a time. If only the ends of stores do, though, those stores overlap.
+    seams = np.cumsum([len(piece) for piece in pieces[:-1]], dtype=np.int64) - 1
+    repeats = known & (steps == 0)
+    overlaps = repeats & (not np.delete(repeats, seams).any())
+    return ids[1 + np.flatnonzero(~known | (forward > largest) | (forward < 0) | overlaps)]
+
+
+def _clock(table: Table, max_gap: Any) -> Coordinate | None:
+    """The coordinate in which to look for gaps, if there is one."""
+    if isinstance(max_gap, float) and math.isinf(max_gap):
+        return None
+    if table.split.coordinate is None:
+        if max_gap is None:
+            return None
+        raise UsageError(
+            f"{table.label} has no coordinate along its rows, so max_gap has no meaning."
+        )
+    coordinate = Coordinate(table, table.split.coordinate)
+    is_clock = coordinate.is_time or "time" in coordinate.name.lower()
+    return coordinate if is_clock or max_gap is not None else None
 
 
 def _gap_size(max_gap: Any, coordinate: Coordinate) -> float:

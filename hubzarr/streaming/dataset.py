@@ -89,15 +89,17 @@ class Dataset:
     def __getitem__(self, key: int | slice | Sequence[int] | Array | str) -> Any:
         """A row by number, a batch by slice or list, or a whole column by name."""
         if isinstance(key, str):
-            view = self._view.select([key])
-            with closing(prefetch.blocks(view.planner, view.order(self.epoch))) as blocks:
-                return view.output.batch(list(blocks) or [self._read(view, np.empty(0, np.int64))])[
-                    key
-                ]
+            return self._column(key)
         order = self._view.order(self.epoch)
         block = self._read(self._view, order.at(positions(key, len(order))))
         output = self._view.output
         return next(output.rows(block)) if is_integer(key) else output.batch([block])
+
+    def _column(self, name: str) -> Any:
+        view = self._view.select([name])
+        with closing(prefetch.blocks(view.planner, view.order(self.epoch))) as blocks:
+            found = list(blocks) or [self._read(view, np.empty(0, np.int64))]
+        return view.output.batch(found)[name]
 
     def _read(self, view: View, ids: Ints) -> Block:
         self._reads += 1
@@ -134,9 +136,8 @@ class Dataset:
         """
         chosen = secrets.randbits(63) if seed is None else _whole(seed, "seed", 0)
         size = None if buffer_size is None else _whole(buffer_size, "buffer_size", 1)
-        return self._with(
-            replace(self._view.shuffle(self.epoch, chosen, size), unseeded=seed is None)
-        )
+        view = self._view.shuffle(self.epoch, chosen, size)
+        return self._with(replace(view, unseeded=seed is None))
 
     def sel(self, indexers: Mapping[str, Any] | None = None, /, **keywords: Any) -> "Dataset":
         """Keep the rows whose coordinate is in a slice (ends included), in a list, or equal."""
@@ -175,13 +176,12 @@ class Dataset:
                 f"Give the size by dimension, such as {{'y': 256, 'x': 256}}, not {size!r}."
             )
         sizes = {dim: _whole(length, f"The size of {dim!r}", 1) for dim, length in size.items()}
-        strides = (
-            stride
-            if isinstance(stride, Mapping)
-            else dict.fromkeys(sizes if stride is not None else (), stride)
-        )
+        if isinstance(stride, Mapping):
+            strides = dict(stride)
+        else:
+            strides = sizes if stride is None else dict.fromkeys(sizes, stride)
         if not strides.keys() <= sizes.keys():
-            raise UsageError(f"stride names dimensions that size does not: {dict(strides)}.")
+            raise UsageError(f"stride names dimensions that size does not: {strides}.")
         steps = {dim: _whole(strides.get(dim, sizes[dim]), "stride", 1) for dim in sizes}
         return self._with(self._view.patches(self.epoch, sizes, steps, level))
 

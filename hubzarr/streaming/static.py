@@ -6,7 +6,7 @@ from hubzarr.arrays.comparing import same_values
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.visit import ONCE
 from hubzarr.errors import DataError, UnknownNameError
-from hubzarr.indexing.rows import Column, Recipe, arrays_of
+from hubzarr.indexing.rows import UNREAD, Column, Recipe, arrays_of
 from hubzarr.streaming.columns import Dense
 from hubzarr.streaming.table import Part, Table
 from hubzarr.text import listed
@@ -52,7 +52,7 @@ class Static(Mapping[str, Array]):
 
     def require_agreement(self, name: str) -> None:
         first = self._table.first
-        if self._table.decode and name in first.entry.detail.get().rows.anchors:
+        if self._table.decode and first.entry.detail.get().rows.anchors.get(name, UNREAD) != UNREAD:
             return  # the index has compared the grids already
         if dissenter := self._dissenters.get(name, lambda: self._dissenter(name)):
             raise DataError(

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from hubzarr import jsonio
+from hubzarr.arrays.dtypes import DType
 from hubzarr.errors import DataError, UsageError, warn
 from hubzarr.indexing.rows import Column
 from hubzarr.streaming import coordinates, prefetch
@@ -89,6 +90,14 @@ class View:
 
     def schema(self) -> dict[str, Column]:
         return {name: self._type_of(source) for name, source in self.sources.items()}
+
+    def element(self, name: str) -> DType:
+        """The dtype of a column; for one of objects, of what the objects came from."""
+        source = self.sources[name]
+        dtype = self._type_of(source).dtype
+        if not dtype.hasobject:
+            return dtype
+        return self.table.reader(self.table.first, source.column).element
 
     def order(self, epoch: int) -> Order:
         return self._orders.get(epoch, lambda: self.arrangement.order(epoch))

@@ -13,7 +13,7 @@ from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.reading import Readable
 from hubzarr.errors import DataError
-from hubzarr.indexing.rows import Recipe
+from hubzarr.indexing.rows import UNREAD, Recipe
 from hubzarr.jsonio import Json
 from hubzarr.text import natural_key
 
@@ -55,9 +55,13 @@ class Hierarchy:
         return self.read(array).copy() if array.spec.nbytes <= _LARGEST_READ else None
 
     def values(self, recipe: Recipe) -> Array | None:
+        """A small array's decoded values; None if they cannot be had."""
         values = self.stored(recipe["array"])
         if values is not None and "coding" in recipe:
-            return Coding.from_json(recipe["coding"]).decode(values)
+            try:
+                return Coding.from_json(recipe["coding"]).decode(values)
+            except (OverflowError, ValueError):
+                return None  # the store is still worth having, and reading this column explains
         if values is not None and "categories" in recipe:
             categories = self.stored(recipe["categories"])
             return None if categories is None else categories[values]
@@ -67,7 +71,7 @@ class Hierarchy:
         """A hash of the values that does not depend on the width of their dtype."""
         values = self.values(recipe)
         if values is None:
-            return "unread"
+            return UNREAD
         if values.dtype.kind in "iuf":
             data = np.where(values == values, values + 0.0, np.nan).astype("<f8").tobytes()
         elif values.dtype.kind in "OUS":

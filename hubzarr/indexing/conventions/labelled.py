@@ -49,6 +49,11 @@ def describe(store: Hierarchy, row_dim: str | int | None) -> Rows | None:
             rows.static[path] = _variable(store, path, None, bounds.get(path))
     if all(recipe["axis"] == 0 for recipe in rows.columns.values()):
         rows.columns |= along_axis(store, unnamed, 0, count)
+    rows.notes += [
+        f"{name} is left as numbers: its units, {recipe['units']!r}, give no exact dates."
+        for name, recipe in rows.columns.items()
+        if " since " in recipe.get("units", "")
+    ]
     rows.coordinate = _coordinate(rows, specs)
     rows.anchors = {path: store.digest(rows.static[path]) for path in _grid(rows, specs)}
     return rows
@@ -117,7 +122,7 @@ def _variable(store: Hierarchy, path: str, axis: int | None, inherited: Json | N
         recipe["units"] = units
     if coding is None:
         return recipe
-    if coding.decoded == "<M8[ns]" and array.spec.nbytes:
+    if np.dtype(coding.decoded).kind in "Mm" and array.spec.nbytes:
         samples = store.stored(path)
         if samples is None:
             samples = array.read([np.unique([0, size - 1]) for size in array.spec.shape])

@@ -79,10 +79,7 @@ def arrow_schema(view: View) -> pa.Schema:
                 f"The images in {name!r} differ in size, and a table needs one. Tile them with "
                 "patches(), or leave them out with select_columns()."
             )
-        dtype = column.dtype
-        if dtype.hasobject:
-            dtype = view.table.reader(view.table.first, view.sources[name].column).element
-        fields.append((name, arrow_type(dtype, column.shape)))
+        fields.append((name, arrow_type(view.element(name), column.shape)))
     return pa.schema(fields)
 
 

@@ -11,6 +11,7 @@ from hubzarr.streaming.adapters.arrow import arrow_schema, record_batches
 from hubzarr.streaming.view import View
 
 _MOST_SHARDS = 32
+_BLOCKS_IN_A_SHARD = 8
 _TENSORS = {2: datasets.Array2D, 3: datasets.Array3D, 4: datasets.Array4D, 5: datasets.Array5D}
 
 
@@ -49,8 +50,16 @@ def _examples(view: View, epoch: int, count: int, shards: list[int]) -> Iterator
                 yield dict(zip(schema.names, values, strict=True))
 
 
+def _count_shards(view: View, epoch: int) -> int:
+    count, order = min(view.count_shards(epoch), _MOST_SHARDS), view.order(epoch)
+    if order.mixing is None:
+        return count
+    # Shards are read one after another, so each needs enough blocks of its own to mix.
+    return min(count, max(len(order.whole().block_bounds) // _BLOCKS_IN_A_SHARD, 2))
+
+
 def to_datasets(view: View, epoch: int) -> datasets.IterableDataset:
     features = datasets.Features({field.name: _feature(field.type) for field in arrow_schema(view)})
-    count = min(view.count_shards(epoch), _MOST_SHARDS)
+    count = _count_shards(view, epoch)
     arguments = {"view": view, "epoch": epoch, "count": count, "shards": list(range(count))}
     return datasets.IterableDataset.from_generator(_examples, features, arguments)

@@ -1,8 +1,9 @@
 """A PyTorch ``IterableDataset`` that splits itself among ranks and workers."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +21,13 @@ from hubzarr.streaming.view import View
 from hubzarr.text import counted
 
 
+class _Place(NamedTuple):
+    rank: int
+    ranks: int
+    worker: int
+    workers: int
+
+
 def _rank() -> tuple[int, int] | None:
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
@@ -34,36 +42,38 @@ def _launched_rank() -> tuple[int, int]:
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
+    """Rows or batches of tensors. Get one from :meth:`hubzarr.Dataset.to_torch`."""
+
     def __init__(
         self, view: View, parent: Cursor, batch_size: int | None, even: str | bool
     ) -> None:
         self._view, self._batch_size, self._even = view, batch_size, even
-        self._cursor = Cursor(parent.epoch)
+        self._cursor = parent.copy()
+        self._state_is_parents = parent.resuming
         # In shared memory, so that persistent workers see a new epoch too.
         self._epoch = torch.tensor(parent.epoch).share_memory_()
-        self._seen_epoch = parent.epoch
         self._known_rank: tuple[int, int] | None = None
-        self._told = False
-        parent.listeners.append(self._epoch.fill_)
-        self._tell()
+        self._warned = False
+        parent.listeners.append(self.set_epoch)
+        self._check_ranks()
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
         return {**vars(self), "_known_rank": _rank() or self._known_rank}
 
-    def _place(self) -> tuple[int, int, int, int]:
+    def _place(self) -> _Place:
         rank, ranks = _rank() or self._known_rank or _launched_rank()
-        worker = get_worker_info()
-        return rank, ranks, worker.id if worker else 0, worker.num_workers if worker else 1
+        info = get_worker_info()
+        return _Place(rank, ranks, info.id if info else 0, info.num_workers if info else 1)
 
-    def _tell(self) -> None:
+    def _check_ranks(self) -> None:
         rank, ranks, worker, _ = self._place()
         if ranks > 1 and self._view.unseeded:
             raise UsageError("Ranks must agree on the order. Pass a seed to shuffle().")
-        if ranks == 1 or self._told:
+        if ranks == 1 or self._warned:
             return
         extra = len(self._view.order(int(self._epoch))) % ranks
-        self._told = True
+        self._warned = True
         if extra and self._even == "drop" and rank == worker == 0:
             warn(
                 f"To give {ranks} ranks as many batches each, every epoch drops "
@@ -74,6 +84,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch, also in persistent workers."""
         self._epoch.fill_(epoch)
+        self._cursor.set_epoch(int(epoch))
 
     def _rank_share(self, epoch: int) -> Order:
         rank, ranks, _, _ = self._place()
@@ -93,45 +104,46 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             return order.shard(workers, worker, starts)
         # Whole batches, dealt alike on every rank, so that only one of them is short.
         size = self._batch_size or 1
-        start, stop = (
-            ceil_div(len(order), size) * k // workers * size for k in (worker, worker + 1)
-        )
-        return order.part(min(start, len(order)), min(stop, len(order)))
+        batches = ceil_div(len(order), size)
+        start, stop = (min(batches * k // workers * size, len(order)) for k in (worker, worker + 1))
+        return order.part(start, stop)
 
     def __len__(self) -> int:
         return ceil_div(len(self._rank_share(int(self._epoch))), self._batch_size or 1)
 
-    def _sync_epoch(self) -> None:
-        if int(self._epoch) != self._seen_epoch:
-            self._seen_epoch = int(self._epoch)
-            self._cursor.set_epoch(self._seen_epoch)
-
     def __iter__(self) -> Iterator[Row]:
-        self._tell()
-        self._sync_epoch()
-        view, order, progress = (
-            self._view,
-            self._worker_share(self._cursor.epoch),
-            self._cursor.begin(),
-        )
-        size = self._batch_size
-        rows = view.rows(order, progress) if size is None else view.batches(order, progress, size)
-        nullable = {
-            n
-            for n, c in view.schema().items()
-            if c.encoding == "nullable" and not c.dtype.hasobject
-        }
-        return (
-            {
-                n: _tensor(_filled(v) if n in nullable else v, view.budget.total)
-                for n, v in row.items()
-            }
-            for row in rows
-        )
+        self._check_ranks()
+        if not self._cursor.resuming:  # a loaded state finishes its own epoch first
+            self._cursor.set_epoch(int(self._epoch))
+        elif self._state_is_parents and (get_worker_info() or self._place().ranks > 1):
+            raise UsageError(
+                "A state from the dataset itself cannot be shared out among ranks or workers. "
+                "Save and load that of to_torch(), or that of torchdata's StatefulDataLoader."
+            )
+        order, progress = self._worker_share(self._cursor.epoch), self._cursor.begin()
+        if self._batch_size is None:
+            return self._tensors(self._view.rows(order, progress))
+        return self._tensors(self._view.batches(order, progress, self._batch_size))
+
+    def _tensors(self, rows: Iterator[Row]) -> Iterator[Row]:
+        view, budget = self._view, self._view.budget.total
+        masked, blanks = [], {}
+        for name, column in view.schema().items():
+            if not column.dtype.hasobject:
+                if column.encoding == "nullable":
+                    masked.append(name)
+            elif self._batch_size is None:
+                blanks[name] = math.nan if view.element(name).kind in "iufb" else ""
+        for row in rows:
+            for name in masked:  # tensors have no mask
+                row[name] = np.ma.filled(np.ma.asarray(row[name]).astype(np.float64), np.nan)
+            for name, blank in blanks.items():  # and the default collate function refuses None
+                row[name] = _without_none(row[name], blank)
+            yield {name: _tensor(value, budget) for name, value in row.items()}
 
     def _fingerprint(self) -> str:
         return jsonio.fingerprint(
-            [self._view.fingerprint, self._place(), self._batch_size, self._even]
+            [self._view.fingerprint, list(self._place()), self._batch_size, self._even]
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -139,13 +151,15 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         return self._cursor.state(self._fingerprint())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self._seen_epoch = int(self._epoch)
+        """Make the next iteration go on from a state that this same worker saved."""
         self._cursor.restore(state_dict, self._fingerprint())
+        self._state_is_parents = False
 
 
-def _filled(value: Any) -> Any:
-    """Tensors have no mask, so nullable numbers become floats with NaN."""
-    return np.ma.filled(np.ma.asarray(value).astype(np.float64), np.nan)
+def _without_none(value: Any, blank: object) -> Any:
+    if isinstance(value, np.ndarray):
+        return np.where(np.equal(value, np.array(None)), np.array(blank, object), value)
+    return blank if value is None else value
 
 
 def _tensor(value: Any, budget: int) -> Any:

@@ -10,10 +10,12 @@ from xarray.core import indexing  # what xarray's guide to backends says to use
 
 from hubzarr.arrays import cf
 from hubzarr.arrays.dtypes import Array, DType
-from hubzarr.arrays.grid import Shape
+from hubzarr.arrays.grid import Indices, Shape
 from hubzarr.arrays.reading import Readable
 from hubzarr.arrays.slicing import is_integer, positions, read_outer
+from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UnknownNameError, UsageError
+from hubzarr.indexing.rows import Column
 from hubzarr.paths import ancestors, basename, parent
 from hubzarr.streaming.static import Static
 from hubzarr.streaming.table import Part, Table
@@ -57,7 +59,14 @@ class _Stores:
 
     def __init__(self, table: Table, group: str, options: Mapping[str, Any]) -> None:
         self.table, self.group, self.options = table, group, options
+        dropped = options["drop_variables"] or ()
+        self._dropped = {dropped} if isinstance(dropped, str) else set(dropped)
         self._opened: Memo[xr.Dataset] = Memo(capacity=10_000)
+
+    def decodes(self, name: str, option: str) -> bool:
+        """Whether one of xarray's decoding options is on for a variable."""
+        choice = self.options[option]
+        return bool(choice.get(name, True) if isinstance(choice, Mapping) else choice)
 
     def paths(self, part: Part) -> dict[str, str]:
         """The group's arrays by name, and the coordinates that it inherits."""
@@ -78,12 +87,19 @@ class _Stores:
         variables = {
             name: self._variable(name, store.array(path), axes.get(path))
             for name, path in self.paths(part).items()
+            if name not in self._dropped
         }
         attrs = detail.groups.get(self.group, {}).get("attributes") or {}
         dims = {name: v for name, v in variables.items() if v.dims == (name,)}
         data = {name: v for name, v in variables.items() if name not in dims}
         # Without indexes, since building them would read every store's coordinates.
-        return xr.Dataset(data, xr.Coordinates(dims, indexes={}), _visible(attrs))
+        try:
+            return xr.Dataset(data, xr.Coordinates(dims, indexes={}), _visible(attrs))
+        except ValueError as error:  # such as the levels of a pyramid, which share their names
+            raise UsageError(
+                f"The arrays of {self.table.label} are no xarray dataset: {error}. Leave some "
+                "out with drop_variables=, or use open_zarr."
+            ) from None
 
     def _variable(self, name: str, array: Readable, row_axis: int | None) -> xr.Variable:
         spec, attrs = array.spec, _visible(array.spec.attrs)
@@ -104,7 +120,7 @@ class _Stores:
         return xr.Variable(dims, data, attrs, encoding)
 
     def variables(self, part: Part) -> xr.Dataset:
-        return self._opened.get(part.start, lambda: self._decode(self.raw(part)))
+        return self._opened.get(part.entry.key, lambda: self._decode(self.raw(part)))
 
     def _decode(self, raw: xr.Dataset) -> xr.Dataset:
         variables, attrs, coords = xr.conventions.decode_cf_variables(
@@ -122,22 +138,33 @@ def _visible(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Joined:
-    def __init__(self, stores: _Stores, name: str, axis: int, dtype: DType) -> None:
-        self._stores, self._name, self._axis, self._dtype = stores, name, axis, dtype
+    """A variable along the row dimension, read from the stores that hold the wanted rows."""
+
+    def __init__(self, stores: _Stores, name: str, column: str, axis: int, dtype: DType) -> None:
+        self._stores, self._name, self._column = stores, name, column
+        self._axis, self._dtype = axis, dtype
+
+    def _read(self, part: Part, rows: Indices, others: list[Any]) -> Array:
+        # Stores may have the row dimension on different axes.
+        axis = part.entry.detail.get().rows.columns[self._column]["axis"]
+        at = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        variable = self._stores.variables(part).variables[self._name]
+        values = np.moveaxis(
+            variable[(*others[:axis], at, *others[axis:])].values, axis, self._axis
+        )
+        if values.dtype.kind == "M" and self._dtype.hasobject:  # another store has far dates
+            calendar = variable.encoding.get("calendar")
+            units = TimeUnits.parse("microseconds since 1970-01-01", calendar)
+            assert units is not None
+            return units.to_cftime(values.astype("M8[us]").view(np.int64), np.isnat(values))
+        return np.asarray(values, self._dtype)
 
     def __call__(self, key: tuple[Any, ...]) -> Array:
         table, axis = self._stores.table, self._axis
         rows, order = np.unique(positions(key[axis], len(table)), return_inverse=True)
-        kept = [[part] if is_integer(part) else part for part in key]
-
-        def read(piece: tuple[Part, Any]) -> Array:
-            part, local = piece
-            at = slice(local.start, local.stop) if isinstance(local, range) else local
-            variable = self._stores.variables(part).variables[self._name]
-            return np.asarray(variable[(*kept[:axis], at, *kept[axis + 1 :])].values, self._dtype)
-
+        others = [[part] if is_integer(part) else part for part in (*key[:axis], *key[axis + 1 :])]
         pieces = list(table.divide(rows)) or [(table.first, range(0))]
-        values = np.concatenate(gather(read, pieces, 32), axis)
+        values = np.concatenate(gather(lambda piece: self._read(*piece, others), pieces, 32), axis)
         if (np.diff(order) != 1).any():
             values = values.take(order, axis)
         return values[(*(0 if is_integer(part) else slice(None) for part in key), ...)]
@@ -175,32 +202,43 @@ def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.V
     if recipe is None:
         shape, dtype, read = first.shape, first.dtype, _Agreed(Static(table), column, first)
     else:
-        _require_alike_if_undecoded(table, column, first)
-        axis, dtype = recipe["axis"], first.dtype
-        widest = table.schema[column].dtype
-        if (
-            not {dtype.kind, widest.kind} - set("iuf")
-            or dtype.kind == widest.kind in "SU"
-            or widest.hasobject
-        ):
-            dtype = np.result_type(dtype, widest)
+        _require_alike_if_undecoded(stores, name, column)
+        axis, dtype = recipe["axis"], _joined_dtype(stores, name, column, first.dtype)
         shape = (*first.shape[:axis], len(table), *first.shape[axis + 1 :])
-        read = _Joined(stores, name, axis, dtype)
+        read = _Joined(stores, name, column, axis, dtype)
     # The first store's packing may not hold the others' values, so it must not be written back.
     encoding = {key: value for key, value in first.encoding.items() if key not in _PER_STORE}
     data = indexing.LazilyIndexedArray(_Lazy(shape, dtype, read))
     return xr.Variable(first.dims, data, first.attrs, encoding)
 
 
-def _require_alike_if_undecoded(table: Table, column: str, first: xr.Variable) -> None:
-    undecoded = {"scale_factor", "add_offset", "_FillValue"} & first.attrs.keys()
-    if undecoded or " since " in str(first.attrs.get("units")):
-        recipes = (part.entry.detail.get().rows.columns[column] for part in table.parts())
-        if len({str(recipe.get("coding")) for recipe in recipes}) > 1:
-            raise UsageError(
-                f"The stores of {table.label} encode {column!r} differently, so it cannot be "
-                "joined undecoded. Leave decoding on, or drop the variable."
-            )
+def _joined_dtype(stores: _Stores, name: str, column: str, first: DType) -> DType:
+    """A dtype that holds the values of every store."""
+    kind = stores.table.split.columns.get()[column]
+    widest = Column.of(kind, stores.decodes(name, "mask_and_scale")).dtype
+    if not stores.decodes(name, "decode_times") and first.kind in "iuf" and widest.kind in "MmO":
+        widest = Column.of(kind, decode=False).dtype
+    numbers = first.kind in "iuf" and widest.kind in "iuf"
+    if numbers or first.kind == widest.kind in "SUm" or widest.hasobject:
+        return np.result_type(first, widest)
+    return first
+
+
+def _require_alike_if_undecoded(stores: _Stores, name: str, column: str) -> None:
+    fields: list[str] = []
+    if not stores.decodes(name, "mask_and_scale"):
+        fields += ["view", "mask", "scale", "offset"]
+    if not stores.decodes(name, "decode_times"):
+        fields += ["units", "calendar"]
+    if not fields:
+        return
+    recipes = (part.entry.detail.get().rows.columns[column] for part in stores.table.parts())
+    codings = (recipe.get("coding", {}) for recipe in recipes)
+    if len({repr([coding.get(field) for field in fields]) for coding in codings}) > 1:
+        raise UsageError(
+            f"The stores of {stores.table.label} encode {column!r} differently, so it cannot be "
+            "joined undecoded. Leave decoding on, or drop the variable."
+        )
 
 
 class _Agreed:
