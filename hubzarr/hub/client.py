@@ -21,6 +21,7 @@ from hubzarr.threads import spawn
 T = TypeVar("T")
 
 DEADLINE_SECONDS = 120.0  # the client itself never times out
+_LISTING_SECONDS = 1800.0
 _RATE_LIMIT_WAITS = 20
 
 
@@ -60,6 +61,7 @@ class Client:
         revision: str | None = None,
         attempts: int | None = None,
         timed: bool = True,
+        extra_seconds: float = 0,
     ) -> T:
         """Run one call of the client, waiting out rate limits and retrying failures."""
         failures = waits = 0
@@ -67,7 +69,8 @@ class Client:
             try:
                 if not timed:
                     return function()
-                if wait_for([future := spawn(function)], DEADLINE_SECONDS).not_done:
+                future = spawn(function)
+                if wait_for([future], DEADLINE_SECONDS + extra_seconds).not_done:
                     raise TimeoutError("no answer in time")
                 return future.result()
             except OfflineModeIsEnabled:
@@ -103,15 +106,21 @@ class Client:
             )
         return RejectedError(f"Cannot {doing}: the Hub answered {status} ({cause}).", status)
 
-    def head(self, revision: str) -> tuple[str, bool]:
-        """The commit that ``revision`` is at, and whether the repo is private."""
+    def head(self, revision: str) -> tuple[str, bool | None]:
+        """The commit that ``revision`` is at, and whether the repo is private, if the Hub says."""
         fields: Any = ["sha", "private"]  # without these, the reply lists every file
-        info = self.call(
-            f"look up {self.address.repo_id}",
-            lambda: self.api.repo_info(**self.repo, revision=revision, expand=fields),
-            revision=revision,
-        )
-        return str(info.sha), bool(info.private)
+        try:
+            info = self.call(
+                f"look up {self.address.repo_id}",
+                lambda: self.api.repo_info(**self.repo, revision=revision, expand=fields),
+                revision=revision,
+            )
+        except RejectedError as error:
+            if error.status != 404:
+                raise
+            code = "RepoNotFound" if revision == "main" else "RevisionNotFound"  # it gave neither
+            raise self.address.refusal(404, code, revision) or error from None
+        return str(info.sha), info.private
 
     def has_revision(self, revision: str) -> bool:
         try:
@@ -128,7 +137,7 @@ class Client:
                 )
             ),
             revision=commit,
-            timed=False,
+            extra_seconds=_LISTING_SECONDS,
         )
         return dict(sorted(entries.items()))
 

@@ -30,6 +30,7 @@ APPENDABLE = ("plain", "xarray", "replay")
 WAY_OUT = "Upload it under a new name instead, without --append"
 
 _READ_BYTES = 64 * 2**20
+_LARGEST_REWRITE = 256 * 2**20
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
@@ -74,10 +75,10 @@ def draft_of_packed(store: IndexedStore) -> Draft:
 
 
 def _tail(array: ZarrArray, entry: ArrayEntry, axis: int | None) -> ZarrArray | None:
-    """The shards that an append has to write again; None if that may be all of them."""
+    """The shards that an append has to write again; None if the array is a single one."""
     spec, blobs = array.spec, {}
     if axis is not None:
-        if spec.keys.grid.counts[axis] <= 1:
+        if spec.keys.grid.size <= 1:
             return None  # so it can choose a new shard shape for free
         full = spec.keys.grid.cell[axis]
         pieces = entry.pieces().items()
@@ -112,14 +113,12 @@ def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
                     old.arrays[path], new.arrays[path], recipe, new.rows.columns[name]
                 )
             except InexactError as error:
-                if (
-                    "units" not in recipe.get("coding", {})
-                    or old.arrays[path].spec.nbytes > 4 * _READ_BYTES
-                ):
+                is_time = "units" in recipe.get("coding", {})
+                if not is_time or old.arrays[path].spec.nbytes > _LARGEST_REWRITE:
                     raise DataError(
                         f"{refusal}: the dtype, scale and mask of {name!r} cannot hold the new "
-                        "value "
-                        f"{error} exactly. Write the new data with the old encoding. Or: {WAY_OUT}."
+                        f"value {error} exactly. Write the new data with the old encoding. "
+                        f"Or: {WAY_OUT}."
                     ) from None
                 too_coarse.append(recipe["coding"]["units"])
     for units in dict.fromkeys(too_coarse):
@@ -149,16 +148,20 @@ def _static(draft: Draft, name: str) -> Array:
     return _decoded(draft.arrays[recipe["array"]], recipe)
 
 
-def _require_later(old: Rows, new: Rows, refusal: str) -> None:
-    if old.coordinate is None or not old.extent or not new.extent:
-        return
-    recipe = old.columns[old.coordinate]
-    is_time = (
+def is_timed(rows: Rows) -> bool:
+    """Whether the rows are steps of time, which must never repeat."""
+    if rows.coordinate is None:
+        return False
+    recipe = rows.columns[rows.coordinate]
+    return (
         "units" in recipe.get("coding", {})
         or recipe["dtype"][1] in "Mm"
-        or "time" in old.coordinate.lower()
+        or "time" in rows.coordinate.lower()
     )
-    if is_time and new.extent[0] <= old.extent[1]:
+
+
+def _require_later(old: Rows, new: Rows, refusal: str) -> None:
+    if is_timed(old) and old.extent and new.extent and new.extent[0] <= old.extent[1]:
         raise DataError(
             f"{refusal}: its {old.coordinate!r} values overlap the old ones, or come before them. "
             "Append only later times, or replace the whole store with --overwrite."

@@ -76,10 +76,9 @@ def in_commits(changes: Iterable[Change], last: Sequence[Change] = ()) -> list[l
     commits: list[list[Change]] = [[]]
     paths: set[str] = set()
     size = 0
-    for group in [
-        *([change] for change in changes),
-        *([last] if fits_one_commit(last) else ([c] for c in last)),
-    ]:
+    groups: list[Sequence[Change]] = [[change] for change in changes]
+    groups += [last] if fits_one_commit(last) else [[change] for change in last]
+    for group in groups:
         added = sum(change.inline_bytes for change in group)
         full = len(paths) + len(group) > limits.COMMIT_OPERATIONS or size + added > INLINE_BYTES
         if paths and (full or any(change.path in paths for change in group)):

@@ -1,12 +1,14 @@
 """What publishing needs from a place, be it a folder or a repo on the Hub."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+from hubzarr import transport
 from hubzarr.arrays.blobs import Blob, read_blob
 from hubzarr.errors import DataError, HubError
 from hubzarr.hashes import File
@@ -14,6 +16,8 @@ from hubzarr.indexing.model import INDEX_FILE, Index, NewerFormatError, StoreEnt
 from hubzarr.publishing.changes import Change, Put
 from hubzarr.repos.repo import Repo, Survey
 from hubzarr.repos.scanning import Indexer
+
+T = TypeVar("T")
 
 ATTRIBUTES_FILE = ".gitattributes"
 SHARD_RULE = "**/c/** filter=lfs diff=lfs merge=lfs -text"
@@ -30,6 +34,20 @@ class MovedError(HubError):
 
 class BlobsLostError(HubError):
     """The Hub has dropped files that were sent but not yet committed. Send them again."""
+
+
+def retried(attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
+    """Call ``attempt`` again after each ``MovedError``, until it fails often with no progress."""
+    failures = 0
+    while True:
+        before = progress()
+        try:
+            return attempt()
+        except MovedError:
+            failures = 1 if progress() > before else failures + 1
+            if failures == 2 * transport.ATTEMPTS:
+                raise
+            time.sleep(transport.backoff(failures))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,18 +105,21 @@ class State:
 
     def attributes_for(self, paths: Sequence[str]) -> bytes | None:
         """``.gitattributes`` with the rules that these files need; None if it has them all."""
-        rules = [
-            SHARD_RULE,
-            *(r for end, r in _OTHER_RULES.items() if any(p.endswith(end) for p in paths)),
-        ]
-        if any(path.endswith("zarr.json") and "/c/" in f"/{path}" for path in paths):
-            rules.append(_METADATA_RULE)  # for a group or an array that is itself called "c"
-        text = self.read(ATTRIBUTES_FILE) or b""
-        present = {b" ".join(line.split()) for line in text.splitlines()}
-        missing = "".join(f"{rule}\n" for rule in rules if rule.encode() not in present)
-        return (
-            text + b"\n" * (text[-1:] not in (b"", b"\n")) + missing.encode() if missing else None
-        )
+        return with_rules(self.read(ATTRIBUTES_FILE) or b"", paths)
+
+
+def with_rules(attributes: bytes, paths: Sequence[str]) -> bytes | None:
+    """``attributes`` and the rules for these files that it lacks; None if it lacks none."""
+    rules = [SHARD_RULE]
+    rules += [rule for end, rule in _OTHER_RULES.items() if any(p.endswith(end) for p in paths)]
+    if any(path.endswith("zarr.json") and "/c/" in f"/{path}" for path in paths):
+        rules.append(_METADATA_RULE)  # for a group or an array that is itself called "c"
+    present = {b" ".join(line.split()) for line in attributes.splitlines()}
+    missing = "".join(f"{rule}\n" for rule in rules if rule.encode() not in present)
+    if not missing:
+        return None
+    separator = b"\n" if attributes and not attributes.endswith(b"\n") else b""
+    return attributes + separator + missing.encode()
 
 
 class Sink(Protocol):
@@ -119,11 +140,12 @@ class Destination(ABC):
     """Whether the changes of one commit become visible together."""
     workers: int
     commits = 0  # made so far
-    wary = False
-    """Whether a commit may silently lack files, so that they should be tried out aside first."""
 
     @abstractmethod
     def look(self) -> State: ...
+
+    def recover(self) -> None:  # noqa: B027
+        """Finish a commit that was cut short. Whoever means to write calls this first."""
 
     def require_writable(self, path: str) -> None:  # noqa: B027
         """Raise if a store must not be written at ``path``."""

@@ -3,21 +3,29 @@
 import contextlib
 import hashlib
 import os
+import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hubzarr.errors import UsageError
-from hubzarr.hashes import File, changed
+from hubzarr.hashes import File
 from hubzarr.indexing.model import INDEX_FILE
-from hubzarr.publishing import scratch
-from hubzarr.publishing.changes import Change, Delete, Put
-from hubzarr.publishing.destination import ATTRIBUTES_FILE, Destination, MovedError, Sink, State
+from hubzarr.publishing import journal, scratch
+from hubzarr.publishing.changes import Change, Put
+from hubzarr.publishing.destination import (
+    ATTRIBUTES_FILE,
+    Destination,
+    MovedError,
+    Sink,
+    State,
+    with_rules,
+)
 from hubzarr.repos.repo import FolderRepo, Target
 from hubzarr.threads import CORES
 
-_SCRATCH = ".hubzarr"
+_SCRATCH = ".hubzarr-scratch.partial"  # listings pass over such names
 
 
 @dataclass(frozen=True)
@@ -59,39 +67,49 @@ class FolderDestination(Destination):
         repo = FolderRepo(self.root)
         return State(repo, repo.survey(), self._version())
 
+    def recover(self) -> None:
+        if (self.root / journal.FOLDER).exists():
+            with scratch.writing(self.root), _locked(self.root):
+                journal.replay(self.root)
+
     def prepare(self, paths: Sequence[str]) -> None:
-        if rules := self.look().attributes_for(paths):
-            self.commit([Put.of(ATTRIBUTES_FILE, rules)], self._version(), "")
+        present = FolderRepo(self.root).read(ATTRIBUTES_FILE)
+        if rules := with_rules(present or b"", paths):
+            with scratch.writing(self.root), _locked(self.root):
+                self._apply([Put.of(ATTRIBUTES_FILE, rules)])
 
     def sink(self, scratch_dir: str | None) -> Sink:
         return _FolderSink(str(self.root / _SCRATCH))  # a rename cannot cross file systems
 
     def commit(self, changes: Sequence[Change], parent: str | None, message: str) -> str | None:
-        if self._version() != parent:
-            raise MovedError(f"Another process is writing to {self.label}. Try again later.")
-        with scratch.writing(self.root):
-            for change in changes:
-                self._apply(change)
-        self.commits += 1
-        return self._version()
+        with scratch.writing(self.root), _locked(self.root):
+            journal.replay(self.root)
+            if self._version() != parent:
+                raise MovedError(f"Another process is writing to {self.label}. Try again later.")
+            self._apply(changes)
+            return self._version()
 
-    def _apply(self, change: Change) -> None:
-        target = self.root / change.path
-        if isinstance(change, Delete):
-            target.unlink(missing_ok=True)
-            with contextlib.suppress(OSError):  # it stops at the first folder that is not empty
-                for folder in Path(change.path).parents[:-1]:
-                    (self.root / folder).rmdir()
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if change.delivered is not None:
-            os.replace(change.delivered, target)
-        elif change.data is not None:
-            partial = target.with_name(f"{target.name}.{uuid.uuid4().hex[:8]}.partial")
-            try:
-                partial.write_bytes(change.data)
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
-        else:
-            raise changed(str(target), "has changed")
+    def _apply(self, changes: Sequence[Change]) -> None:
+        try:
+            journal.write(self.root, changes)
+        finally:
+            journal.replay(self.root)
+        self.commits += 1
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keep other writers out, where the system and the file system have locks."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)

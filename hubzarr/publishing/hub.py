@@ -1,25 +1,21 @@
 """Publish to a repo on the Hub."""
 
-import copy
+import re
 import tempfile
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
-from huggingface_hub import CommitOperationAdd, CommitOperationCopy, CommitOperationDelete
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub import CommitInfo, CommitOperationCopy
 
-from hubzarr import limits, transport
 from hubzarr.arrays.blobs import MemoryFiles
 from hubzarr.errors import DataError, HubError, UsageError, warn
-from hubzarr.hashes import File
 from hubzarr.hub.address import Address, NoSuchRepoError, NoSuchRevisionError
 from hubzarr.hub.client import Client, RejectedError, UnansweredError
 from hubzarr.progress import wait
-from hubzarr.publishing.changes import Change, Delete, Put, in_commits
+from hubzarr.publishing.changes import Change, Put, in_commits
 from hubzarr.publishing.destination import (
     ATTRIBUTES_FILE,
     BlobsLostError,
@@ -27,60 +23,12 @@ from hubzarr.publishing.destination import (
     MovedError,
     Sink,
     State,
+    retried,
 )
+from hubzarr.publishing.operations import HubSink, left_out, operation, preupload
 from hubzarr.repos.repo import HubRepo, ListedSurvey
 
 COMMITS_PER_HOUR = 120  # the Hub's least known allowance is 128
-_NO_IGNORES = "# hubzarr names each file that it uploads\n"
-
-
-def _preupload(
-    client: Client, revision: str, as_pr: bool, operations: list[CommitOperationAdd]
-) -> None:
-    with disable_progress_bars():
-        client.call(
-            f"upload to {client.address.repo_id}",
-            lambda: client.api.preupload_lfs_files(
-                **client.repo,
-                additions=operations,
-                revision=revision,
-                create_pr=as_pr,
-                gitignore_content=_NO_IGNORES,
-            ),
-            revision=revision,
-            timed=False,
-        )
-
-
-def _ignored(client: Client, path: str) -> HubError:
-    return HubError(
-        f"The Hub left out {client.address.repo_id}/{path}. If the repo's .gitignore matches it, "
-        "remove that rule; then run the same command again."
-    )
-
-
-@dataclass(frozen=True)
-class _HubSink:
-    scratch: str
-    address: Address
-    revision: str
-    as_pr: bool
-
-    def deliver(self, files: Sequence[tuple[File, Path]], run: str) -> list[Put]:
-        client = Client(self.address)
-        operations = [CommitOperationAdd(file.path, location) for file, location in files]
-        for (file, _), operation in zip(files, operations, strict=True):
-            operation.upload_info.sha256 = bytes.fromhex(str(file.sha256))  # saves a second pass
-        _preupload(client, self.revision, self.as_pr, operations)
-        puts = []
-        for (file, location), operation in zip(files, operations, strict=True):
-            if operation.path_or_fileobj == b"":  # the client's sign that the bytes are stored
-                puts.append(Put(file, delivered=operation))
-            elif file.size <= limits.GIT_FILE_BYTES:  # the Hub wants it in the commit itself
-                puts.append(Put(file, location.read_bytes()))
-            else:
-                raise _ignored(client, file.path)
-        return puts
 
 
 class HubDestination(Destination):
@@ -99,10 +47,8 @@ class HubDestination(Destination):
         self.address, self.revision = address, revision or "main"
         self.label = self.repo_id = address.repo_id
         self.url = address.url
-        self._private, self._opens_pr = (
-            private,
-            create_pr and not self.revision.startswith("refs/pr/"),
-        )
+        self._private = private
+        self._opens_pr = create_pr and not self.revision.startswith("refs/pr/")
         self._client = Client(address)
         self._commit_times: deque[float] = deque(maxlen=COMMITS_PER_HOUR)
         self._repo_missing = self._branch_missing = self._has_staging = False
@@ -121,22 +67,22 @@ class HubDestination(Destination):
             try:
                 commit, private = self._client.head(self.revision)
             except NoSuchRevisionError:
-                if self.revision.startswith("refs/") or self.revision == "main":
+                if self.revision == "main" or not _can_name_a_branch(self.revision):
                     raise
                 self._branch_missing = True
                 commit, private = self._client.head("main")
         except NoSuchRepoError:
+            if not _can_name_a_branch(self.revision):
+                raise
             self._repo_missing = True
             return self._empty_state()
-        if self._private and not private:
+        if self._private and private is False:
             raise UsageError(
                 f"{self.repo_id} exists and is public, but --private was given. Make it private in "
                 "its settings first, or leave the flag out."
             )
         repo = HubRepo(self.address, self.revision, commit)
-        state = State(repo, repo.survey(), commit)
-        self.wary |= ".gitignore" in state.survey.sizes
-        return state
+        return State(repo, repo.survey(), commit)
 
     def look_if_reachable(self, notes: list[str]) -> State:
         try:
@@ -151,36 +97,31 @@ class HubDestination(Destination):
         return State(HubRepo(self.address, self.revision), ListedSurvey(MemoryFiles({}), {}), None)
 
     def prepare(self, paths: Sequence[str]) -> None:
-        client, api = self._client, self._client.api
-        if self._repo_missing:
-            try:
-                client.call(
-                    f"create {self.repo_id}",
-                    lambda: api.create_repo(
-                        **client.repo, private=self._private or None, exist_ok=True
-                    ),
-                )
-            except NoSuchRepoError:
-                raise HubError(
-                    f"Cannot create {self.repo_id}: the Hub does not accept the token. Log in "
-                    "again with `hf auth login`."
-                ) from None
-        for attempt in range(transport.ATTEMPTS):
+        def add_rules() -> None:
             state = self.look()
             if self._branch_missing:
                 self._create_branch(self.revision)
             # The Hub classes files by the rules that are in the repo already.
-            if not paths or (rules := state.attributes_for(paths)) is None:
-                return
-            try:
-                self.commit(
-                    [Put.of(ATTRIBUTES_FILE, rules)], state.version, "Keep Zarr shards out of git"
-                )
-                return
-            except MovedError:
-                if attempt == transport.ATTEMPTS - 1:
-                    raise
-                time.sleep(transport.backoff(attempt))
+            if paths and (rules := state.attributes_for(paths)):
+                message = "Keep Zarr shards out of git"
+                self.commit([Put.of(ATTRIBUTES_FILE, rules)], state.version, message)
+
+        if self._repo_missing:
+            self._create_repo()
+        retried(add_rules)
+
+    def _create_repo(self) -> None:
+        client, private = self._client, self._private or None
+        try:
+            client.call(
+                f"create {self.repo_id}",
+                lambda: client.api.create_repo(**client.repo, private=private, exist_ok=True),
+            )
+        except NoSuchRepoError:
+            raise HubError(
+                f"Cannot create {self.repo_id}: the Hub does not accept the token. Log in again "
+                "with `hf auth login`."
+            ) from None
 
     def _create_branch(self, branch: str, start: str | None = None) -> None:
         client = self._client
@@ -194,9 +135,7 @@ class HubDestination(Destination):
     def sink(self, scratch_dir: str | None) -> Sink:
         # Other machines may send files, and need not be logged in.
         address = replace(self.address, token=self.address.secret())
-        return _HubSink(
-            scratch_dir or tempfile.gettempdir(), address, self.revision, self._opens_pr
-        )
+        return HubSink(scratch_dir or tempfile.gettempdir(), address, self.revision, self._opens_pr)
 
     def commit(self, changes: Sequence[Change], parent: str | None, message: str) -> str:
         info = self._commit(self.revision, changes, parent, message, self._opens_pr)
@@ -211,22 +150,17 @@ class HubDestination(Destination):
         parent: str | None,
         message: str,
         as_pr: bool = False,
-    ) -> Any:
-        if len(self._commit_times) == COMMITS_PER_HOUR:
-            wait(
-                max(self._commit_times[0] + 3600 - time.monotonic(), 0),
-                "This hour's commits are used up",
-            )
-        client, operations = self._client, [_operation(change) for change in changes]
+    ) -> CommitInfo:
+        self._await_allowance()
+        client, operations = self._client, [operation(change) for change in changes]
         try:
-            _preupload(
-                client,
-                revision,
-                as_pr,
-                [op for op in operations if isinstance(op, CommitOperationAdd)],
-            )
+            preupload(client, revision, as_pr, operations)
+            # The client may find that copies change nothing, and then never checks the parent.
+            only_copies = all(isinstance(each, CommitOperationCopy) for each in operations)
+            if parent and only_copies and client.head(revision)[0] != parent:
+                raise self._moved()
             self._commit_times.append(time.monotonic())
-            info = client.call(
+            info: CommitInfo = client.call(
                 f"commit to {self.repo_id}",
                 lambda: client.api.create_commit(
                     **client.repo,
@@ -243,13 +177,8 @@ class HubDestination(Destination):
             raise MovedError(str(error)) from None
         except RejectedError as error:
             if error.status in (409, 412):
-                self.wary = True
-                raise MovedError(
-                    f"{self.repo_id} keeps changing under this command. Try again later."
-                ) from None
-            if error.status in (400, 422) and any(
-                word in str(error).lower() for word in ("pointer", "lfs")
-            ):
+                raise self._moved() from None
+            if error.status in (400, 422) and re.search("pointer|lfs", str(error), re.IGNORECASE):
                 raise BlobsLostError(str(error)) from None
             raise
         except ValueError as error:
@@ -257,17 +186,24 @@ class HubDestination(Destination):
                 f"The Hub refuses README.md of {self.repo_id}. Mend its YAML. {error}"
             ) from None
         self.commits += 1
-        if self.wary:
-            self._confirm(info.oid, changes)
+        self._confirm(info.oid, changes)
         return info
 
+    def _await_allowance(self) -> None:
+        if len(self._commit_times) == self._commit_times.maxlen:
+            seconds = self._commit_times[0] + 3600 - time.monotonic()
+            wait(max(seconds, 0), "This hour's commits are used up")
+
+    def _moved(self) -> MovedError:
+        return MovedError(f"{self.repo_id} keeps changing under this command. Try again later.")
+
     def _confirm(self, commit: str, changes: Sequence[Change]) -> None:
-        """The client silently drops files that are ignored, or that it once saw in place."""
+        """A shard that silently failed to land would read as fill values."""
         files = [change.file for change in changes if isinstance(change, Put)]
         found = self._client.look_up(commit, [file.path for file in files]) if files else {}
         for file in files:
             if file.path not in found or found[file.path].matches(file) is False:
-                raise _ignored(self._client, file.path)
+                raise left_out(self.repo_id, file.path)
 
     def _branch(self, name: str) -> str:
         return f"hubzarr-staging-{name}"
@@ -302,34 +238,24 @@ class HubDestination(Destination):
         staged = []
         for batch in in_commits(files):
             # Repeating this commit is harmless, so it needs no parent.
-            for attempt in range(transport.ATTEMPTS):
-                try:
-                    commit = self._commit(branch, batch, None, "Put shards aside").oid
-                    break
-                except MovedError:
-                    if attempt == transport.ATTEMPTS // 2:
-                        raise
-                    time.sleep(transport.backoff(2 * attempt))
+            commit = retried(partial(self._commit, branch, batch, None, "Put shards aside")).oid
             staged += [put.landed(commit) for put in batch if isinstance(put, Put)]
         return staged
 
     def unstage(self, name: str) -> None:
-        if self._has_staging:
-            client, branch = self._client, self._branch(name)
-            try:
-                client.call(
-                    f"delete the branch {branch}",
-                    lambda: client.api.delete_branch(**client.repo, branch=branch),
-                )
-            except NoSuchRevisionError:
-                return  # a twin of this upload was quicker
+        if not self._has_staging:
+            return
+        client, branch = self._client, self._branch(name)
+        try:
+            client.call(
+                f"delete the branch {branch}",
+                lambda: client.api.delete_branch(**client.repo, branch=branch),
+            )
+        except NoSuchRevisionError:
+            pass  # a twin of this upload was quicker
+        except HubError as error:
+            warn(f"The upload is complete, but its staging branch is left. {error}")
 
 
-def _operation(change: Change) -> Any:
-    if isinstance(change, Delete):
-        return CommitOperationDelete(change.path, is_folder=False)
-    if change.delivered is not None:
-        return copy.copy(change.delivered)  # the client marks an operation as spent
-    if change.data is not None:
-        return CommitOperationAdd(change.path, change.data)
-    return CommitOperationCopy(change.path, change.path, src_revision=change.found_at)
+def _can_name_a_branch(revision: str) -> bool:
+    return not re.fullmatch(r"refs/.*|[0-9a-f]{40,64}", revision)

@@ -6,11 +6,9 @@ docs/guarantees.md describes the order of writes.
 """
 
 import re
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from hubzarr import transport
 from hubzarr.errors import HubError
 from hubzarr.indexing import record
 from hubzarr.indexing.model import INDEX_FILE, PAGE_FOLDER, Index, StoreEntry
@@ -26,7 +24,7 @@ from hubzarr.publishing.changes import (
     puts,
     top_down,
 )
-from hubzarr.publishing.destination import Destination, MovedError, State
+from hubzarr.publishing.destination import Destination, State, retried
 
 Present = Callable[[State, Index, bool], tuple[Mapping[str, bytes], Sequence[str]]]
 """Given the new index and whether it differs: the card and tables to write, and files to drop."""
@@ -104,19 +102,18 @@ def with_retries(
     landed: Callable[[Sequence[Change], str | None], None] = lambda *_: None,
 ) -> None:
     """Make the commits that ``attempt`` asks for, starting over whenever the ground has moved."""
-    failures = 0
-    while True:
+
+    def once() -> None:
+        destination.recover()
         state = destination.look()
-        version = state.version
-        try:
-            for changes in attempt(state):
-                version = destination.commit(changes, version, message)
-                landed(changes, version)
-            return
-        except MovedError:
-            if (failures := failures + 1) == 2 * transport.ATTEMPTS:
-                raise
-            time.sleep(transport.backoff(failures))
+        version, commits = state.version, attempt(state)
+        if commits and not destination.atomic:  # a folder has no limit, and journals it all
+            commits = [[change for commit in commits for change in commit]]
+        for changes in commits:
+            version = destination.commit(changes, version, message)
+            landed(changes, version)
+
+    retried(once, lambda: destination.commits)
 
 
 def publish(
@@ -134,64 +131,85 @@ def publish(
     )
 
 
+@dataclass(frozen=True)
+class _Gap:
+    """How the files that lie where a store belongs differ from those that should."""
+
+    store: StoreChange
+    there: set[str]
+    missing: list[Put]
+    surplus: list[str]
+
+    @classmethod
+    def of(
+        cls, store: StoreChange, old: StoreEntry | None, state: State, holdings: Holdings
+    ) -> "_Gap":
+        there = set(old.all_files() if old else ())
+        if not old or old.managed or store.after:
+            there.update(holdings.zarr_files(store.path))
+        there &= state.survey.sizes.keys()
+        missing = [put for put in store.files.values() if not state.holds(put.file)]
+        return cls(store, there, missing, sorted(there - store.files.keys()))
+
+    @property
+    def hidden(self) -> set[str]:
+        """The metadata to take down meanwhile: none if all that is left is to put it back."""
+        only_restoring = not self.surplus and all(
+            is_metadata(put.path) and put.path not in self.there for put in self.missing
+        )
+        return set() if only_restoring else set(filter(is_metadata, self.there))
+
+
 def _commits(
     destination: Destination, state: State, stores: Sequence[StoreChange], present: Present
 ) -> list[list[Change]]:
     current = {store.key: store for store in state.stores}
     _require_no_conflict(destination, current, stores)
-    holdings, sizes = Holdings(state), state.survey.sizes
-    missing: list[Put] = []
-    surplus: list[str] = []
-    touched, metadata = [], []
-    for store in stores:
-        old = current.get(store.key) if store.key else None
-        ours = not old or old.managed or store.after is not None
-        there = {
-            *(old.all_files() if old else ()),
-            *(holdings.zarr_files(store.path) if ours else ()),
-        } & sizes.keys()
-        lacking = [put for put in store.files.values() if not state.holds(put.file)]
-        if lacking or there - store.files.keys():
-            touched.append(store)
-            missing += lacking
-            surplus += sorted(there - store.files.keys())
-            metadata += [path for path in there if is_metadata(path)]
+    holdings = Holdings(state)
+    gaps = [_Gap.of(s, current.get(s.key) if s.key else None, state, holdings) for s in stores]
+    gaps = [gap for gap in gaps if gap.missing or gap.surplus]
 
     keys, bases = {store.key for store in stores}, {stem(store.path) for store in stores}
     others = [store for key, store in current.items() if key not in keys]
     pending = [path for path in state.pending if stem(path) not in bases]
     index = Index.of([*others, *(store.after for store in stores if store.after)], pending)
     pages, front = front_changes(state, index, present)
-    everything = [*map(Delete, surplus), *missing, *pages, *front]
-    if not touched or (destination.atomic and fits_one_commit(everything)):
-        return in_commits([*map(Delete, surplus), *missing, *pages], front)
+    at_once: list[Change] = [Delete(path) for gap in gaps for path in gap.surplus]
+    at_once += [*(put for gap in gaps for put in gap.missing), *pages]
+    if not gaps or (destination.atomic and fits_one_commit([*at_once, *front])):
+        return in_commits(at_once, front)
 
-    # Readers of the index go on reading the old stores, from the commit that still has them whole.
-    moving = {store.key for store in touched}
-    pinned = [
-        replace(s, commit=s.commit or state.repo.commit) if key in moving else s
-        for key, s in current.items()
-    ]
-    claim = Index.of(pinned, [*state.pending, *(store.path for store in touched)])
-    claim_pages, claim_root, _ = index_changes(state, claim)
+    claim_pages, claim_root, _ = index_changes(state, _claim(state, gaps))
     final = index_files(index)
-    spent = [Delete(page.path) for page in claim_pages if page.path not in final]
     if not any(change.path == INDEX_FILE for change in front):
         front.append(Put.of(INDEX_FILE, final[INDEX_FILE]))
-    # Stock readers find no metadata, and so fail, for as long as the shards are a mix.
-    restored = [put for store in touched for put in store.files.values() if is_metadata(put.path)]
-    return in_commits(
-        [
-            *claim_pages,
-            *claim_root,
-            *map(Delete, sorted(metadata, key=top_down)),
-            *(Delete(path) for path in surplus if not is_metadata(path)),
-            *(put for put in missing if not is_metadata(put.path)),
-            *(page for page in pages if page not in claim_pages),
-            *sorted(restored, key=lambda put: top_down(put.path), reverse=True),
-        ],
-        [*front, *spent],
-    )
+    front += [Delete(page.path) for page in claim_pages if page.path not in final]
+    pages = [page for page in pages if page not in claim_pages]
+    return in_commits([*claim_pages, *claim_root, *pages, *_swap(gaps)], front)
+
+
+def _claim(state: State, gaps: Sequence[_Gap]) -> Index:
+    """An index whose readers go on reading the old stores, from a commit that has them whole."""
+    moving = {gap.store.key for gap in gaps}
+    stores = [
+        replace(store, commit=store.commit or state.repo.commit) if store.key in moving else store
+        for store in state.stores
+    ]
+    return Index.of(stores, [*state.pending, *(gap.store.path for gap in gaps)])
+
+
+def _swap(gaps: Sequence[_Gap]) -> list[Change]:
+    """Stock readers find no metadata, and so fail, for as long as the shards are a mix."""
+    hidden = {path for gap in gaps for path in gap.hidden}
+    missing = [put for gap in gaps for put in gap.missing]
+    due = hidden | {put.path for put in missing if is_metadata(put.path)}
+    restored = [put for gap in gaps for put in gap.store.files.values() if put.path in due]
+    return [
+        *map(Delete, sorted(hidden, key=top_down)),
+        *(Delete(path) for gap in gaps for path in gap.surplus if path not in hidden),
+        *(put for put in missing if put.path not in due),
+        *sorted(restored, key=lambda put: top_down(put.path), reverse=True),
+    ]
 
 
 def _require_no_conflict(
@@ -201,12 +219,11 @@ def _require_no_conflict(
 ) -> None:
     by_base = {stem(entry.path): entry for entry in current.values()}
     for store in stores:
-        found = (current.get(store.key) if store.key else None) or (
-            by_base.get(stem(store.path)) if store.after else None
-        )
-        if (found and found.digest) not in [
-            entry and entry.digest for entry in (store.before, store.after)
-        ]:
+        found = current.get(store.key) if store.key else None
+        if found is None and store.before is None:
+            found = by_base.get(stem(store.path))
+        expected = [entry and entry.digest for entry in (store.before, store.after)]
+        if (found and found.digest) not in expected:
             raise HubError(
                 f"Another upload changed {store.path} in {destination.label} while this one was "
                 "running, so this one was not published. Look at the repo, then run it again."

@@ -28,8 +28,8 @@ def writing(folder: str | Path) -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise HubzarrError(
                 f"The disk that holds {folder} is full ({error.strerror}). Free some space, "
-                "or pass "
-                "another --scratch-dir or a smaller --shard-size. The same command then goes on."
+                "or pass another --scratch-dir or a smaller --shard-size. The same command then "
+                "goes on."
             ) from None
         raise HubzarrError(
             f"Cannot write to {error.filename or folder}: {error.strerror or error}. "

@@ -1,6 +1,7 @@
 """Run the tasks of a plan, on threads or on a Dask cluster, and keep what is done safe."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hubzarr import limits
-from hubzarr.errors import DataError, HubError, HubzarrError
+from hubzarr.errors import DataError, HubzarrError
 from hubzarr.packing.tasks import Task, Tick, Written
 from hubzarr.progress import byte_bar
 from hubzarr.publishing import scratch
@@ -59,12 +60,10 @@ class _Job:
                 if file.size > limits.FILE_BYTES:
                     raise DataError(
                         f"{file.path} came to {format_size(file.size)}, past the Hub's limit. "
-                        "Pass a "
-                        "smaller --shard-size, and raise --max-files if need be."
+                        "Pass a smaller --shard-size, and raise --max-files if need be."
                     )
-                if same := next(
-                    (put for put in self.known[task.path] if put.file.matches(file)), None
-                ):
+                same = next((put for put in self.known[task.path] if put.file.matches(file)), None)
+                if same is not None:
                     puts[file.path] = replace(same, file=file)
                 else:
                     new.append((file, location))
@@ -94,7 +93,13 @@ class Sender:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._cluster is not None:  # a worker that was killed leaves its folder behind
+            with contextlib.suppress(Exception):  # the cluster itself may be what failed
+                self._cluster.run(scratch.sweep, self._scratch, self._run, on_error="ignore")
         scratch.sweep(self._scratch, self._run)
+        if self.destination.url is None:  # a folder's scratch lies inside it
+            with contextlib.suppress(OSError):
+                os.rmdir(self._scratch)
 
     def prepare(self, paths: Sequence[str]) -> Sink:
         """Ready the destination, but only once there is something to send."""
@@ -127,12 +132,9 @@ class Sender:
             puts.update({put.path: put for put in self.destination.stage(name, loose)})
             loose.clear()
 
+        doing = "Sending" if self.destination.url else "Packing"
         try:
-            with contextlib.closing(
-                self._outcomes(
-                    tasks, known, paths, "Sending" if self.destination.url else "Packing"
-                )
-            ) as outcomes:
+            with contextlib.closing(self._outcomes(tasks, known, paths, doing)) as outcomes:
                 for batch in outcomes:
                     for each, put in batch:
                         assert put is not None
@@ -145,12 +147,10 @@ class Sender:
                     if overdue or sum(put.inline_bytes for put in loose) > INLINE_BYTES:
                         checkpoint()
                         due = time.monotonic() + CHECKPOINT_SECONDS
-        except (KeyboardInterrupt, HubError):
+        except (KeyboardInterrupt, HubzarrError):
             with contextlib.suppress(HubzarrError):
                 checkpoint()
             raise
-        if self.destination.wary:
-            checkpoint()
         return written, puts
 
     def _outcomes(
@@ -161,6 +161,8 @@ class Sender:
         doing: str,
     ) -> Generator[list[Outcome]]:
         """Yield what jobs return as they finish, and nothing now and then while none does."""
+        if not tasks:
+            return
         stopped = threading.Event()
 
         def tick() -> None:
@@ -169,19 +171,14 @@ class Sender:
 
         sink = self.destination.sink(self._scratch_dir)
         width = self.destination.workers
-        if self._cluster is not None and tasks:
+        if self._cluster is not None:
             sink = sink if paths is None else self.prepare(paths)
             width = 2 * max(sum(self._cluster.nthreads().values()), 1)
             executor = self._cluster.get_executor(pure=False)
 
         def submit(batch: list[Task]) -> Future[list[Outcome]]:
-            job = _Job(
-                batch,
-                {task.path: known(task.path) for task in batch},
-                sink,
-                self._run,
-                paths is not None,
-            )
+            held = {task.path: known(task.path) for task in batch}
+            job = _Job(batch, held, sink, self._run, deliver=paths is not None)
             if self._cluster is None:
                 return spawn(lambda: job(tick, lambda: self.prepare(paths or ())))
             future: Future[list[Outcome]] = executor.submit(

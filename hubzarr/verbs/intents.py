@@ -194,9 +194,9 @@ def _append(
             )
         digest = appending.content_digest(new)
         if digest in choices.appended and not options.force:
+            hint = "" if appending.is_timed(new.rows) else " Pass --force to add its rows again."
             notes.append(
-                f"{source.store.label} has been appended already, so nothing is added. "
-                "Pass --force to add its rows again."
+                f"{source.store.label} has been appended already, so nothing is added.{hint}"
             )
             continue
         if draft is not None and choices.row_dim is None and draft.rows.convention == "xarray":

@@ -26,11 +26,14 @@ def remove(
     Returns the URL of the pull request, if one was opened.
     """
     destination = open_destination(target, revision, token, create_pr)
+    destination.recover()
     state, label = destination.look(), destination.label
     stores = [s for s in state.stores if config in (None, s.config) and split in (None, s.split)]
-    found = [s for s in stores if s.path == name.rstrip("/")] or [
-        s for s in stores if s.name == name
-    ]
+    found = (
+        [store for store in stores if store.path == name.rstrip("/")]
+        or [store for store in stores if store.name == name]
+        or [store for store in stores if stem(store.path) == name]
+    )
     unfinished = [path for path in state.pending if name in (path, stem(path))]
     if len(found) > 1:
         raise UsageError(

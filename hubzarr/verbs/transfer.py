@@ -39,6 +39,8 @@ def transfer(
 ) -> Plan:
     notes = [warning for source in sources for warning in source.store.warnings][:10]
     drafts = draft_sources(sources, options)
+    if not dry_run:
+        destination.recover()
     state = destination.look_if_reachable(notes) if dry_run else destination.look()
     had_preview = has_preview(state.readme)  # fails now on a card that we could not merge into
     intents = decide(destination, state, sources, drafts, options, notes)
@@ -61,9 +63,8 @@ def transfer(
                 plan.target,
                 plan.summary(),
             )
-        name = jsonio.fingerprint(
-            [destination.revision, sorted(intent.base for intent in intents)]
-        )[:12]
+        # The same command must find again what an earlier run of it put aside.
+        name = jsonio.fingerprint([destination.revision, sorted(i.base for i in intents)])[:12]
         commits = destination.commits
         for attempt in range(_RESENDS):
             try:
@@ -93,31 +94,36 @@ def _recognise_repeats(
     sender: Sender, state: State, intents: Sequence[Intent], stores: Sequence[PlannedStore]
 ) -> None:
     """Without --overwrite, a name that exists must hold this very content."""
-    label = sender.destination.label
     repeats = [
-        (i, s) for i, s in zip(intents, stores, strict=True) if i.action == "replace" and i.old
+        (intent, store, intent.old.all_files())
+        for intent, store in zip(intents, stores, strict=True)
+        if intent.action == "replace" and intent.old
     ]
-    expected: dict[str, tuple[str, File]] = {}
-    for intent, store in repeats:
-        old = intent.old.all_files() if intent.old else {}
-        documents = [put.file for put in puts(store.documents)]
-        same_paths = old.keys() == {*store.documents, *(task.path for task in store.tasks)}
-        if not same_paths or not all(file.matches(old[file.path]) for file in documents):
-            raise taken(label, intent.choices.name)
-        expected |= {path: (intent.choices.name, file) for path, file in old.items()}
-    with contextlib.closing(
-        sender.hashes([task for _, s in repeats for task in s.tasks])
-    ) as hashes:
+    expected = {
+        path: (intent.choices.name, file)
+        for intent, _, old in repeats
+        for path, file in old.items()
+    }
+
+    def require_same(new: File) -> None:
+        name, old = expected[new.path]
+        if not new.matches(old):
+            raise taken(sender.destination.label, name)
+
+    for intent, store, old in repeats:
+        if old.keys() != {*store.documents, *(task.path for task in store.tasks)}:
+            raise taken(sender.destination.label, intent.choices.name)
+        for put in puts(store.documents):
+            require_same(put.file)
+    tasks = [task for _, store, _ in repeats for task in store.tasks]
+    with contextlib.closing(sender.hashes(tasks)) as hashes:
         for written in hashes:
-            name, file = expected[written.file.path]
-            if not written.file.matches(file):
-                raise taken(label, name)
+            require_same(written.file)
+
     pending, holdings = {stem(path) for path in state.pending}, Holdings(state)
-    for intent, _ in repeats:
-        old = intent.old.all_files() if intent.old else {}
-        intact = all(map(state.holds, old.values())) and old.keys() >= {
-            *holdings.zarr_files(f"{intent.base}.zarr")
-        }
+    for intent, _, old in repeats:
+        strays = set(holdings.zarr_files(f"{intent.base}.zarr")) - old.keys()
+        intact = not strays and all(map(state.holds, old.values()))
         if intact and intent.base not in pending:  # otherwise this upload repairs it
             intent.action = "unchanged"
 
@@ -139,16 +145,13 @@ def _send_and_publish(
         return Put(file, found_at=commit, in_git=bool(there and not there.sha256))
 
     def known(path: str) -> list[Put]:
-        held = (
-            [found(state.survey.identify(path), state.repo.commit)]
-            if path in state.survey.sizes
-            else []
-        )
-        return held + ([staged[path]] if path in staged else [])
+        held = [staged[path]] if path in staged else []
+        if path in state.survey.sizes:
+            held.insert(0, found(state.survey.identify(path), state.repo.commit))
+        return held
 
-    written, delivered = sender.send(
-        [task for _, s in moving for task in s.tasks], known, paths, name
-    )
+    tasks = [task for _, store in moving for task in store.tasks]
+    written, delivered = sender.send(tasks, known, paths, name)
     for source in sources if moving else ():
         source.require_unchanged()
     changes = []
