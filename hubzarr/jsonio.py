@@ -13,7 +13,8 @@ from hubzarr.text import format_size
 Json = dict[str, Any]
 
 
-def check_size(size: int, label: str, limit: int = limits.METADATA_BYTES) -> None:
+def check_size(size: int, label: str, limit: int | None = None) -> None:
+    limit = limit or limits.METADATA_BYTES
     if size > limit:
         raise DataError(
             f"{label} holds {format_size(size)} of metadata, past the limit of "

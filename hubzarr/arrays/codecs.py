@@ -85,9 +85,7 @@ class FlatCodec(ChunkCodec):
             buffer = steps.as_buffer(value)
             _expect(len(buffer), expected, "bytes")
             flat = np.frombuffer(buffer, self.stored)
-        if self.axes is None:
-            return flat.reshape(shape)
-        if flat.ndim > 1:  # the JSON and MessagePack codecs keep the shape themselves
+        if self.axes is None or flat.ndim > 1:  # JSON and MessagePack keep the shape themselves
             return flat.reshape(shape)
         return flat.reshape([shape[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
 

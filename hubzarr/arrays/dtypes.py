@@ -19,7 +19,7 @@ _NUMBERS = {"bool", "float16", "float32", "float64", "complex64", "complex128"} 
 }
 _SIZED = {"null_terminated_bytes": "S", "fixed_length_utf32": "U", "raw_bytes": "V"}
 _TIMES = {"numpy.datetime64": "M", "numpy.timedelta64": "m"}
-_TEXT_CODECS = {"vlen-utf8", "json2", "json", "msgpack2", "msgpack", "categorize"}
+_TEXT_CODECS = {"json2", "json", "msgpack2", "msgpack", "categorize"}
 _MOST_SUBARRAY_FIELDS = 256
 
 
@@ -48,11 +48,11 @@ def to_numpy_json(dtype: DType) -> Any:
 
 def from_v2(form: Any, codec_ids: list[str]) -> DType:
     dtype = from_numpy_json(form)
+    first = codec_ids[0] if codec_ids else "none"
+    if first in ("vlen-utf8", "vlen-bytes") and dtype.kind in "OSU":  # some writers say "S0"
+        return TEXT if first == "vlen-utf8" else BLOBS
     if not dtype.hasobject:
         return dtype
-    first = codec_ids[0] if codec_ids else "none"
-    if dtype.names is None and first == "vlen-bytes":
-        return BLOBS
     if dtype.names is None and first in _TEXT_CODECS:
         return TEXT
     raise Unsupported(
@@ -134,11 +134,17 @@ def native(dtype: DType) -> DType:
 
 def fill_from_json(value: Any, dtype: DType) -> Array:
     """Return a fill value as a 0-d array. ``dtype`` has the byte order of the stored data."""
+    try:
+        return _fill(value, dtype).astype(native(dtype)).reshape(())
+    except (OverflowError, TypeError, ValueError):
+        raise ValueError(f"its fill value {value!r} is no {dtype_name(dtype)}") from None
+
+
+def _fill(value: Any, dtype: DType) -> Array:
     fill = np.zeros((), dtype)
     if dtype.kind == "O":
         text = value if isinstance(value, str) else ""  # zarr 2 writes 0 for "no fill"
-        raw = bytes(value) if isinstance(value, list) else None
-        fill[()] = (raw or base64.b64decode(text)) if holds_bytes(dtype) else text
+        fill[()] = _bytes_from_json(value) if holds_bytes(dtype) else text
     elif value is None:
         if dtype.kind in "Mm":
             fill[()] = "NaT"
@@ -154,14 +160,24 @@ def fill_from_json(value: Any, dtype: DType) -> Array:
     elif dtype.names is not None and isinstance(value, dict):
         for name in dtype.names:
             fill[name] = fill_from_json(value[name], dtype[name])
-    elif dtype.kind in "SVU" and not isinstance(value, str | list):
-        pass
     elif dtype.kind in "SV":
-        raw = base64.b64decode(value) if isinstance(value, str) else bytes(value)
-        fill = np.frombuffer(raw.ljust(dtype.itemsize, b"\0"), dtype, count=1)
+        fill = np.frombuffer(_bytes_from_json(value).ljust(dtype.itemsize, b"\0"), dtype, count=1)
+    elif dtype.kind == "U":
+        fill[()] = value if isinstance(value, str) else ""
+    elif isinstance(value, float) and not value.is_integer():
+        raise ValueError(value)
     else:
         fill[()] = value
-    return fill.astype(native(dtype)).reshape(())
+    return fill
+
+
+def _bytes_from_json(value: Any) -> bytes:
+    if not isinstance(value, str):
+        return bytes(value) if isinstance(value, list) else b""
+    try:
+        return base64.b64decode(value)
+    except ValueError:  # zarr wrote plain text before it took to base64
+        return value.encode()
 
 
 def _float_from_json(value: Any, dtype: DType) -> Array:

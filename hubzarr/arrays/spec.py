@@ -20,6 +20,7 @@ ORIGINAL_DTYPE = "_hubzarr_dtype"
 """The attribute that keeps a dtype which v3 cannot express, in the notation of v2."""
 
 _MOST_RECTILINEAR_CELLS = 10**7
+_V3_FIELDS = {"chunk_grid", "chunk_key_encoding", "data_type", "fill_value", "attributes"}
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,12 @@ def _dims(names: Any, shape: Shape) -> tuple[str | None, ...]:
     return tuple(name if isinstance(name, str) else None for name in names)
 
 
+def _separator(value: Any, default: str = ".") -> str:
+    if value not in (None, ".", "/"):
+        raise ValueError(f"its separator {value!r} is neither '.' nor '/'")
+    return value or default
+
+
 def _parse_v2(document: Json) -> ArraySpec:
     shape = _lengths(document["shape"], "shape")
     chain = [*(document.get("filters") or ()), *filter(None, [document.get("compressor")])]
@@ -142,7 +149,7 @@ def _parse_v2(document: Json) -> ArraySpec:
         fill=dtypes.fill_from_json(document.get("fill_value"), stored),
         dims=_dims(names, shape),
         grid=grid,
-        keys=Keys(grid, prefix=False, separator=document.get("dimension_separator") or "."),
+        keys=Keys(grid, prefix=False, separator=_separator(document.get("dimension_separator"))),
         sharding=None,
         codec=FlatCodec(stored, axes, tuple(chain)),
     )
@@ -158,6 +165,13 @@ def _parse_v3(document: Json) -> ArraySpec:
     shape = _lengths(document["shape"], "shape")
     if document.get("storage_transformers"):
         raise Unsupported("it uses storage transformers. Rewrite it without them")
+    for name, value in document.items():
+        if (
+            name not in _V3_FIELDS
+            and isinstance(value, dict)
+            and value.get("must_understand", True)
+        ):
+            raise Unsupported(f"its extension {name!r} is unknown. Rewrite it without that")
     dtype = dtypes.from_v3(document["data_type"])
     fill = dtypes.fill_from_json(document["fill_value"], dtype)
     if original := (document.get("attributes") or {}).get(ORIGINAL_DTYPE):
@@ -184,7 +198,7 @@ def _parse_v3(document: Json) -> ArraySpec:
         fill=fill,
         dims=_dims(document.get("dimension_names"), shape),
         grid=grid,
-        keys=Keys(files, default, options.get("separator", "/" if default else ".")),
+        keys=Keys(files, default, _separator(options.get("separator"), "/" if default else ".")),
         sharding=sharding,
         codec=codecs.from_v3(chain, dtype, fill, axes),
     )

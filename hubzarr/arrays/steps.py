@@ -1,6 +1,7 @@
 """One numcodecs filter or compressor, applied within a bound on its output."""
 
 import bz2
+import importlib
 import lzma
 import zlib
 from typing import Any
@@ -15,7 +16,15 @@ from hubzarr.jsonio import Json
 
 _STANDARD = ("blosc", "gzip", "zstd", "crc32c")
 _SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
-_PACKAGES = {"imagecodecs": "imagecodecs", "zfpy": "zfpy", "pcodec": "pcodec", "msgpack": "msgpack"}
+_PACKAGES = {  # by the start of a codec's name
+    "imagecodecs": "imagecodecs",
+    "zfpy": "zfpy",
+    "pcodec": "pcodec",
+    "msgpack": "msgpack",
+    "grib": "kerchunk",
+    "fill_hdf_strings": "kerchunk",
+}
+_BLOCK_BYTES = 2**20
 
 
 def refuse_pickle(name: str) -> None:
@@ -27,7 +36,8 @@ def refuse_pickle(name: str) -> None:
 
 
 def unavailable(name: str) -> Unsupported:
-    package = next((p for prefix, p in _PACKAGES.items() if name.startswith(prefix)), None)
+    bare = name.removeprefix("numcodecs.")
+    package = next((p for prefix, p in _PACKAGES.items() if bare.startswith(prefix)), None)
     remedy = f"Run `pip install {package}`" if package else "Install the package that provides it"
     return Unsupported(f"its codec {name!r} is not installed. {remedy}")
 
@@ -48,8 +58,6 @@ def load(config: Json) -> Any:
 
 def _register_imagecodecs() -> None:
     """imagecodecs has no entry points, so installing it is not enough for numcodecs."""
-    import importlib
-
     try:
         importlib.import_module("imagecodecs.numcodecs").register_codecs(verbose=False)
     except ImportError:
@@ -110,12 +118,31 @@ def decode(codec: Any, data: Any, limit: int) -> Any:
     if name == "blosc":
         stated = frames.blosc_size(as_buffer(data))
     elif name == "zstd":
-        stated = frames.zstd_frame(as_buffer(data))[0]
+        stated, whole = frames.zstd_frame(as_buffer(data))
+        if stated is None or not whole:
+            return _stream_zstd(as_buffer(data), limit)
     elif name == "lz4":
         stated = int.from_bytes(as_buffer(data)[:4], "little")
     if stated is not None and stated > limit:
         raise ValueError(f"it would decode to {stated:,} bytes, past the limit of {limit:,}")
     return codec.decode(data)
+
+
+def _past(limit: int) -> ValueError:
+    return ValueError(f"it decodes to more than the limit of {limit:,} bytes")
+
+
+def _stream_zstd(data: frames.Buffer, limit: int) -> bytes:
+    """For frames that do not state their size, which numcodecs would decode without any bound."""
+    import pyarrow
+
+    decoded = bytearray()
+    with pyarrow.CompressedInputStream(pyarrow.BufferReader(data), "zstd") as stream:
+        while block := stream.read(min(_BLOCK_BYTES, limit + 1)):
+            decoded += block
+            if len(decoded) > limit:
+                raise _past(limit)
+    return bytes(decoded)
 
 
 def _inflate(codec: Any, data: frames.Buffer, limit: int) -> bytes:
@@ -127,10 +154,10 @@ def _inflate(codec: Any, data: frames.Buffer, limit: int) -> bytes:
         elif codec.codec_id == "lzma":
             stream = lzma.LZMADecompressor(format=codec.format, filters=codec.filters)
         else:
-            stream = zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)  # zlib or gzip, by its header
+            stream = zlib.decompressobj(wbits=zlib.MAX_WBITS + 16 * (codec.codec_id == "gzip"))
         decoded += bytes(stream.decompress(data, limit + 1 - len(decoded)))
         if len(decoded) > limit:
-            raise ValueError(f"it decodes to more than the limit of {limit:,} bytes")
+            raise _past(limit)
         if not stream.eof:
             raise ValueError("its compressed stream is cut short")
         data = stream.unused_data

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
+from hubzarr import limits
 from hubzarr.arrays.blobs import Blob, Files
 from hubzarr.arrays.codecs import ShardCodec
 from hubzarr.arrays.grid import Shape
@@ -18,7 +17,7 @@ from hubzarr.packing import groups, metadata
 from hubzarr.packing.planned import PlannedArray, Segment
 from hubzarr.paths import basename
 from hubzarr.sources.store import Store
-from hubzarr.text import listed
+from hubzarr.text import format_size, listed
 from hubzarr.threads import gather
 
 Rechunk = Mapping[str | int, int]
@@ -48,8 +47,8 @@ def make_draft(
     rows = describe(Hierarchy(label, attributes, arrays), row_dim)
     axes = rows.axes()
     turned = {
-        p: replace(a, axis=axes[p]) if axes.get(p, a.axis) != a.axis else a
-        for p, a in arrays.items()
+        path: array if axes.get(path, array.axis) == array.axis else replace(array, axis=axes[path])
+        for path, array in arrays.items()
     }
     return Draft(label, documents, turned, rows)
 
@@ -84,8 +83,7 @@ def require_known_dims(drafts: Sequence[Draft], rechunk: Rechunk) -> None:
         names = [key for key in known if isinstance(key, str)]
         raise UsageError(
             f"--chunks names the dimension {unknown[0]!r}, which no array has. "
-            f"Use {listed(names)}, "
-            "or the number of an axis."
+            f"Use {listed(names)}, or the number of an axis."
         )
 
 
@@ -103,16 +101,27 @@ def _plan_array(
         chain = metadata.default_codecs(spec.dtype) if isinstance(codecs, str) else codecs
         document = metadata.array_document(spec, chunks, chain, dims)
 
-    ids, sizes = source.census()
-    if len(empty := np.flatnonzero(sizes == 0)):
-        raise source.damaged(int(ids[empty[0]]), "it is empty")
-    if reason and len(ids):  # a codec that cannot work should fail now, not in mid-upload
-        source.read(
-            [range(corner, corner + 1) for corner in spec.grid.boxes(ids[:1])[0][0].tolist()]
-        )
+    _check_chunks(source, decode=reason is not None)
     return PlannedArray(
         source.label, parse_spec(document, source.label), [Segment(source, not reason)], reason
     )
+
+
+def _check_chunks(source: ZarrArray, decode: bool) -> None:
+    """Find now what can be found without reading every chunk, rather than in mid-upload."""
+    spec, (ids, sizes) = source.spec, source.census()
+    if not len(ids):
+        return
+    if sizes.min() == 0:
+        raise source.damaged(int(ids[sizes.argmin()]), "it is empty")
+    # Filters and the tables of nested shards can make a chunk grow, but not this much.
+    plausible = limits.CHUNK_BYTES if spec.dtype.hasobject else 64 * spec.chunk_bytes + 2**24
+    if sizes.max() > plausible:
+        cause = f"it has {format_size(sizes.max())}, far more than its values can take"
+        raise source.damaged(int(ids[sizes.argmax()]), cause)
+    if decode:
+        corner = spec.grid.boxes(ids[:1])[0][0].tolist()
+        source.read([range(start, start + 1) for start in corner])
 
 
 def _chunks(path: str, spec: ArraySpec, rechunk: Rechunk) -> Shape:
@@ -125,9 +134,8 @@ def _chunks(path: str, spec: ArraySpec, rechunk: Rechunk) -> Shape:
         return chunks if spec.grid.size <= 1 else spec.shape
     if spec.dims == (basename(path),):
         return chunks  # xarray reads a coordinate whole on opening
-    axes = enumerate(zip(spec.dim_names, spec.shape, strict=True))
-    asked = {axis: (rechunk.get(dim, rechunk.get(axis)), size) for axis, (dim, size) in axes}
-    return tuple(
-        chunks[axis] if length is None else max(size if length == -1 else min(length, size), 1)
-        for axis, (length, size) in asked.items()
-    )
+    lengths = list(chunks)
+    for axis, (dim, size) in enumerate(zip(spec.dim_names, spec.shape, strict=True)):
+        if (asked := rechunk.get(dim, rechunk.get(axis))) is not None:
+            lengths[axis] = max(size if asked == -1 else min(asked, size), 1)
+    return tuple(lengths)

@@ -67,23 +67,27 @@ def sharded(document: Json, counts: Shape) -> Json:
 
 
 def _array_attributes(spec: ArraySpec) -> Json:
-    attrs = dict(spec.attrs)
+    is_xarray = all(spec.dims) if spec.dims else "_ARRAY_DIMENSIONS" in spec.attrs
+    attrs = _xarray_attributes(spec) if spec.zarr_format == 2 and is_xarray else dict(spec.attrs)
     if dtypes.without_subarrays(spec.dtype) != spec.dtype:
         attrs[ORIGINAL_DTYPE] = dtypes.to_numpy_json(spec.dtype)
-    if spec.zarr_format == 3:
-        return attrs
-    if not (all(spec.dims) if spec.dims else "_ARRAY_DIMENSIONS" in attrs):
-        return attrs
-    # xarray hides these in v2 only, and takes the mask from the fill value in v2 only.
-    attrs = _without_nczarr(attrs)
-    attrs.pop("_ARRAY_DIMENSIONS", None)
-    attrs.pop("_FillValue", None)
-    if attrs.get("missing_value") == "NaN":  # it masks nothing, and JSON has no such number
-        del attrs["missing_value"]
-    if (fill := cf.fill_attribute(spec)) is not None and spec.dtype.kind in "iufcb":
-        attrs["_FillValue"] = cf.encode_fill_attribute(fill, spec.dtype)
     return attrs
 
 
-def _without_nczarr(attrs: Json) -> Json:
-    return {name: value for name, value in attrs.items() if not name.lower().startswith("_nc")}
+def _xarray_attributes(spec: ArraySpec) -> Json:
+    """Only in v2 does xarray hide its own attributes, and take the fill value for a mask."""
+    attrs = {
+        name: value
+        for name, value in spec.attrs.items()
+        if name not in ("_ARRAY_DIMENSIONS", "_FillValue") and not name.lower().startswith("_nc")
+    }
+    fill = cf.fill_attribute(spec)
+    if spec.dtype.kind in "iufcb":
+        if attrs.get("missing_value") == "NaN":  # it masks nothing, and JSON has no such number
+            del attrs["missing_value"]
+        if fill is not None:
+            attrs["_FillValue"] = cf.encode_fill_attribute(fill, spec.dtype)
+    elif isinstance(fill, str) and spec.document.get("fill_value") != 0:
+        # This masks just the same, and xarray 2026.9 opens no v3 store with text as _FillValue.
+        attrs.setdefault("missing_value", fill)
+    return attrs

@@ -15,6 +15,7 @@ from hubzarr.jsonio import Json
 from hubzarr.paths import is_safe
 from hubzarr.sources.tree import ListedTree
 from hubzarr.text import without_secrets
+from hubzarr.threads import gather
 
 OpenFile = Callable[[str], tuple[Files, str, int]]
 """Given a path or URL: the files that hold it, its path among them, and its size."""
@@ -43,22 +44,27 @@ class _ReferencedFiles(Files):
         return replace(self, inline=inline, targets={p: self.targets[p] for p in paths - {*inline}})
 
 
+def holds_references(document: Json) -> bool:
+    refs = document.get("refs", document)
+    return isinstance(refs, dict) and any(key.endswith((".zarray", "zarr.json")) for key in refs)
+
+
 class ReferenceTree(ListedTree):
     def __init__(self, document: Json, location: str, open_file: OpenFile, trusted: bool) -> None:
         """``trusted`` lets references lead anywhere, not just below their file's folder."""
         self._origin, self._location, self._trusted = without_secrets(location), location, trusted
         if document.get("gen"):
             raise DataError(f"{self._origin} generates references with 'gen'. Expand them first.")
-        self._templates = document.get("templates") or {}
-        self._open_file = open_file
+        templates = document.get("templates")
+        self._templates = templates if isinstance(templates, dict) else {}
         self._inline: dict[str, bytes] = {}
-        self._targets: dict[str, tuple[Files, str, int]] = {}
-        self._resolved: dict[str, str] = {}
         refs = document.get("refs", document)
-        if not isinstance(refs, dict) or not any(
-            re.search(r"\.zarray$|zarr\.json$", k) for k in refs
-        ):
-            raise DataError(f"{self._origin} holds no Zarr references. Give a store or a zip.")
+        urls = {
+            ref[0] for ref in refs.values() if isinstance(ref, list) and ref and type(ref[0]) is str
+        }
+        self._resolved = {url: self._locate(self._expand(url)) for url in sorted(urls)}
+        targets = sorted(set(self._resolved.values()))
+        self._targets = dict(zip(targets, gather(open_file, targets, 16), strict=True))
         blobs = {key: self._blob(key, reference) for key, reference in refs.items()}
         files = _ReferencedFiles(self._origin, self._inline, self._targets)
         super().__init__(files, blobs, plain=False)
@@ -86,10 +92,10 @@ class ReferenceTree(ListedTree):
                 except ValueError:
                     raise self._malformed(key) from None
             case [str(url)]:
-                target = self._target(url)
+                target = self._resolved[url]
                 return Blob(target, 0, self._targets[target][2])
             case [str(url), int(offset), int(size)] if offset >= 0 and size >= 0:
-                target = self._target(url)
+                target = self._resolved[url]
                 if offset + size > self._targets[target][2]:
                     raise DataError(
                         f"{self.label(key)} points past the end of {without_secrets(target)}. "
@@ -104,13 +110,8 @@ class ReferenceTree(ListedTree):
     def _malformed(self, key: str) -> DataError:
         return DataError(f"The reference {self.label(key)} is malformed. Make the file again.")
 
-    def _target(self, url: str) -> str:
-        if url not in self._resolved:
-            expanded = re.sub(r"{{\s*(\w+)\s*}}", lambda m: self._templates.get(m[1], m[0]), url)
-            target = self._resolved[url] = self._locate(expanded)
-            if target not in self._targets:
-                self._targets[target] = self._open_file(target)
-        return self._resolved[url]
+    def _expand(self, url: str) -> str:
+        return re.sub(r"{{\s*(\w+)\s*}}", lambda m: str(self._templates.get(m[1], m[0])), url)
 
     def _locate(self, url: str) -> str:
         if url.startswith("file://"):

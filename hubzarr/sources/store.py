@@ -1,21 +1,21 @@
 """Walk a tree into a store: its groups, its arrays and the other files that lie in it."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from hubzarr import jsonio, limits
-from hubzarr.arrays.blobs import Blob, Blobs, KeyedBlobs, ListedBlobs, read_blobs
+from hubzarr.arrays.blobs import Blob, Blobs, KeyedBlobs, read_blobs
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import Keys
 from hubzarr.arrays.reading import ZarrArray
 from hubzarr.arrays.spec import ArraySpec, is_array, parse_spec
 from hubzarr.errors import DataError
 from hubzarr.jsonio import Json
-from hubzarr.paths import as_folder, join
+from hubzarr.paths import ancestors, as_folder, basename, join
 from hubzarr.sources.tree import Tree
 from hubzarr.text import listed
 from hubzarr.threads import Memo, gather
@@ -46,6 +46,16 @@ class Store:
     def count_files(self) -> int:
         chunks = sum(len(array.blobs.census[0]) for array in self.arrays.values())
         return chunks + len(self.metadata_files) + len(self.side_files)
+
+
+@dataclass(frozen=True)
+class _BlobsInTree(KeyedBlobs):
+    """Chunks that are parts of other files, which only their tree can point to."""
+
+    tree: Tree
+
+    def find(self, ids: Ints) -> list[Blob | None]:
+        return [keyed and self.tree.blob(keyed.path, keyed.size) for keyed in super().find(ids)]
 
 
 class Scanner:
@@ -111,13 +121,15 @@ class _Scan:
 
     def _metadata_blobs(self, path: str) -> dict[str, Blob]:
         """A node's own metadata files. Where both formats lie side by side, v3 wins."""
-        for name in NODE_FILES:
-            if blob := self.tree.find(self.prefix + join(path, name)):
-                extras = () if name == "zarr.json" else (".zattrs", ".zmetadata")[: 2 - bool(path)]
-                found = {n: self.tree.find(self.prefix + join(path, n)) for n in extras}
-                return {name: blob} | {n: blob for n, blob in found.items() if blob}
-        attributes = self.tree.find(self.prefix + join(path, ".zattrs"))
-        return {".zattrs": attributes} if attributes else {}
+
+        def find(*names: str) -> Iterator[tuple[str, Blob]]:
+            found = ((name, self.tree.find(self.prefix + join(path, name))) for name in names)
+            return ((name, blob) for name, blob in found if blob)
+
+        blobs = dict(itertools.islice(find(*NODE_FILES), 1))
+        if "zarr.json" not in blobs:
+            blobs.update(find(".zattrs") if path else find(".zattrs", ".zmetadata"))
+        return blobs
 
     def _documents(self, paths: list[str]) -> dict[str, Json]:
         nodes = dict(zip(paths, gather(self._metadata_blobs, paths, self.width), strict=True))
@@ -130,7 +142,7 @@ class _Scan:
         return {
             path: self._document(path, {name: contents[join(path, name)] for name in names})
             for path, names in nodes.items()
-            if names
+            if names.keys() - {".zmetadata"}
         }
 
     def _document(self, path: str, contents: dict[str, bytes]) -> Json:
@@ -194,14 +206,12 @@ class _Scan:
                 document = spec.document | {"dimension_separator": keys.separator}
                 spec = replace(spec, document=document, keys=keys)
         for name, size in others:
-            if name.rpartition("/")[2] not in METADATA_FILES and (
-                path or name.partition("/")[0] not in self.ignore
-            ):
-                self.store.side_files[join(path, name)] = self.tree.blob(folder + name, size)
+            key = join(path, name)
+            if basename(name) not in METADATA_FILES and key.partition("/")[0] not in self.ignore:
+                self.store.side_files[key] = self.tree.blob(folder + name, size)
         if self.tree.plain:
             return spec, KeyedBlobs(folder, spec.keys, ids, sizes)
-        found = map(self.tree.blob, spec.keys.names(ids, folder), sizes.tolist())
-        return spec, ListedBlobs(dict(zip(ids.tolist(), found, strict=True)))
+        return spec, _BlobsInTree(folder, spec.keys, ids, sizes, self.tree)
 
     def _add_implicit_groups(self) -> None:
         store = self.store
@@ -210,9 +220,8 @@ class _Scan:
         if 3 not in formats:
             implicit = {"zarr_format": 2}
         for path in [*store.groups, *store.arrays, *store.unreadable]:
-            while path:
-                path = path.rpartition("/")[0]
-                store.groups.setdefault(path, implicit)
+            for folder in ancestors(path):
+                store.groups.setdefault(folder, implicit)
 
     def _check_consolidated(self) -> None:
         store = self.store

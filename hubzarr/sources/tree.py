@@ -1,6 +1,7 @@
 """A hierarchy of stored objects that can be listed."""
 
 import bisect
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 
@@ -9,12 +10,16 @@ from hubzarr.arrays.grid import Keys
 from hubzarr.hashes import File
 from hubzarr.paths import as_folder
 
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX", ".git", ".cache", ".Trashes"}
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX", ".Trashes"}
+_TOOL_FOLDERS = {".git", ".cache", ".ipynb_checkpoints"}
+_UNFINISHED = re.compile(r"\.[0-9a-f]{8,}\.partial$|\.__lock$")  # by zarr, and by tensorstore
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file or folder was left by an operating system or an interrupted writer."""
-    return name in _LITTER or name.startswith("._") or name.endswith(".partial")
+    """Whether a file or folder was left by an operating system, a tool or an interrupted writer."""
+    if name in _LITTER or name in _TOOL_FOLDERS or name.startswith("._"):
+        return True
+    return name.endswith((".partial", ".__lock")) and _UNFINISHED.search(name) is not None
 
 
 class Tree(ABC):
@@ -70,8 +75,10 @@ class ListedTree(Tree):
         self._keys = sorted(key for key in blobs if not any(map(is_litter, key.split("/"))))
 
     def size(self, key: str) -> int | None:
-        blob = self._blobs.get(key)
-        return None if blob is None else blob.size
+        return self._size(key) if key in self._blobs else None
+
+    def _size(self, key: str) -> int:
+        return self._blobs[key].size
 
     def blob(self, key: str, size: int) -> Blob:
         return self._blobs[key]
@@ -101,7 +108,7 @@ class ListedTree(Tree):
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         start, end = self._span(folder)
-        return ((key[len(folder) :], self._blobs[key].size) for key in self._keys[start:end])
+        return ((key[len(folder) :], self._size(key)) for key in self._keys[start:end])
 
 
 class HashedTree(ListedTree):

@@ -64,7 +64,7 @@ def open_object(source: object) -> tuple[Tree, str, str]:
     files = _StoreFiles(store)
 
     async def list_keys() -> list[str]:
-        await store.exists("zarr.json")  # opens a store that opens lazily
+        await StorePath.open(store, root)  # some stores open lazily, but not for a listing
         return [key async for key in store.list_prefix(as_folder(root))]
 
     keys = [key for key in files.run(list_keys(), root) if is_safe(key)]

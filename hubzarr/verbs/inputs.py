@@ -23,7 +23,7 @@ from hubzarr.repos.scanning import locate_stores, merge
 from hubzarr.sources.archive import ZipTree
 from hubzarr.sources.discovery import Found, find_in_zip
 from hubzarr.sources.folder import FolderTree, LocalFiles
-from hubzarr.sources.references import ReferenceTree
+from hubzarr.sources.references import ReferenceTree, holds_references
 from hubzarr.sources.store import METADATA_FILES, Scanner, Store
 from hubzarr.sources.tree import Tree
 from hubzarr.sources.urls import UrlFiles, UrlTree
@@ -70,9 +70,8 @@ def open_sources(
         raise UsageError("No source was given. Name a Zarr store.")
     inputs = [found for source in given for found in opener.open(source)]
     if all(isinstance(source, str | os.PathLike) for source in given):
-        inputs = sorted(
-            {each.location: each for each in inputs}.values(), key=lambda i: natural_key(i.location)
-        )
+        distinct = {each.location: each for each in inputs}
+        inputs = [distinct[location] for location in sorted(distinct, key=natural_key)]
 
     def read(named: tuple[str, Input]) -> Source:
         name, origin = named
@@ -87,9 +86,7 @@ def open_sources(
 
 def _names(inputs: Sequence[Input]) -> list[str]:
     """Each base name, with as much of its parent path as tells it from the others."""
-    paths = [
-        [part for part in stem(each.location).split("/") if part] or ["data"] for each in inputs
-    ]
+    paths = [_name_parts(each.location) for each in inputs]
     names: list[str | None] = [None] * len(paths)
     for depth in range(1, max(map(len, paths)) + 1):
         endings = ["/".join(path[-depth:]) for path in paths]
@@ -105,10 +102,16 @@ def _names(inputs: Sequence[Input]) -> list[str]:
     ]
 
 
+def _name_parts(location: str) -> list[str]:
+    """A name's folders may neither be hidden nor pass for stores themselves."""
+    parts = (stem(part).lstrip(".") for part in location.split("/"))
+    return [part for part in parts if part] or ["data"]
+
+
 def _no_store(label: str) -> DataError:
     return DataError(
         f"There is no Zarr store at {label}: found no zarr.json, .zgroup or .zarray. Give the "
-        "folder, zip or reference file of a store, or a folder of stores."
+        "folder, zip or JSON references of a store, or a folder of stores."
     )
 
 
@@ -139,15 +142,8 @@ class _Opener:
                 raise DataError(
                     f"There is no Zarr store at {given}: no such file or folder. Check the path."
                 )
-            stores = [
-                m for m in matches if os.path.isdir(m) or m.lower().endswith((".zip", ".json"))
-            ]
-            return [
-                found
-                for match in stores
-                if basename(match) != INDEX_FILE
-                for found in self._on_disk(match)
-            ]
+            stores = [match for match in matches if _may_hold_stores(match)]
+            return [found for match in stores for found in self._on_disk(match)]
         path = os.path.abspath(given)
         if os.path.basename(path) in METADATA_FILES:
             path = os.path.dirname(path)
@@ -205,11 +201,8 @@ class _Opener:
             files = UrlFiles.open(target)
             size = files.file_size()
         elif os.path.isfile(target):
-            return (
-                LocalFiles(os.path.dirname(target)),
-                os.path.basename(target),
-                os.path.getsize(target),
-            )
+            folder, name = os.path.split(target)
+            return LocalFiles(folder), name, os.path.getsize(target)
         else:
             size = None
         if size is None:
@@ -219,19 +212,16 @@ class _Opener:
         return files, "", size
 
     def _in_tree(self, tree: Tree, top: str, location: str) -> list[Input]:
+        is_repo = location.startswith("hf://") or tree.size(INDEX_FILE) is not None
         inputs = []
         for store in locate_stores(self.scanner, tree, top):
             below = posixpath.relpath(store.place.path or ".", top or ".")
-            watched = [part.path for part in store.parts]
-            stamp = partial(_tree_stamp, tree, watched)
-            inputs.append(
-                Input(
-                    location if below == "." else f"{location}/{below}",
-                    store.parts,
-                    stamp,
-                    store.record,
-                )
-            )
+            path = location if below == "." else f"{location}/{below}"
+            stamp = partial(_tree_stamp, tree, [part.path for part in store.parts])
+            parts = store.parts
+            if not is_repo:  # then a README.md, or a group named "viewer", is the store's own
+                parts = [part._replace(path=part.path or path) for part in parts]
+            inputs.append(Input(path, parts, stamp, store.record))
         return inputs
 
     def _in_file(
@@ -246,15 +236,18 @@ class _Opener:
         if start.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"{":
             jsonio.check_size(size, files.label(path), _REFERENCE_BYTES)
             document = jsonio.loads(read_blob(files, Blob(path, 0, size)), files.label(path))
+            if not holds_references(document):
+                return []
             tree = ReferenceTree(document, location, self._open_file, self._follow)
             return [Input(location, [Found(tree, "", location)], lambda: (stamp(), tree.stamp("")))]
         if start[:2] != b"PK" and not location.lower().endswith(".zip"):
-            raise DataError(
-                f"There is no Zarr store at {location}: it is neither a zip nor a JSON file of "
-                "references. Convert it to Zarr first."
-            )
+            return []
         found = find_in_zip(self.scanner, ZipTree(files, path, size), location)
         return [Input(each.full_path, [each], stamp) for each in found]
+
+
+def _may_hold_stores(path: str) -> bool:
+    return os.path.isdir(path) or path.lower().endswith((".zip", ".json"))
 
 
 def _file_stamp(path: str) -> Hashable:
