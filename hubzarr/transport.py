@@ -11,7 +11,7 @@ import re
 import ssl
 import time
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -45,7 +45,7 @@ for _name in ("urllib3.connectionpool", "urllib3.poolmanager", "urllib3.connecti
     logging.getLogger(_name).addFilter(_NoSignedLinks())
 
 
-@dataclass(frozen=True)
+@dataclass
 class Span:
     """The bytes to ask for, and what to accept in reply."""
 
@@ -53,6 +53,9 @@ class Span:
     stop: int
     total: int | None = None  # the file's size, if known
     may_be_whole: bool = False  # a server that ignores ranges is slow, but not at fault
+    cuts: Sequence[int] = ()  # where to cut the body into pieces for `receive`; `stop` comes last
+    receive: Callable[[bytes], object] | None = None
+    """Takes each piece as it arrives. ``start`` then moves on, so a retry asks for the rest."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -154,10 +157,10 @@ def request(
     ``span`` holds exactly its bytes; any other body may have ``limit`` bytes at most.
     """
     sent = {"Accept-Encoding": "identity", **(headers or {})}
-    if span:
-        sent["Range"] = f"bytes={span.start}-{span.stop - 1}"
     failures, waited = 0, 0.0
     while True:
+        if span:
+            sent["Range"] = f"bytes={span.start}-{span.stop - 1}"
         try:
             reply = _attempt(method, url, label, sent, span, follow, limit)
         except (urllib3.exceptions.HTTPError, OSError, _BadReply) as error:
@@ -247,11 +250,20 @@ def _read_span(response: Any, span: Span) -> bytes:
         if not span.may_be_whole:
             raise _BadReply(f"the server ignored the range and answered {response.status}")
         skip = span.start
-    while skip and (part := response.read(min(skip, 2**20))):
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        raise _BadReply("the server compressed the range, which it was asked not to do")
+    while skip and (part := response.read(min(skip, 2**20), decode_content=False)):
         skip -= len(part)
-    size = span.stop - span.start
-    exact = response.headers.get("Content-Length") == str(size)
-    body: bytes = response.read() if exact else response.read(size)
+    if span.receive is None:
+        return _read_exactly(response, span.stop - span.start)
+    for cut in [cut for cut in span.cuts if cut > span.start]:
+        span.receive(_read_exactly(response, cut - span.start))
+        span.start = cut
+    return b""
+
+
+def _read_exactly(response: Any, size: int) -> bytes:
+    body: bytes = response.read(size, decode_content=False)
     if len(body) != size:
         raise _BadReply(f"the server sent {len(body):,} of {size:,} bytes")
     return body

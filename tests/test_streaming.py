@@ -259,3 +259,21 @@ class TestBadInput:
 
         with pytest.raises(HubzarrError, match="gated"):
             hubzarr.load(REPO, streaming=streaming, token=hub.read_token)
+
+
+@pytest.mark.parametrize("compressors", [None, "auto"])
+def test_large_ranges_arrive_in_pieces_into_memory_that_is_reused(hub, tmp_path, compressors):
+    frames = np.random.default_rng(0).integers(0, 200, (400, 100_000), "u1")
+    source = write_store(tmp_path / "a.zarr", {"frame": frames}, 1, compressors=compressors)
+    hubzarr.upload(source, REPO, preview=False)
+    hub.faults.append(Fault("short", "cdn", skip=1, times=6))
+
+    kept, addresses = {}, set()
+    for number, row in enumerate(hubzarr.load(REPO, streaming=True, max_memory="48MB")):
+        addresses.add(row["frame"].ctypes.data)
+        assert np.array_equal(row["frame"], frames[number])
+        if number % 97 == 0:
+            kept[number] = row["frame"][10:]
+
+    assert len(addresses) < len(frames)
+    assert all(np.array_equal(view, frames[number, 10:]) for number, view in kept.items())

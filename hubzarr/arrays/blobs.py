@@ -1,10 +1,11 @@
 """Where the bytes of stored objects are, and how to read many of them at once."""
 
 import bz2
+import itertools
 import struct
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from hubzarr.arrays.grid import Keys
 from hubzarr.errors import DataError
 from hubzarr.hashes import File
 from hubzarr.threads import CORES, gather
+
+Receive = Callable[[Buffer], object]
 
 RANGE_BYTES = 8 * 2**20
 ZIP_METHODS = {0: "stored", 8: "deflate", 12: "bzip2"}
@@ -33,6 +36,12 @@ class Files(ABC):
     @abstractmethod
     def read(self, path: str, start: int, stop: int) -> bytes:
         """Return exactly these bytes, or raise an error that names the file."""
+
+    def stream(self, path: str, start: int, cuts: Sequence[int], receive: Receive) -> None:
+        """Read one range, and hand it over in pieces that end at the ascending ``cuts``."""
+        body = memoryview(self.read(path, start, cuts[-1])) if self.remote else None
+        for a, b in itertools.pairwise([start, *cuts]):
+            receive(self.read(path, a, b) if body is None else body[a - start : b - start])
 
     @abstractmethod
     def label(self, path: str) -> str:

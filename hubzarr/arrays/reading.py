@@ -78,7 +78,8 @@ class ZarrArray(StoredArray):
         spec = self.spec
         if selection is None:
             selection = [range(size) for size in spec.shape]
-        out = np.empty([len(indices) for indices in selection], spec.dtype)
+        allocate = visit.cache.recycler.empty if visit.cache else np.empty
+        out: Array = allocate([len(indices) for indices in selection], spec.dtype)
         if out.size:
             axes = [spec.grid.project(axis, indices) for axis, indices in enumerate(selection)]
             ids = spec.grid.touched(axes)

@@ -21,6 +21,7 @@ from hubzarr.threads import Memo, gather
 Deliver = Callable[[list[int], list[Buffer]], None]
 """Receives chunks, with their positions in the list that was asked for, on any thread."""
 
+_PIECE_BYTES = 2**20  # of a range, decoded while it is still in the CPU's cache
 _CODEC_OVERHEAD = 96  # what compression may add to a chunk that does not compress
 
 
@@ -161,18 +162,35 @@ class StoredArray:
         entries = shard.table[sharding.slots(coords)]
         order = np.argsort(entries[:, 0], kind="stable")
         order = order[entries[order, 1] >= 0]
+        if len(empty := order[entries[order, 1] == 0]):
+            raise self.damaged(int(self.spec.grid.ids(coords[empty])[0]), "it is empty")
         starts, stops = entries[order, 0], entries[order].sum(axis=1)
         positions = positions[order]
 
+        def hand_over(chunks: range, data: Buffer) -> None:
+            part, origin, body = (
+                slice(chunks.start, chunks.stop),
+                starts[chunks.start],
+                memoryview(data),
+            )
+            cuts = map(slice, (starts[part] - origin).tolist(), (stops[part] - origin).tolist())
+            deliver(positions[part].tolist(), list(map(body.__getitem__, cuts)))
+
         def fetch(run: range) -> None:
             visit.check()
-            part = slice(run.start, run.stop)
-            origin = int(starts[run.start])
-            body = memoryview(shard.read(origin, int(stops[run.stop - 1])))
-            cuts = zip(
-                (starts[part] - origin).tolist(), (stops[part] - origin).tolist(), strict=True
+            start, stop = int(starts[run.start]), int(stops[run.stop - 1])
+            if start < len(shard.head) or stop - start <= _PIECE_BYTES:
+                hand_over(run, shard.read(start, stop))
+                return
+            pieces = _even_parts(run, (stop - start) // _PIECE_BYTES + 1)
+            cuts = [shard.blob.offset + int(stops[piece.stop - 1]) for piece in pieces]
+            waiting = iter(pieces)
+            shard.files.stream(
+                shard.blob.path,
+                shard.blob.offset + start,
+                cuts,
+                lambda data: hand_over(next(waiting), data),
             )
-            deliver(positions[part].tolist(), [body[a:b] for a, b in cuts])
 
         gather(fetch, _runs(starts, stops), self.files.width)
 
@@ -225,7 +243,10 @@ def _runs(starts: Ints, stops: Ints) -> Sequence[range]:
     runs = []
     for low, high in itertools.pairwise([0, *gaps.tolist(), len(starts)]):
         size = int(stops[high - 1] - starts[low])
-        pieces = min(high - low, size // blob_io.RANGE_BYTES + 1)
-        cuts = [low + (high - low) * piece // pieces for piece in range(pieces + 1)]
-        runs += [range(a, b) for a, b in itertools.pairwise(cuts)]
+        runs += _even_parts(range(low, high), size // blob_io.RANGE_BYTES + 1)
     return runs
+
+
+def _even_parts(whole: range, count: int) -> list[range]:
+    count = min(count, len(whole))
+    return [whole[len(whole) * k // count : len(whole) * (k + 1) // count] for k in range(count)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hubzarr.arrays.dtypes import Array
+from hubzarr.arrays.recycling import Recycler
 from hubzarr.threads import Forkable
 
 Chunk = Future[Array | None]
@@ -21,15 +22,21 @@ class ChunkCache(Forkable):
     so a sequential pass fetches each chunk once, in whichever order its threads run.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, recycle: bool = False) -> None:
         self.capacity = capacity
         self.closed = False
+        self.recycler = Recycler(capacity * 5 // 4 if recycle else 0)
         super().__init__()
 
     def reset(self) -> None:
         self._lock = threading.Lock()
         self._entries: OrderedDict[Hashable, tuple[Chunk, int, int]] = OrderedDict()
         self._bytes = 0
+
+    def close(self) -> None:
+        """Stop the reads that are still under way."""
+        self.closed = True
+        self.recycler.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ChunkCache, (self.capacity,)

@@ -1,6 +1,7 @@
 """Read a repo's files by range: resolve each once, then use its signed link."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from huggingface_hub import constants
 
 import hubzarr
 from hubzarr import limits, transport
-from hubzarr.arrays.blobs import Files
+from hubzarr.arrays.blobs import Files, Receive
 from hubzarr.errors import HubError, UnreachableError
 from hubzarr.hashes import File, changed
 from hubzarr.hub.address import Address, NoSuchRevisionError
@@ -153,12 +154,17 @@ class HubFiles(Files):
         return link
 
     def read(self, path: str, start: int, stop: int) -> bytes:
-        if start == stop:
-            return b""
-        expected = self._expected.get(path)
+        return self._fetch(path, transport.Span(start, stop)) if start < stop else b""
+
+    def stream(self, path: str, start: int, cuts: Sequence[int], receive: Receive) -> None:
+        self._fetch(path, transport.Span(start, cuts[-1], cuts=cuts, receive=receive))
+
+    def _fetch(self, path: str, span: transport.Span) -> bytes:
+        if path in self._expected:
+            span.total = self._expected[path].size
         for attempt in range(transport.ATTEMPTS):
             link = self.link(path)
-            span = transport.Span(start, stop, expected.size if expected else None, link.on_hub)
+            span.may_be_whole = link.on_hub
             reply = self._resolver.request("GET", link.url, path, span=span)
             if reply.status < 300:
                 return reply.body

@@ -29,7 +29,7 @@ def read_items(planner: Planner, ids: Ints, visit: Visit) -> Block:
 
 def blocks(planner: Planner, order: Order, position: int = 0) -> Generator[Block]:
     """Yield the items of ``order`` from ``position`` on. Closing this stops all reading."""
-    cache = ChunkCache(planner.budget.cache)
+    cache = ChunkCache(planner.budget.cache, recycle=True)
     rounds, stamps = planner.rounds(order, position), itertools.count()
     flying: deque[tuple[Future[Block], float]] = deque()
     upcoming: Round | None = None
@@ -70,6 +70,6 @@ def blocks(planner: Planner, order: Order, position: int = 0) -> Generator[Block
             launch(_MOST_ROUNDS, size)
             yield ready.pop()  # no reference stays here, so the consumer alone keeps it alive
     finally:
-        cache.closed = True
+        cache.close()
         for future, _ in flying:
             future.cancel()
