@@ -88,9 +88,9 @@ def test_bomb_is_refused_without_being_unpacked(tmp_path, name):
     source, pack, load = write_files(tmp_path / "in/a.zarr", files), hubzarr.pack, hubzarr.load
 
     with peak_memory() as peak:
-        with pytest.raises(hubzarr.HubzarrError, match="past the limit|more than the limit"):
+        with pytest.raises(hubzarr.HubzarrError, match="the limit of"):
             pack(source, tmp_path / "out")
-        with pytest.raises(hubzarr.HubzarrError, match="past the limit|more than the limit"):
+        with pytest.raises(hubzarr.HubzarrError, match="the limit of"):
             load(source.parent)[0]
         assert peak() < 20 * 10**6
 
@@ -119,9 +119,9 @@ def test_metadata_past_a_limit_or_broken_is_refused(tmp_path, monkeypatch, files
     source = write_files(tmp_path / "in/a.zarr", GROUP | files)
 
     assert cause in refusal("pack", source, tmp_path / "out")
-    with warnings.catch_warnings(action="error"):  # an unreadable array is left out, with a warning
-        with pytest.raises((hubzarr.HubzarrError, hubzarr.HubzarrWarning)) as error:
-            hubzarr.load(source.parent)
+    reported = hubzarr.HubzarrError, hubzarr.HubzarrWarning  # one bad array is only left out
+    with warnings.catch_warnings(action="error"), pytest.raises(reported) as error:
+        hubzarr.load(source.parent)
     assert cause.lower() in str(error.value).lower()
 
 

@@ -14,7 +14,7 @@ def differing(first: Array, second: Array) -> Array:
         if np.array_equal(a, b):
             return np.zeros(first.shape, bool)
         return np.asarray((a != b).reshape(first.size, -1).any(axis=1).reshape(first.shape))
-    if "V" in (first.dtype.kind, second.dtype.kind):
+    if "V" in (first.dtype.kind, second.dtype.kind):  # records compare only with their like
         return np.ones(first.shape, bool)
     return np.asarray((first != second) & ((first == first) | (second == second)), bool)
 

@@ -1,6 +1,7 @@
 """How many chunks go into a shard, along each axis. Pure: this sees only counts."""
 
 import math
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,13 +40,8 @@ class Footprint:
         ids = np.arange(self.grid.size) if self.ids is None else self.ids
         shards, found = self.shard_grid(counts), np.zeros(len(ids), np.int64)
         for axis, count in enumerate(counts):
-            found += (
-                ids
-                // self.grid.strides[axis]
-                % self.grid.counts[axis]
-                // count
-                * shards.strides[axis]
-            )
+            coordinate = ids // self.grid.strides[axis] % self.grid.counts[axis]
+            found += coordinate // count * shards.strides[axis]
         return found
 
     def files(self, counts: Shape) -> int:
@@ -61,50 +57,69 @@ class Footprint:
     def shard_bytes(self, counts: Shape) -> int:
         """About the size of a full shard."""
         chunks = math.prod(map(min, counts, self.grid.counts))
-        return self.stored_bytes * min(chunks, self.count) // max(self.count, 1) + 16 * math.prod(
-            counts
-        )
+        stored = self.stored_bytes * min(chunks, self.count) // max(self.count, 1)
+        return stored + table_bytes(counts)
+
+
+def table_bytes(counts: Shape) -> int:
+    return 16 * math.prod(counts)
 
 
 def choose_counts(array: Footprint, shard_size: int, growth: int = 1) -> Shape:
     """The chunks in a shard along each axis; ``growth`` lifts every cap by that factor."""
-    if array.previous is not None and array.frozen:
-        return array.previous
+    previous = array.previous
+    if previous is not None and array.frozen:
+        return previous
     per_chunk = max(array.stored_bytes / max(array.count, 1), 1)
     cap = min(DECODED_BYTES / array.chunk_bytes, SHARD_CHUNKS)
     ideal = min(shard_size / per_chunk, cap)
-    while ideal > 1 and array.ids is not None:  # scattered chunks must not drown in their tables
-        counts = _filled(array, ideal)
-        if 16 * math.prod(counts) * array.files(counts) <= max(
-            array.stored_bytes, _FREE_TABLE_BYTES
-        ):
-            break
+    while ideal > 1 and _drowns_in_tables(array, _filled(array, ideal)):
         ideal /= 4
     ideal = min(max(ideal, 1) * growth, _MOST_CHUNKS, max(0.8 * limits.FILE_BYTES / per_chunk, 1))
-    counts = _filled(array, ideal)
-    while array.widest_folder(counts) > limits.FOLDER_ENTRIES and ideal < _MOST_CHUNKS:
-        counts = _filled(array, ideal := 2 * ideal)
-    if (previous := array.previous) is None or array.widest_folder(
-        previous
-    ) > limits.FOLDER_ENTRIES:
-        return counts
-    size, covers = math.prod(previous), array.shard_grid(previous).size <= 1
-    fits = (covers or size > 0.4 * ideal) and size <= min(1.25 * ideal, max(cap * growth, 1))
-    return previous if fits else counts
+    while _overfills_a_folder(array, _filled(array, ideal)) and ideal < _MOST_CHUNKS:
+        ideal *= 2
+    if previous is not None and not _overfills_a_folder(array, previous):
+        size, covers = math.prod(previous), array.shard_grid(previous).size <= 1
+        if (covers or size > 0.4 * ideal) and size <= min(1.25 * ideal, max(cap * growth, 1)):
+            return previous
+    return _filled(array, ideal)
+
+
+def _drowns_in_tables(array: Footprint, counts: Shape) -> bool:
+    """Whether scattered chunks would weigh less than the tables of their shards."""
+    if array.ids is None:
+        return False
+    return table_bytes(counts) * array.files(counts) > max(array.stored_bytes, _FREE_TABLE_BYTES)
+
+
+def _overfills_a_folder(array: Footprint, counts: Shape) -> bool:
+    return array.widest_folder(counts) > limits.FOLDER_ENTRIES
 
 
 def _filled(array: Footprint, ideal: float) -> Shape:
+    """About ``ideal`` chunks, with enough along each axis to keep its folders within the limit."""
+    counts = _whole_rows(array.grid.counts, array.axis, ideal)
+    sparse = array.count < array.grid.size / 2  # then the grid says little about its folders
+    if sparse or not _overfills_a_folder(array, counts):
+        return counts
+    least = tuple(
+        2 ** (ceil_div(count, limits.FOLDER_ENTRIES) - 1).bit_length()
+        for count in array.grid.counts
+    )
+    blocks = _whole_rows(array.shard_grid(least).counts, array.axis, ideal / math.prod(least))
+    return tuple(map(operator.mul, least, blocks))
+
+
+def _whole_rows(cells: Shape, row_axis: int, ideal: float) -> Shape:
     """Take whole rows before a second row, so that reading and appending touch few shards."""
-    grid = [max(count, 1) for count in array.grid.counts]
+    grid = [max(count, 1) for count in cells]
     if math.prod(grid) <= ideal:
         return tuple(grid)
     room = 2 ** int(math.log2(max(ideal, 1)))  # coarse, so that a changed chunk leaves it alone
     counts = [1] * len(grid)
-    for axis in [*(k for k in reversed(range(len(grid))) if k != array.axis), array.axis][
-        : len(grid)
-    ]:
+    for axis in sorted(range(len(grid)), key=lambda axis: (axis == row_axis, -axis)):
         counts[axis] = min(grid[axis], room)
-        if axis != array.axis:
+        if axis != row_axis:
             counts[axis] = ceil_div(grid[axis], ceil_div(grid[axis], counts[axis]))  # even parts
         room //= counts[axis]
     return tuple(counts)

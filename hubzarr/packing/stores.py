@@ -106,24 +106,18 @@ class PlannedStore:
         nodes = {path: self.draft.groups[path] for path in sorted(groups)}
         nodes |= {path: self.specs[path].document for path in arrays}
         if "" in groups:
-            nodes[""] = consolidated(
-                nodes[""], {path: node for path, node in nodes.items() if path}
-            )
-        files = {
-            join(folder, path, "zarr.json"): jsonio.dumps(node) for path, node in nodes.items()
-        }
-        jsonio.check_size(
-            max(map(len, files.values()), default=0), f"Once consolidated, {self.draft.label}"
-        )
+            below = {path: node for path, node in nodes.items() if path}
+            nodes[""] = consolidated(nodes[""], below)
+        files = {join(folder, path, "zarr.json"): jsonio.dumps(nodes[path]) for path in nodes}
+        largest = max(map(len, files.values()), default=0)
+        jsonio.check_size(largest, f"Once consolidated, {self.draft.label}")
         return files
 
     def _groups_above(self, paths: Sequence[str]) -> set[str]:
         return {folder for path in paths for folder in ancestors(path)} & self.draft.groups.keys()
 
     def _record(self) -> bytes:
-        return replace(
-            self.choices, side_files=() if self.layout.zips else self.choices.side_files
-        ).dumps()
+        return (replace(self.choices, side_files=()) if self.layout.zips else self.choices).dumps()
 
     @cached_property
     def documents(self) -> dict[str, bytes]:
@@ -182,10 +176,8 @@ class PlannedStore:
         arrays = {}
         for path, spec in self.specs.items():
             cells = spec.keys.parse([key[len(as_folder(path)) :] for key in keys[path]]).tolist()
-            arrays[path] = (
-                spec,
-                {c: blobs[key] for c, key in zip(cells, keys[path], strict=True) if c >= 0},
-            )
+            found = zip(cells, keys[path], strict=True)
+            arrays[path] = spec, {cell: blobs[key] for cell, key in found if cell >= 0}
         return make_entry(
             self.place, self.draft.rows, self.draft.groups, arrays, files, consolidated=True
         )

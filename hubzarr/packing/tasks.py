@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -68,13 +68,10 @@ class CopyTask(Task):
 
     def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
         files, blob = blobs.seekable(self.files, self.blob)
-        for start in range(blob.offset, blob.offset + blob.size, blobs.RANGE_BYTES):
+        end = blob.offset + blob.size
+        for start in range(blob.offset, end, blobs.RANGE_BYTES):
             tick()
-            out.write(
-                files.read(
-                    blob.path, start, min(start + blobs.RANGE_BYTES, blob.offset + blob.size)
-                )
-            )
+            out.write(files.read(blob.path, start, min(start + blobs.RANGE_BYTES, end)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,22 +90,20 @@ class ShardTask(Task):
         coords = array.spec.grid.coords(self.ids)
         order = np.argsort(coords[:, array.axis], kind="stable")  # chunks lie in row order
         ids, coords = self.ids[order], coords[order]
-        known = array.known_sizes(ids)
-        table = (
-            bytes(sharding.table_bytes) if known is None else sharding.build_table(coords, known)
-        )
-        out.write(table)
-        digest, sizes = hashlib.sha256(table), list[int]()
+        if (known := array.known_sizes(ids)) is not None:  # one pass writes and hashes it
+            digest = hashlib.sha256(table := sharding.build_table(coords, known))
+            out.write(table)
+            for chunks in array.encoded(ids):
+                tick()
+                out.write(data := b"".join(chunks))
+                digest.update(data)
+            return digest.hexdigest()
+        out.write(bytes(sharding.table_bytes))
+        sizes: list[int] = []
         for chunks in array.encoded(ids):
             tick()
-            data = b"".join(chunks)
-            out.write(data)
-            if known is None:
-                sizes += map(len, chunks)
-            else:
-                digest.update(data)
-        if known is not None:
-            return digest.hexdigest()
+            out.writelines(chunks)
+            sizes += map(len, chunks)
         out.seek(0)
         out.write(sharding.build_table(coords, np.array(sizes, np.int64)))
         return None
@@ -117,7 +112,7 @@ class ShardTask(Task):
 @dataclass(frozen=True, eq=False)
 class ZipTask(Task):
     members: Sequence[Task]
-    comment: bytes = field(default=b"")
+    comment: bytes = b""
 
     def portable(self) -> Task:
         return replace(self, members=[member.portable() for member in self.members])

@@ -17,7 +17,7 @@ from hubzarr.errors import DataError, UsageError
 from hubzarr.hub.address import Address, Token, split_url
 from hubzarr.indexing.model import INDEX_FILE
 from hubzarr.indexing.record import Record
-from hubzarr.paths import ancestors, as_folder, basename, join, parent, stem
+from hubzarr.paths import ancestors, as_folder, join, parent, stem
 from hubzarr.repos.repo import HubRepo
 from hubzarr.repos.scanning import locate_stores, merge
 from hubzarr.sources.archive import ZipTree

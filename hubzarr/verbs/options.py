@@ -12,6 +12,8 @@ from hubzarr.paths import is_safe
 from hubzarr.sources.tree import is_litter
 from hubzarr.text import format_size
 
+_CHUNK_LENGTH = re.compile(r"\s*(\S.*?)\s*=\s*(-1|[1-9][0-9]*)\s*")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -27,6 +29,9 @@ class Options:
     chunks: Rechunk
 
     def __post_init__(self) -> None:
+        for option in ("name", "split", "config"):
+            if not isinstance(value := getattr(self, option), str | None):
+                raise UsageError(f"--{option} must be text, not {value!r}.")
         if self.append and self.overwrite:
             raise UsageError("--append and --overwrite contradict each other. Choose one.")
         if self.force and not self.append:
@@ -68,14 +73,18 @@ def parse_dim(dim: str | int | None) -> str | int | None:
 
 def parse_chunks(chunks: str | Mapping[Any, int] | None) -> Rechunk:
     """Parse "time=1,y=256". A length of -1 stands for the whole dimension."""
-    if isinstance(chunks, str):
-        pairs = [
-            (dim.strip(), size) for dim, _, size in (p.rpartition("=") for p in chunks.split(","))
-        ]
+    if chunks is None:
+        return {}
+    if isinstance(chunks, Mapping):
+        items = [f"{dim}={size}" for dim, size in chunks.items()]
     else:
-        pairs = [(str(dim), str(size)) for dim, size in dict(chunks or {}).items()]
-    if not all(dim and re.fullmatch(r"\s*(-1|[1-9][0-9]*)\s*", size) for dim, size in pairs):
-        raise UsageError(
-            f"--chunks takes lengths by dimension, such as time=1,y=256, not {chunks!r}."
-        )
-    return {int(dim) if dim.isdecimal() else dim: int(size) for dim, size in pairs}
+        items = str(chunks).split(",")
+    lengths: dict[str | int, int] = {}
+    for item in items:
+        if not (match := _CHUNK_LENGTH.fullmatch(item)):
+            raise UsageError(
+                f"--chunks takes lengths by dimension, such as time=1,y=256, not {chunks!r}."
+            )
+        dim, size = match.groups()
+        lengths[int(dim) if dim.isdecimal() else dim] = int(size)
+    return lengths

@@ -70,11 +70,8 @@ class Plan:
 
     def summary(self) -> str:
         files = f"{counted(self.files_before, 'file')} before, {self.files_after:,} after"
-        return (
-            f"{files}, {format_size(self.bytes)} in {counted(self.commits, 'commit')}"
-            if self.url
-            else f"{files}, {format_size(self.bytes)}"
-        )
+        commits = f" in {counted(self.commits, 'commit')}" if self.url else ""
+        return f"{files}, {format_size(self.bytes)}{commits}"
 
     def __str__(self) -> str:
         lines = [f"Plan for {self.target}"]
@@ -83,16 +80,12 @@ class Plan:
         if len(self.stores) > _MOST_STORES:
             rest = Counter(store.action for store in self.stores[_MOST_STORES:])
             actions = ", ".join(f"{action} {count:,}" for action, count in rest.items())
-            lines += [
-                "",
-                f"and {counted(rest.total(), 'more store')} ({actions}); --json lists all",
-            ]
+            more = counted(rest.total(), "more store")
+            lines += ["", f"and {more} ({actions}); --json lists all"]
+        fullest = f"{self.fullest_folder or '(root)'}, {self.fullest_folder_entries:,} entries"
         totals = [
             ("files", f"{self.files_before:,} before, {self.files_after:,} after"),
-            (
-                "fullest folder",
-                f"{self.fullest_folder or '(root)'}, {self.fullest_folder_entries:,} entries",
-            ),
+            ("fullest folder", fullest),
             ("bytes", format_size(self.bytes)),
             *([("commits", f"{self.commits:,}")] if self.url else []),
             ("scratch space", format_size(self.scratch_bytes)),
@@ -112,12 +105,10 @@ def _describe(store: StorePlan) -> list[str]:
     ]
     if store.layout_reason:
         lines.append(f"  zip layout, because {store.layout_reason}")
-    # Re-encoding is what a reader must not miss in a long list.
-    shown = (
-        store.arrays
-        if len(store.arrays) <= _MOST_ARRAYS
-        else sorted(store.arrays, key=lambda a: a.mode == "copy")[:_MOST_ARRAYS]
-    )
+    arrays = store.arrays
+    if len(arrays) > _MOST_ARRAYS:  # re-encoding is what a reader must not miss in a long list
+        arrays = sorted(arrays, key=lambda array: array.mode == "copy")
+    shown, hidden = arrays[:_MOST_ARRAYS], arrays[_MOST_ARRAYS:]
     rows = [
         (
             a.path or "(root)",
@@ -133,9 +124,9 @@ def _describe(store: StorePlan) -> list[str]:
     ]
     header = ("array", "dtype", "shape", "chunks", "shards", "files", "bytes", "how")
     lines += [f"  {line}" for line in table([header, *rows])]
-    if hidden := len(store.arrays) - len(shown):
-        recoded = sum(a.mode != "copy" for a in store.arrays) - sum(a.mode != "copy" for a in shown)
+    if hidden:
+        recoded = sum(array.mode != "copy" for array in hidden)
         lines.append(
-            f"  and {hidden:,} more arrays, {recoded:,} of them re-encoded; --json lists all"
+            f"  and {len(hidden):,} more arrays, {recoded:,} of them re-encoded; --json lists all"
         )
     return lines

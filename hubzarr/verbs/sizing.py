@@ -25,16 +25,16 @@ from hubzarr.verbs.plan import ArrayPlan, Plan, StorePlan
 
 COSTLY_ROW_BYTES = 64 * 10**6
 _DEFAULT_MEMORY = 256 * 10**6
+_PAGE_BYTES = 250_000
+_MOST_WARNINGS = 10
 
 
 def _surroundings(state: State, intents: Sequence[Intent], preview: bool) -> set[str]:
     """The paths that the destination will hold besides those written for these stores."""
     holdings, paths = Holdings(state), set(state.survey.sizes)
     for intent in intents:
-        paths -= {
-            *holdings.zarr_files(f"{intent.base}.zarr"),
-            *(intent.old.all_files() if intent.old else ()),
-        }
+        paths.difference_update(holdings.zarr_files(f"{intent.base}.zarr"))
+        paths.difference_update(intent.old.all_files() if intent.old else ())
         paths |= intent.kept.keys()
     paths |= {INDEX_FILE, "README.md", ATTRIBUTES_FILE}
     tables = {path for path in paths if path.startswith("viewer/") and path.endswith(".parquet")}
@@ -46,12 +46,11 @@ def _pages(stores: Sequence[PlannedStore], state: State) -> int:
     """At most about this many more pages will the index have."""
     files = [[array.files(s.layout.counts[p]) for p, array in s.footprints.items()] for s in stores]
     size = sum(1500 + 500 * len(counts) + 300 * sum(counts) for counts in files)
-    crowded = sum(
-        ceil_div(n, 2000) for counts in files if sum(counts) > 600 for n in counts if n > 32
-    )
-    return crowded + (
-        3 + size // 250_000 if size + state.survey.sizes.get(INDEX_FILE, 0) > 250_000 else 0
-    )
+    paged_arrays = [n for counts in files if sum(counts) > 600 for n in counts if n > 32]
+    pages = sum(ceil_div(shards, 2000) for shards in paged_arrays)
+    if size + state.survey.sizes.get(INDEX_FILE, 0) > _PAGE_BYTES:
+        pages += 3 + size // _PAGE_BYTES
+    return pages
 
 
 def lay_out(
@@ -69,11 +68,8 @@ def lay_out(
             )
             for intent, layout, outline in zip(intents, layouts, outlines, strict=True)
         ]
-        needed = _pages(stores, state)
-        if (
-            needed <= pages
-            or len(around) + needed + sum(x.files for x in layouts) <= options.max_files
-        ):
+        needed, files = _pages(stores, state), sum(layout.files for layout in layouts)
+        if needed <= pages or len(around) + needed + files <= options.max_files:
             break
         pages = needed
     paths = around | {f"{PAGE_FOLDER}/{number}" for number in range(needed)}
@@ -83,9 +79,8 @@ def lay_out(
 
 
 def _fullest_folder(label: str, paths: set[str]) -> tuple[str, int]:
-    entries = paths | {
-        folder for leaf in {parent(path) for path in paths} for folder in (leaf, *ancestors(leaf))
-    }
+    folders = set(map(parent, paths))
+    entries = paths.union(folders, *map(ancestors, folders))
     counts = Counter(map(parent, entries - {""}))
     folder = min(counts, key=lambda name: (-counts[name], name))
     if counts[folder] > limits.FOLDER_ENTRIES:
@@ -159,11 +154,15 @@ def _store_plan(intent: Intent, store: PlannedStore) -> StorePlan:
 
 def load_line(target: str, config: str, split: str, revision: str | None, on_hub: bool) -> str:
     arguments = [json.dumps(target, ensure_ascii=False)]
-    arguments += [f'"{config}"'] * (config != DEFAULT_CONFIG) + [f'split="{split}"'] * (
-        split != DEFAULT_SPLIT
-    )
-    arguments += [f"revision={json.dumps(revision)}"] * (revision not in (None, "main"))
-    return f"hubzarr.load({', '.join(arguments + ['streaming=True'] * on_hub)})"
+    if config != DEFAULT_CONFIG:
+        arguments.append(f'"{config}"')
+    if split != DEFAULT_SPLIT:
+        arguments.append(f'split="{split}"')
+    if revision not in (None, "main"):
+        arguments.append(f"revision={json.dumps(revision)}")
+    if on_hub:
+        arguments.append("streaming=True")
+    return f"hubzarr.load({', '.join(arguments)})"
 
 
 def summarize(
@@ -189,6 +188,8 @@ def summarize(
     jobs = sorted(sum(task.size for task in job) for job in in_jobs(tasks))
     folder, entries = _fullest_folder(destination.label, paths)
     advice = [note for store in stores for note in _advice(store)]
+    if (more := len(advice) - _MOST_WARNINGS) > 0:
+        advice[_MOST_WARNINGS:] = [f"There are {more:,} more such warnings."]
     config, split, _ = intents[0].key
     return Plan(
         target=destination.label,
@@ -204,9 +205,5 @@ def summarize(
         bytes=sum(jobs) + sum(map(len, documents)),
         commits=math.ceil(operations / limits.COMMIT_OPERATIONS) + new_rules if moving else 0,
         scratch_bytes=sum(jobs[-destination.workers :] if destination.url else jobs),
-        warnings=[
-            *notes,
-            *advice[:10],
-            *([f"There are {len(advice) - 10:,} more such warnings."] * (len(advice) > 10)),
-        ],
+        warnings=[*notes, *advice],
     )

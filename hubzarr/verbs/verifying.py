@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 
 import numpy as np
 
 from hubzarr.arrays import cf
 from hubzarr.arrays.comparing import differing
+from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.grid import Grid, Selection, boxed, overlapping
 from hubzarr.arrays.reading import ZarrArray
 from hubzarr.arrays.spec import parse_spec
@@ -57,19 +59,7 @@ def verify(
     problems = [f"the upload of {path} is unfinished" for path in index.pending.get()]
     problems += _file_problems(state, stores)
     if problems:
-        shown = [
-            *problems[:_MOST_PROBLEMS],
-            *([f"and {len(problems) - _MOST_PROBLEMS:,} more"] * (len(problems) > _MOST_PROBLEMS)),
-        ]
-        raise DataError(
-            "\n  ".join(
-                [
-                    f"{repo.label} does not match its index ({counted(len(problems), 'problem')}):",
-                    *shown,
-                ]
-            )
-            + "\nRun the upload again to repair it, or `hubzarr index` if the change was intended."
-        )
+        raise _mismatch_with_index(repo, problems)
     compared = 0
     if source is not None:
         sources = open_sources(source, token=token, follow_references=follow_references)
@@ -80,6 +70,17 @@ def verify(
     return VerifyReport(
         repo.label, sum(s.files for s in stores), sum(s.bytes for s in stores), compared
     )
+
+
+def _mismatch_with_index(repo: Repo, problems: Sequence[str]) -> DataError:
+    lines = [f"{repo.label} does not match its index ({counted(len(problems), 'problem')}):"]
+    lines += [f"  {problem}" for problem in problems[:_MOST_PROBLEMS]]
+    if len(problems) > _MOST_PROBLEMS:
+        lines.append(f"  and {len(problems) - _MOST_PROBLEMS:,} more")
+    lines.append(
+        "Run the upload again to repair it, or `hubzarr index` if the change was intended."
+    )
+    return DataError("\n".join(lines))
 
 
 def _file_problems(state: State, stores: Sequence[StoreEntry]) -> list[str]:
@@ -93,17 +94,11 @@ def _file_problems(state: State, stores: Sequence[StoreEntry]) -> list[str]:
             return f"{path} has {size:,} bytes, not {files[path].size:,}"
         return None if state.holds(files[path]) else f"{path} has other contents (its hash differs)"
 
-    problems = [
-        text for text in gather(problem, list(files), state.survey.tree.files.width) if text
-    ]
+    problems = gather(problem, list(files), state.survey.tree.files.width)
     holdings = Holdings(state)
-    for store in stores:
-        problems += [
-            f"{path} is not in the index"
-            for path in _unlisted(holdings, store, state)
-            if path not in files
-        ]
-    return problems
+    found = (path for store in stores for path in _unlisted(holdings, store, state))
+    problems += [f"{path} is not in the index" for path in found if path not in files]
+    return [text for text in problems if text]
 
 
 def _unlisted(holdings: Holdings, store: StoreEntry, state: State) -> Iterator[str]:
@@ -113,11 +108,9 @@ def _unlisted(holdings: Holdings, store: StoreEntry, state: State) -> Iterator[s
     elif store.folder is not None:
         for path, entry in store.detail.get().arrays.items():
             folder = as_folder(join(store.folder, path))
-            names = (
-                [name for name, _ in state.survey.tree.walk(folder)]
-                if state.survey.tree.has_folder(folder[:-1])
-                else []
-            )
+            if not state.survey.tree.has_folder(folder[:-1]):
+                continue
+            names = [name for name, _ in state.survey.tree.walk(folder)]
             cells = parse_spec(entry.metadata, path).keys.parse(names)
             yield from (folder + name for name, cell in zip(names, cells, strict=True) if cell >= 0)
 
@@ -147,7 +140,9 @@ def _compare_store(repo: Repo, entry: StoreEntry, source: Source) -> int:
     for error in source.store.unreadable.values():
         raise error
     if odd := sorted(arrays.keys() ^ store.detail.arrays.keys()):
-        has, lacks = (source.store.label, store.label)[:: 1 if odd[0] in arrays else -1]
+        has, lacks = source.store.label, store.label
+        if odd[0] not in arrays:
+            has, lacks = lacks, has
         raise DataError(
             f"The array {odd[0]!r} is in {has} but not in {lacks}. "
             "Upload it again with --overwrite."
@@ -171,6 +166,12 @@ def _selections(ours: ZarrArray, theirs: ZarrArray) -> Iterator[Selection]:
     return (box for _, box in boxed(grid, ids, _READ_BYTES // ours.spec.chunk_bytes))
 
 
+def _decoded(stored: Array, coding: cf.Coding | None) -> Array:
+    if coding is None:
+        return stored
+    return (cf.fitted(coding, stored) if coding.units else coding).decode(stored)
+
+
 def _compare_array(ours: ZarrArray, theirs: ZarrArray) -> None:
     def mismatch(what: str, mine: object, other: object) -> DataError:
         return DataError(
@@ -187,12 +188,9 @@ def _compare_array(ours: ZarrArray, theirs: ZarrArray) -> None:
     if stored_alike and ours.spec.dtype != theirs.spec.dtype:
         raise mismatch("the dtype", ours.spec.dtype, theirs.spec.dtype)
     for box in _selections(ours, theirs):
-        mine, other = gather(lambda array: array.read(box), (ours, theirs))  # noqa: B023
+        mine, other = gather(methodcaller("read", box), (ours, theirs))
         if not stored_alike:
-            mine, other = (
-                cf.fitted(c, v).decode(v) if c else v
-                for c, v in zip(codings, (mine, other), strict=True)
-            )
+            mine, other = _decoded(mine, codings[0]), _decoded(other, codings[1])
         if (wrong := differing(mine, other)).any():
             at = np.unravel_index(wrong.argmax(), wrong.shape)
             place = [int(side[0] + k) for side, k in zip(box, at, strict=True)]
