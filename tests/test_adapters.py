@@ -69,6 +69,14 @@ def test_missing_values_are_nulls(tmp_path):
         equal([row["X"] for row in rows], data.X.toarray())
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:anndata")
+def test_categories_of_mixed_types_are_text(tmp_path):
+    parts = cells(kinds=(1, 2, 3)), cells(seed=1)
+    dataset = rows_of(tmp_path, *(write(tmp_path / f"{k}.zarr", p) for k, p in enumerate(parts)))
+
+    assert dataset.to_arrow().read_all()["obs/kind"][29:32].to_pylist() == ["3", "B", None]
+
+
 def test_images_of_unequal_size_must_be_tiled(tmp_path):
     images = [np.ones((1, size, 8), "u1") for size in (8, 16)]
     dataset = rows_of(tmp_path, *(write_ome(tmp_path / f"{k}.zarr", images[k]) for k in (0, 1)))
@@ -87,7 +95,8 @@ def test_datasets_has_features_shards_map_and_filter(dataset):
     assert [row["twice"] for row in odd] == list(range(2, 60, 4))
     for name in ("image", "vector", "flags", "name"):
         equal([row[name] for row in rows], ARRAYS[name])
-    equal(next(rows.with_format("numpy").iter(30))["image"], ARRAYS["image"])
+    images = rows.select_columns(["image"]).with_format("numpy")
+    equal([row["image"] for row in images], ARRAYS["image"])
 
 
 def test_datasets_streams_windows_of_times_from_the_hub(hub, tmp_path):

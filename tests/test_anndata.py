@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from producers import pack, rows_of
+from producers import fetched, pack, rows_of
 from scipy import sparse
+from stores import REPO
 
 import hubzarr
 
@@ -94,6 +95,37 @@ def test_other_genes_or_another_order_are_refused(tmp_path, genes):
 
     with pytest.raises(hubzarr.HubzarrError, match=r"genes.*--config"):
         pack(tmp_path, *sources)
+
+
+def write_atlas(path, count=20_000):
+    """Many cells in small chunks, as anndata lays them out."""
+    rng = np.random.default_rng(0)
+    matrix = sparse.random(count, 500, 0.1, "csr", "f4", rng)
+    root = zarr.open_group(path, mode="w", zarr_format=2)
+    root.create_group("X", attributes={"encoding-type": "csr_matrix", "shape": matrix.shape})
+    for role in ("data", "indices", "indptr"):
+        root.create_array(f"X/{role}", data=getattr(matrix, role), chunks=(5000,))
+    for frame, length in (("obs", count), ("var", 500)):
+        root.create_group(frame, attributes={"encoding-type": "dataframe", "_index": "id"})
+        root.create_array(f"{frame}/id", data=np.arange(length), chunks=(200,))
+    root.create_array("obs/depth", data=rng.random(count), chunks=(200,))
+    return matrix
+
+
+def test_an_atlas_is_fetched_about_once_and_a_column_by_itself(hub, tmp_path):
+    matrix = write_atlas(tmp_path / "a.zarr")
+    hubzarr.upload(tmp_path / "a.zarr", REPO, preview=False)
+    size = sum(len(data) for path, data in hub.files(REPO).items() if "/c/" in path)
+    dataset = hubzarr.load(REPO, streaming=True, sparse=True, max_memory="16MB")
+    hub.requests.clear()
+
+    assert len(dataset["obs/depth"]) == 20_000
+    assert len(hub.requests) <= 5
+    assert all("obs/depth" in r.path for r in hub.requests if r.kind == "resolve")
+
+    for batch in dataset.shuffle(seed=0).iter(1000):
+        assert (batch["X"] != matrix[batch["obs/id"]]).nnz == 0
+    assert fetched(hub) < 1.3 * size
 
 
 def test_offsets_do_not_overflow_when_stores_are_joined(tmp_path):

@@ -130,6 +130,14 @@ def test_stores_that_do_not_fit_are_refused_with_the_difference(tmp_path, change
         pack(tmp_path, first, second)
 
 
+def test_stores_with_no_rows_yet_join_their_series(tmp_path):
+    parts = [weather(steps=0), weather(), weather(steps=0)]
+    folder = pack(tmp_path, *(write_xarray(tmp_path / f"{k}.zarr", p) for k, p in enumerate(parts)))
+
+    assert len(list(hubzarr.load(folder).sel(time="2020").window(2).shuffle(seed=0))) == 7
+    equal(hubzarr.open_xarray(folder).t2m, parts[1].t2m)
+
+
 def test_a_column_is_as_wide_as_its_widest_store(tmp_path):
     first = {"n": np.array([1], "i1"), "name": np.array(["a"])}
     second = {"n": np.array([1000], "i4"), "name": np.array(["longer"])}

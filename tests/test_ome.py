@@ -92,3 +92,20 @@ def test_only_the_chunks_of_a_patch_are_fetched(hub, tmp_path):
     assert fetched(hub) == 0
     equal(dataset.patches({"y": 32, "x": 32})[9]["image"], image[:, 32:64, 32:64])
     assert 0 < fetched(hub) < image.nbytes / 10
+
+
+@pytest.mark.parametrize(("stride", "most"), [(8, 1.1), (6, 1.4)], ids=["aligned", "straddling"])
+def test_shuffled_patches_mix_large_images_and_fetch_them_about_once(hub, tmp_path, stride, most):
+    images = [pixels(1, 512, 64) // 8 * 8 + k for k in range(6)]
+    sources = [write_ome(tmp_path / f"{k}.zarr", image) for k, image in enumerate(images)]
+    hubzarr.upload(sources, REPO, preview=False)
+    dataset = hubzarr.load(REPO, streaming=True, columns="image", max_memory="1MB")
+    patches = dataset.patches({"y": 8, "x": 8}, stride=stride)
+    size = sum(len(data) for path, data in hub.files(REPO).items() if "/0/c/" in path)
+    hub.requests.clear()
+
+    batches = [batch["image"][:, 0, 0, 0] % 8 for batch in patches.shuffle(seed=0).iter(64)]
+
+    assert np.mean([len(set(batch)) for batch in batches]) > 3.5
+    assert 0.9 < fetched(hub) / size < most
+    assert patches.num_shards > len(images)

@@ -54,13 +54,19 @@ def test_a_shuffled_batch_mixes_distant_chunks(dataset):
     assert np.mean([len(set(batch * 10 // ROWS)) for batch in batches]) > 8  # of ten sorted labels
 
 
+def test_windows_of_a_small_part_of_a_store_mix_as_well(dataset):
+    batch = next(dataset.take(800).window(2).shuffle(seed=0).iter(64))
+
+    assert len(set(batch["id"][:, 0] // 100)) > 5
+
+
 @pytest.mark.parametrize(
     ("transform", "most"),
     [
         (lambda ds: ds, 1.05),
         (lambda ds: ds.shuffle(seed=0), 1.05),
         (lambda ds: ds.window(4), 1.1),
-        (lambda ds: ds.window(4).shuffle(seed=0), 1.4),
+        (lambda ds: ds.window(4).shuffle(seed=0), 1.55),  # this budget makes blocks of two chunks
         (lambda ds: ds.patches({"dim_1": 16, "dim_2": 16}), 1.05),
         (lambda ds: ds.patches({"dim_1": 16, "dim_2": 16}).shuffle(seed=0), 1.05),
     ],

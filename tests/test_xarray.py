@@ -90,6 +90,16 @@ def test_a_group_inherits_its_parents_coordinates(tmp_path):
     xr.testing.assert_identical(opened, data)
 
 
+def test_dask_tells_two_versions_of_a_repo_apart(hub, tmp_path):
+    opened = []
+    for seed in range(2):
+        source = write_xarray(tmp_path / str(seed) / "a.zarr", weather(seed=seed))
+        hubzarr.upload(source, REPO, overwrite=True, preview=False)
+        opened.append(hubzarr.open_xarray(REPO, chunks={}).t2m)
+
+    np.testing.assert_array_equal(opened[1] - opened[0], weather(seed=1).t2m - weather().t2m)
+
+
 def test_opening_a_repo_reads_no_variable(hub, tmp_path):
     sources = write_series(tmp_path)
     hubzarr.upload(sources, REPO, preview=False)

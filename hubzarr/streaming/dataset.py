@@ -132,7 +132,7 @@ class Dataset:
         """A seeded permutation that changes with :meth:`set_epoch`.
 
         Blocks of neighbouring rows are fetched in random order, and ``buffer_size`` rows from
-        many blocks are mixed at a time: by default, as many as ``max_memory`` allows.
+        many blocks are mixed at a time: by default 131,072 or more, as ``max_memory`` allows.
         """
         chosen = secrets.randbits(63) if seed is None else _whole(seed, "seed", 0)
         size = None if buffer_size is None else _whole(buffer_size, "buffer_size", 1)

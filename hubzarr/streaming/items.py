@@ -40,6 +40,10 @@ class Items:
         """Ascending rows that include all of those that these items cover."""
         return ids
 
+    def seams(self, part: Part) -> Ints | None:
+        """The items of a store at which other chunks start, and its end, if rows do not tell."""
+        return None
+
     def cost(self, part: Part, name: str) -> Cost:
         """The cost of a column, with ``row_bytes`` counted for one item."""
         return self.table.reader(part, name).cost

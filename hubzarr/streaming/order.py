@@ -1,5 +1,7 @@
 """Which items come in what order. Pure: nothing here reads data."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +14,11 @@ from hubzarr.streaming.runs import Runs
 
 def _permutation(count: int, seed: tuple[int, ...]) -> Ints:
     # NumPy promises a stable stream for bit generators only, and a saved state must outlive it.
-    return np.argsort(np.random.PCG64([len(seed), *seed]).random_raw(count), kind="stable")
+    keys = np.random.PCG64([len(seed), *seed]).random_raw(count)
+    # With each place in the low bits of its key, a sort does for an argsort, several times faster.
+    bits = int(count).bit_length()
+    keys = keys >> bits << bits | np.arange(count, dtype=np.uint64)
+    return (np.sort(keys) & (2**bits - 1)).astype(np.int64)
 
 
 def split_points(boundaries: Ints, parts: int) -> Ints:
@@ -74,21 +80,29 @@ class Order:
         pools = min(ceil_div(len(self.runs), self.mixing.pool), len(self.block_bounds) - 1)
         return split_points(self.block_bounds, max(pools, 1))
 
-    def pool_ends(self, start: int) -> Ints:
-        """The positions after ``start`` at which a mixed order moves on to other blocks."""
-        ends = np.minimum(self._pool_bounds - self._span[0], len(self))
-        return np.unique(ends[ends > start]) if start < len(self) else ends[:0]
+    def _pool(self, number: int) -> Ints:
+        """The items of one pool, in the order in which they are handed out."""
+        assert self.mixing is not None
+        ids = self.runs.slice(*self._pool_bounds[number : number + 2].tolist()).ids()
+        return ids[_permutation(len(ids), (*self.mixing.seed, number))]
+
+    def pools(self, position: int) -> Iterator[Ints]:
+        """The items of a mixed order from ``position`` on, a pool at a time."""
+        start, stop = self._span[0] + position, self._span[1]
+        for number, (low, high) in enumerate(itertools.pairwise(self._pool_bounds.tolist())):
+            if max(low, start) < min(high, stop):
+                yield self._pool(number)[max(start - low, 0) : stop - low]
 
     def at(self, positions: Ints) -> Ints:
         if self.mixing is None:
             return self.runs.at(positions)
         places, bounds = positions + self._span[0], self._pool_bounds
         pools = np.searchsorted(bounds, places, side="right") - 1
-        for pool in np.unique(pools).tolist():
-            shuffled = _permutation(bounds[pool + 1] - bounds[pool], (*self.mixing.seed, pool))
-            inside = pools == pool
-            places[inside] = bounds[pool] + shuffled[places[inside] - bounds[pool]]
-        return self.runs.at(places)
+        ids = np.empty_like(places)
+        for number in np.unique(pools).tolist():
+            inside = pools == number
+            ids[inside] = self._pool(number)[places[inside] - bounds[number]]
+        return ids
 
     def slice(self, start: int, stop: int) -> "Order":
         """These positions, in this same order."""

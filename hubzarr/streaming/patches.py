@@ -22,6 +22,8 @@ from hubzarr.streaming.values import Block, Values, concatenate, objects, take
 from hubzarr.text import listed
 from hubzarr.threads import gather
 
+_BANDS_BETWEEN_SEAMS = 4  # where patches straddle chunks, each seam has a band fetched twice
+
 
 class Patches(Items):
     """Patches come in C order of their dimensions, and none hangs over an edge."""
@@ -93,11 +95,9 @@ class Patches(Items):
             if name in self.tiled and len(ids):
                 return self._read_tiled(name, wholes, numbers, shared)
             distinct, order = np.unique(wholes, return_inverse=True)
-            empty = (
-                {dim: range(size) for dim, size in self.size.items()}
-                if name in self.tiled
-                else None
-            )
+            # The region matters only to give no patches at all the right shape.
+            corner = {dim: range(size) for dim, size in self.size.items()}
+            empty = corner if name in self.tiled else None
             return self.whole.read(distinct, [name], shared, empty).reordered(order).batch()[name]
 
         return Block(dict(zip(names, gather(read_column, names), strict=True)), len(ids))
@@ -138,18 +138,11 @@ class ArrayPatches(Patches):
         return ids // self._each
 
     def cost(self, part: Part, name: str) -> Cost:
-        cost, reader, column = (
-            self.whole.cost(part, name),
-            self.table.reader(part, name),
-            self.column(name),
-        )
+        cost, column = self.whole.cost(part, name), self.column(name)
+        reader = self.table.reader(part, name)
         own = math.prod(size or 1 for size in column.shape) * max(column.dtype.itemsize, 1)
         if name not in self.tiled or not isinstance(reader, Dense):
-            return Cost(
-                own if column.encoding != "csr" else cost.row_bytes,
-                cost.chunk_rows,
-                cost.slab_bytes,
-            )
+            return cost if column.encoding == "csr" else replace(cost, row_bytes=own)
         depth = chunks_touched(self.span, cost.chunk_rows, self.span)
         return Cost(
             own + cost.row_bytes / self._each,
@@ -187,11 +180,14 @@ class ImagePatches(Patches):
         ids = rows.ids()
         found: Any = self.table.read(ids, list(dict.fromkeys(["image", *self.tiled])), ONCE)
         self._grids: dict[int, list[int]] = {}
+        self._bands: dict[int, Ints] = {}
         self._images: dict[str, dict[int, LazyImage | None]] = {name: {} for name in self.tiled}
         counts = np.zeros(len(self.table), np.int64)
         for at, row in enumerate(ids.tolist()):
-            lengths = self._lengths(found["image"][at].level(level), complete=True)
+            pixels = found["image"][at].level(level)
+            lengths = self._lengths(pixels, complete=True)
             self._grids[row] = self._counts(lengths)
+            self._bands[row] = self._band_starts(pixels, self._grids[row])
             counts[row] = math.prod(self._grids[row])
             for name in self.tiled:
                 image = found[name][at]
@@ -205,6 +201,22 @@ class ImagePatches(Patches):
             name: {None if image is None else self._shape(image) for image in images.values()}
             for name, images in self._images.items()
         }
+
+    def _band_starts(self, image: LazyImage, grid: list[int]) -> Ints:
+        """The patches of an image at which the first tiled dimension enters other chunks."""
+        dim = next(iter(self.size))
+        chunk = image.chunks[image.dims.index(dim)]
+        starts = np.arange(grid[0]) * self.stride[dim]
+        first, last = starts // chunk, (starts + self.size[dim] - 1) // chunk
+        bands = np.flatnonzero(np.diff(first, prepend=-1))
+        if (last[bands[1:] - 1] >= first[bands[1:]]).any():
+            bands = bands[::_BANDS_BETWEEN_SEAMS]
+        return bands * math.prod(grid[1:])
+
+    def seams(self, part: Part) -> Ints:
+        rows = (row for row in range(part.start, part.stop) if row in self._bands)
+        inner = [self._firsts[row] + self._bands[row] for row in rows]
+        return np.unique(np.concatenate([self._firsts[[part.start, part.stop]], *inner]))
 
     def _lengths(self, image: LazyImage, complete: bool = False) -> dict[str, int]:
         lengths = {d: n for d, n in zip(image.dims, image.shape, strict=True) if d in self.size}

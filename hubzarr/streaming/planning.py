@@ -19,7 +19,8 @@ from hubzarr.threads import Memo
 
 _ROUND_BYTES = 16 * 2**20
 _ROUND_ITEMS = 65_536
-_POOL_ITEMS = 2**21
+_USUAL_POOL_ITEMS = 2**17  # more would not mix better, and picking would miss the CPU's cache
+_MOST_POOL_ITEMS = 2**21
 _BLOCKS_IN_A_POOL = 32
 _FEWEST_BLOCKS = 8
 _MOST_BOUNDARIES = 2**20
@@ -77,14 +78,21 @@ class Planner:
         costs = [self.items.cost(part, name) for name in self.names] or [Cost()]
         heaviest = max(cost.row_bytes for cost in costs)
         heavy = [cost for cost in costs if 4 * cost.row_bytes >= heaviest]
-        first, last = self.items.first_at(np.array([part.start, part.stop])).tolist()
         return _Profile(
             item_bytes=sum(cost.row_bytes for cost in costs),
             step=min(max(cost.chunk_rows for cost in heavy), part.entry.rows),
             slab_bytes=sum(cost.slab_bytes for cost in costs),
-            items_per_row=max(last - first, 1) / part.entry.rows,
+            items_per_row=self._density(part),
             light=[cost for cost in costs if 4 * cost.row_bytes < heaviest],
         )
+
+    def _density(self, part: Part) -> float:
+        """Items per row, where there are any: windows may cover only a part of a store."""
+        first, stop = self.items.first_at(np.array([part.start, part.stop])).tolist()
+        if first == stop:
+            return 1
+        low, high = self.items.row_of(np.array([first, stop - 1])).tolist()
+        return float((stop - first) / (high - low + 1))
 
     def require_room(self, part: Part) -> None:
         needed = self._profile(part).slab_bytes
@@ -100,26 +108,28 @@ class Planner:
     def _cuts(self, part: Part, target: float) -> Ints:
         """The items of a store at which blocks of about ``target`` bytes start, and its end."""
         profile = self._profile(part)
-        row_bytes = profile.item_bytes * profile.items_per_row
-        rows = min(target / row_bytes, _ROUND_ITEMS / profile.items_per_row)
-        step = max(int(rows) // profile.step, 1) * profile.step
-        cuts = self.items.first_at(np.append(np.arange(part.start, part.stop, step), part.stop))
-        if step * row_bytes <= max(2 * target, self.budget.pool):
-            return np.unique(cuts)
-        if profile.items_per_row == 1 and step * row_bytes <= self.budget.rounds:
-            return np.unique(cuts)
-        # Too much to hold as items, so the cache has to carry the chunks from block to block.
         size = max(int(target / profile.item_bytes), 1)
-        counts = -(-np.diff(cuts) // size)
+        room = max(2 * target, self.budget.pool)
+        if (seams := self.items.seams(part)) is not None:
+            chosen = np.searchsorted(seams, np.arange(seams[0], seams[-1], size))
+            cuts = np.union1d(seams[chosen], seams[-1:])
+        else:
+            items = min(target / profile.item_bytes, _ROUND_ITEMS)
+            step = max(int(items / profile.items_per_row) // profile.step, 1) * profile.step
+            rows = np.append(np.arange(part.start, part.stop, step), part.stop)
+            cuts = np.unique(self.items.first_at(rows))
+            if profile.items_per_row == 1:
+                room = max(room, self.budget.rounds)
+        # Where that is too much to hold as items, the cache carries chunks from block to block.
+        lengths = np.diff(cuts)
+        counts = np.where(lengths * profile.item_bytes > room, -(-lengths // size), 1)
         inner = np.repeat(cuts[:-1], counts) + spread(np.zeros_like(counts), counts) * size
         return np.append(inner, cuts[-1])
 
     def rounds(self, order: Order, position: int) -> Iterator[Round]:
         """The reads that hand out ``order`` from ``position`` on."""
         if order.mixing is not None:
-            for stop in order.pool_ends(position).tolist():
-                yield self.round_of(order.at(np.arange(position, stop)))
-                position = stop
+            yield from map(self.round_of, order.pools(position))
             return
         first = True
         while position < len(order):
@@ -137,7 +147,7 @@ class Planner:
 
     def round_of(self, ids: Ints) -> Round:
         rows = self.items.row_of(ids)
-        parts = [part for part, _ in self.items.table.divide(np.unique(rows))]
+        parts = [part for part, _ in self.items.table.divide(np.sort(rows))]
         for part in parts:
             self.require_room(part)
         return Round(ids, len(ids) * max((self._profile(p).item_bytes for p in parts), default=0))
@@ -154,7 +164,9 @@ class Planner:
         rows = [
             np.arange(p.start, p.stop, step * coarser) for p, step in zip(parts, steps, strict=True)
         ]
-        return np.unique(self.items.first_at(np.concatenate([np.empty(0, np.int64), *rows])))
+        starts = self.items.first_at(np.concatenate([np.empty(0, np.int64), *rows]))
+        seams = [found for found in map(self.items.seams, parts) if found is not None]
+        return np.unique(np.concatenate([starts, *seams]))
 
     def mixing(self, runs: Runs, seed: int, buffer_size: int | None) -> Mixing:
         """Size the blocks and pools of a shuffle."""
@@ -164,14 +176,13 @@ class Planner:
         profiles = [self._profile(part) for part in parts]
         weights = [p.entry.rows * q.items_per_row for p, q in zip(parts, profiles, strict=True)]
         item_bytes = float(np.average([q.item_bytes for q in profiles], weights=weights))
-        room = min(max(int(self.budget.pool / item_bytes), 1), _POOL_ITEMS)
+        room = min(max(int(self.budget.pool / item_bytes), 1), _MOST_POOL_ITEMS)
         if buffer_size is not None and min(buffer_size, len(runs)) > room:
             warn(
                 f"max_memory leaves room to mix {room:,} {self.items.noun}s, "
-                "not the buffer_size of "
-                f"{buffer_size:,}. Raise max_memory to mix more."
+                f"not the buffer_size of {buffer_size:,}. Raise max_memory to mix more."
             )
-        pool = min(buffer_size or room, room, len(runs))
+        pool = min(buffer_size or _USUAL_POOL_ITEMS, room, len(runs))
         block = max(
             pool / _BLOCKS_IN_A_POOL,
             min(self._least_block(parts, item_bytes), room / _FEWEST_BLOCKS),
@@ -184,12 +195,15 @@ class Planner:
                 "time and mixes little. Raise max_memory, or upload again with smaller --chunks."
             )
         # However small the buffer, a batch should draw on many places.
-        return Mixing((seed,), cuts, max(pool, min(math.ceil(2 * _FEWEST_BLOCKS * typical), room)))
+        blocks = 2 * _FEWEST_BLOCKS if buffer_size else _BLOCKS_IN_A_POOL
+        return Mixing((seed,), cuts, max(pool, min(math.ceil(blocks * typical), room)))
 
     def _least_block(self, parts: list[Part], item_bytes: float) -> float:
         """The items that a block needs so that it does not mostly fetch its neighbours' bytes."""
         first = self._profile(parts[0])
-        overlap = 4 * (self.items.span - 1) * first.items_per_row
+        # The last windows of a block reach into the next one, and fetch whole chunks of it.
+        reach = ceil_div(self.items.span - 1, first.step) * first.step
+        overlap = 4 * reach * first.items_per_row
         light_bytes = sum(
             cost.row_bytes * part.entry.rows for part in parts for cost in self._profile(part).light
         )

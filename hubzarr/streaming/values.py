@@ -74,7 +74,9 @@ def objects(items: Sequence[Any]) -> Array:
 def take(values: Values, index: slice | Ints) -> Values:
     """``index`` has two axes for windows, which are never sparse."""
     if not isinstance(values, Csr):
-        return values[index]
+        if isinstance(index, slice) or type(values) is not np.ndarray:
+            return values[index]
+        return values.take(index, axis=0)  # for short rows, far faster than indexing
     if isinstance(index, slice) or index.ndim == 1:
         return values.take(index)
     return values.take(index.ravel()).dense().reshape(*index.shape, values.width)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from hubzarr import jsonio
-from hubzarr.arrays.dtypes import DType
+from hubzarr.arrays.dtypes import TEXT, DType
 from hubzarr.errors import DataError, UsageError, warn
 from hubzarr.indexing.rows import Column
 from hubzarr.streaming import coordinates, prefetch
@@ -97,7 +99,12 @@ class View:
         dtype = self._type_of(source).dtype
         if not dtype.hasobject:
             return dtype
-        return self.table.reader(self.table.first, source.column).element
+        first = self.table.reader(self.table.first, source.column).element
+        if first.kind not in "iufb":
+            return first
+        # Categories may be numbers in one store and text in the next.
+        every = {self.table.reader(part, source.column).element for part in self.table.parts()}
+        return np.result_type(*every) if all(each.kind in "iufb" for each in every) else TEXT
 
     def order(self, epoch: int) -> Order:
         return self._orders.get(epoch, lambda: self.arrangement.order(epoch))

@@ -1,10 +1,11 @@
 """xarray and CF: a row is a step of time or of a sample dimension, on whichever axis."""
 
+import math
 from collections import Counter
 
 import numpy as np
 
-from hubzarr.arrays import cf
+from hubzarr.arrays import cf, dtypes
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UsageError
@@ -76,9 +77,11 @@ def _inferred(named: dict[str, ArraySpec]) -> str:
     leading: Counter[str] = Counter()
     anywhere: Counter[str] = Counter()
     for spec in named.values():
-        leading[spec.dim_names[0]] += spec.nbytes
+        # An axis with no steps yet counts as one, so that an empty store joins its series.
+        size = math.prod(length or 1 for length in spec.shape) * dtypes.item_bytes(spec.dtype)
+        leading[spec.dim_names[0]] += size
         for name in dict.fromkeys(spec.dim_names):
-            anywhere[name] += spec.nbytes
+            anywhere[name] += size
     first = leading.most_common(1)[0][0]
     dated = {
         spec.dim_names[0]

@@ -31,7 +31,13 @@ class HubzarrBackend(BackendEntrypoint):
         revision: str | None = None,
         token: str | bool | None = None,
         index: Any = None,
+        tag: str | None = None,
     ) -> xr.Dataset:
+        """``tag`` is only for xarray to hash: it names Dask arrays after these arguments.
+
+        Two opens of a repo that has changed in between need different tags, or Dask takes the
+        arrays of one for those of the other.
+        """
         from hubzarr.repos import catalog
         from hubzarr.repos.repo import open_repo
         from hubzarr.streaming.adapters.xarray import open_dataset
