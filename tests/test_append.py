@@ -199,6 +199,17 @@ def test_values_too_wide_for_the_dtype_are_refused(tmp_path, old, new):
         )
 
 
+def test_side_files_and_static_arrays_outlast_an_append(tmp_path):
+    for day in (1, 2):
+        weather([f"2020-01-0{day}"]).to_zarr(store := tmp_path / f"{day}/a.zarr")
+        if day == 1:
+            (store / "NOTES.md").write_text("mine")
+        hubzarr.pack(store, tmp_path / "out", append=True)
+    assert (tmp_path / "out/a.zarr/NOTES.md").read_text() == "mine"
+    assert zarr.open_array(tmp_path / "out/a.zarr/lat")[:].tolist() == [10, 20]
+    hubzarr.index(tmp_path / "out", check=True)
+
+
 def test_a_root_array_is_extended(tmp_path):
     for part in np.arange(14).reshape(2, 7):
         zarr.create_array(tmp_path / "a.zarr", data=part, chunks=(3,), overwrite=True)

@@ -1,8 +1,11 @@
 """Readers see a whole version at every commit, and racing writers lose nothing silently."""
 
+import errno
 import itertools
 import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,6 +108,22 @@ def test_more_metadata_than_a_commit_holds_comes_back_bottom_up(hub, tmp_path, s
     assert same(loaded(), arrays(2))
 
 
+def test_old_and_new_zips_never_lie_side_by_side(hub, tmp_path, small_commits):
+    def arrays(seed):
+        return {f"g{k}/x": np.random.default_rng(seed).random(10) for k in range(24)}
+
+    options = {"shard_size": 500, "max_files": 20, "preview": False, "overwrite": True}
+    hubzarr.upload(write_store(tmp_path / "1/a.zarr", arrays(1)), REPO, **options)
+    old, second = snapshot(hub), write_store(tmp_path / "2/a.zarr", arrays(2))
+    assert sum(path.endswith(".zip") for path in old) > 4
+    while not finishes_within(1, lambda: hubzarr.upload(second, REPO, **options)):
+        zips = {path: data for path, data in snapshot(hub).items() if path.endswith(".zip")}
+        assert len({old.get(path) == data for path, data in zips.items()}) <= 1
+    hubzarr.verify(REPO, second)
+    hubzarr.upload(second, REPO, overwrite=True, preview=False)
+    assert not [path for path in hub.files(REPO) if path.endswith(".zip")]
+
+
 def test_a_first_upload_is_invisible_until_it_is_whole(hub, tmp_path, small_commits):
     store, arrays = source(tmp_path)
     while not finishes_within(1, lambda: hubzarr.upload(store, REPO, **SMALL)):
@@ -117,7 +136,7 @@ def test_a_first_upload_is_invisible_until_it_is_whole(hub, tmp_path, small_comm
 def test_removal_is_atomic_and_spares_other_files(hub, tmp_path, small_commits):
     (a, first), (b, second) = source(tmp_path), source(tmp_path, 20, seed=1, name="b")
     hubzarr.upload([a, b], REPO, **SMALL)
-    theirs = {"a.zarr/NOTES.md": b"mine", "a.zarr/image/c/0/why.txt": b"too", "a.csv": b"1"}
+    theirs = {"a.zarr/NOTES.md": b"mine", "a.zarr/image/c/0/why.md": b"too", "a.py": b"1"}
     hub.put(REPO, theirs)
     while not finishes_within(1, lambda: hubzarr.remove(REPO, "a")):
         assert same(loaded(), joined(first, second))
@@ -141,7 +160,7 @@ def test_the_last_store_and_an_unfinished_one_can_be_removed(hub, tmp_path, smal
 def test_a_replacement_spares_other_files_and_an_open_reader(hub, tmp_path, small_commits):
     (first, old), (second, new) = source(tmp_path), source(tmp_path, 30, seed=1)
     hubzarr.upload(first, REPO, **SMALL)
-    theirs = {"a.zarr/NOTES.md": b"mine", "viewer/mine.txt": b"too", "code/c/0": b"1"}
+    theirs = {"a.zarr/NOTES.md": b"mine", "viewer/mine.md": b"too", "code/c/0": b"1"}
     hub.put(REPO, theirs)
     reader = hubzarr.load(REPO, streaming=True)
     hubzarr.upload(second, REPO, overwrite=True, **SMALL)
@@ -238,5 +257,28 @@ def test_an_append_to_a_folder_can_be_cut_at_any_rename(tmp_path, monkeypatch):
         with warnings.catch_warnings(action="ignore"):  # that it has been appended already
             hubzarr.pack(second, out, append=True, **SMALL)
         assert same(loaded(out), joined(old, new))
-        assert not list(out.glob("*.partial"))
+        assert not list(out.glob("._*"))
     assert cut > 10
+
+
+def test_packs_that_race_for_one_folder_all_land(tmp_path):
+    stores = {name: source(tmp_path, 30, seed, name=name) for seed, name in enumerate("abc")}
+    with ThreadPoolExecutor() as pool:
+        packs = [
+            pool.submit(hubzarr.pack, s, tmp_path / "out", **SMALL) for s, _ in stores.values()
+        ]
+    assert all(pack.result().commits for pack in packs)
+    for name, (_, arrays) in stores.items():
+        assert same(loaded(tmp_path / "out", data_files=name), arrays)
+
+
+def test_a_full_disk_leaves_a_folder_as_it_was(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    hubzarr.pack(source(tmp_path, 33)[0], out := tmp_path / "out", **SMALL)
+    before, (store, _) = folder_files(out), source(tmp_path, seed=1)
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.raises(HubzarrError, match="is full"):
+        hubzarr.pack(store, out, append=True, **SMALL)
+    assert folder_files(out) == before

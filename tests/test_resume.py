@@ -186,3 +186,16 @@ def test_a_full_disk_is_explained_and_loses_no_work(hub, tmp_path, monkeypatch, 
     assert list(scratch.iterdir()) == []
     assert hubzarr.upload(store, REPO, **SMALL).sent_files == 1
     assert same(loaded(), arrays)
+
+
+def test_a_source_that_changes_meanwhile_is_not_packed(tmp_path, monkeypatch):
+    (store, _), write = source(tmp_path), ShardTask.write
+
+    def touching(*arguments):
+        (store / ".zattrs").write_text('{"note": "new"}')
+        return write(*arguments)
+
+    monkeypatch.setattr(ShardTask, "write", touching)
+    with pytest.raises(HubzarrError, match="changed"):
+        hubzarr.pack(store, tmp_path / "out")
+    assert not (tmp_path / "out/a.zarr").exists()

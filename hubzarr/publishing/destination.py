@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -144,8 +145,9 @@ class Destination(ABC):
     @abstractmethod
     def look(self) -> State: ...
 
-    def recover(self) -> None:  # noqa: B027
-        """Finish a commit that was cut short. Whoever means to write calls this first."""
+    def turn(self) -> AbstractContextManager[None]:
+        """Within this, no commit is half done. Writers look and commit inside it."""
+        return nullcontext()
 
     def require_writable(self, path: str) -> None:  # noqa: B027
         """Raise if a store must not be written at ``path``."""

@@ -25,7 +25,7 @@ from hubzarr.publishing.destination import (
 from hubzarr.repos.repo import FolderRepo, Target
 from hubzarr.threads import CORES
 
-_SCRATCH = ".hubzarr-scratch.partial"  # listings pass over such names
+_SCRATCH = "._hubzarr-scratch"  # listings pass over such names
 
 
 @dataclass(frozen=True)
@@ -67,49 +67,45 @@ class FolderDestination(Destination):
         repo = FolderRepo(self.root)
         return State(repo, repo.survey(), self._version())
 
-    def recover(self) -> None:
-        if (self.root / journal.FOLDER).exists():
-            with scratch.writing(self.root), _locked(self.root):
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        with _locked(self.root):
+            with scratch.writing(self.root):
                 journal.replay(self.root)
+            yield
 
     def prepare(self, paths: Sequence[str]) -> None:
-        present = FolderRepo(self.root).read(ATTRIBUTES_FILE)
-        if rules := with_rules(present or b"", paths):
-            with scratch.writing(self.root), _locked(self.root):
-                self._apply([Put.of(ATTRIBUTES_FILE, rules)])
+        with scratch.writing(self.root):
+            self.root.mkdir(parents=True, exist_ok=True)
+        with self.turn():
+            if rules := with_rules(FolderRepo(self.root).read(ATTRIBUTES_FILE) or b"", paths):
+                self.commit([Put.of(ATTRIBUTES_FILE, rules)], self._version(), "")
 
     def sink(self, scratch_dir: str | None) -> Sink:
         return _FolderSink(str(self.root / _SCRATCH))  # a rename cannot cross file systems
 
     def commit(self, changes: Sequence[Change], parent: str | None, message: str) -> str | None:
-        with scratch.writing(self.root), _locked(self.root):
-            journal.replay(self.root)
-            if self._version() != parent:
-                raise MovedError(f"Another process is writing to {self.label}. Try again later.")
-            self._apply(changes)
-            return self._version()
-
-    def _apply(self, changes: Sequence[Change]) -> None:
-        try:
-            journal.write(self.root, changes)
-        finally:
-            journal.replay(self.root)
+        if self._version() != parent:
+            raise MovedError(f"Another process is writing to {self.label}. Try again later.")
+        with scratch.writing(self.root):
+            try:
+                journal.write(self.root, changes)
+            finally:
+                journal.replay(self.root)
         self.commits += 1
+        return self._version()
 
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Keep other writers out, where the system and the file system have locks."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
+    """Keep other writers out, if the folder exists and its file system has locks."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
 
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):
-            fcntl.flock(handle, fcntl.LOCK_EX)
+            with contextlib.suppress(OSError):
+                handle = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, handle)
+                fcntl.flock(handle, fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, handle, fcntl.LOCK_UN)  # a fork may share the handle
         yield
-    finally:
-        os.close(handle)

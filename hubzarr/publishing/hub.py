@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from huggingface_hub import CommitInfo, CommitOperationCopy
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationCopy
 
 from hubzarr.arrays.blobs import MemoryFiles
 from hubzarr.errors import DataError, HubError, UsageError, warn
@@ -154,7 +154,9 @@ class HubDestination(Destination):
         self._await_allowance()
         client, operations = self._client, [operation(change) for change in changes]
         try:
-            preupload(client, revision, as_pr, operations)
+            additions = [each for each in operations if isinstance(each, CommitOperationAdd)]
+            operations = [each for each in operations if not isinstance(each, CommitOperationAdd)]
+            operations += preupload(client, revision, as_pr, additions)
             # The client may find that copies change nothing, and then never checks the parent.
             only_copies = all(isinstance(each, CommitOperationCopy) for each in operations)
             if parent and only_copies and client.head(revision)[0] != parent:

@@ -16,7 +16,7 @@ from hubzarr.hashes import changed
 from hubzarr.paths import is_safe
 from hubzarr.publishing.changes import Change, Delete, Put
 
-FOLDER = ".hubzarr-journal.partial"  # listings pass over such names
+FOLDER = "._hubzarr-journal"  # listings pass over such names
 _STEPS = "steps.json"
 
 

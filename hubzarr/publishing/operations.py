@@ -26,39 +26,46 @@ def operation(change: Change) -> Operation:
         return CommitOperationDelete(change.path, is_folder=False)
     if change.delivered is not None:
         delivered: CommitOperationAdd = change.delivered
-        return copy.copy(delivered)  # the client marks an operation as spent
+        return delivered
     if change.data is not None:
         return CommitOperationAdd(change.path, change.data)
     return CommitOperationCopy(change.path, change.path, src_revision=change.found_at)
 
 
-def preupload(client: Client, revision: str, as_pr: bool, operations: Sequence[Operation]) -> None:
-    """Send the files that the Hub keeps out of git, and see that a commit will drop none."""
+def preupload(
+    client: Client, revision: str, as_pr: bool, additions: Sequence[CommitOperationAdd]
+) -> list[CommitOperationAdd]:
+    """Send the files that the Hub keeps out of git, and return operations ready for a commit."""
+
+    def attempt() -> list[CommitOperationAdd]:
+        own = [copy.copy(each) for each in additions]  # an attempt that timed out may still run
+        client.api.preupload_lfs_files(
+            **client.repo,
+            additions=own,
+            revision=revision,
+            create_pr=as_pr,
+            gitignore_content=_NO_IGNORES,
+        )
+        return own
+
     repo_id = client.address.repo_id
-    additions = [each for each in operations if isinstance(each, CommitOperationAdd)]
-    unsent = sum(each.upload_info.size for each in additions if not _is_stored(each))
+    seconds = (
+        sum(each.upload_info.size for each in additions if not _is_stored(each)) / _SLOWEST_LINK
+    )
     try:
         with disable_progress_bars():
-            client.call(
-                f"upload to {repo_id}",
-                lambda: client.api.preupload_lfs_files(
-                    **client.repo,
-                    additions=additions,
-                    revision=revision,
-                    create_pr=as_pr,
-                    gitignore_content=_NO_IGNORES,
-                ),
-                revision=revision,
-                extra_seconds=unsent / _SLOWEST_LINK,
+            ready = client.call(
+                f"upload to {repo_id}", attempt, revision=revision, extra_seconds=seconds
             )
     except ValueError as error:  # how the client reports the refusal of single files
         raise HubError(f"Cannot upload to {repo_id}: {error}") from None
     # The client silently leaves out a file that is ignored, or that it once saw in place, and has
     # no public way to tell. Should these attributes go, the check after each commit still holds.
-    for addition in additions:
+    for addition in ready:
         if getattr(addition, "_should_ignore", False):
             raise left_out(repo_id, addition.path_in_repo)
         addition._remote_oid = None
+    return ready
 
 
 def _is_stored(addition: CommitOperationAdd) -> bool:
@@ -83,7 +90,7 @@ class HubSink:
         additions = [CommitOperationAdd(file.path, location) for file, location in files]
         for (file, _), addition in zip(files, additions, strict=True):
             addition.upload_info.sha256 = bytes.fromhex(str(file.sha256))  # saves a second pass
-        preupload(Client(self.address), self.revision, self.as_pr, additions)
+        additions = preupload(Client(self.address), self.revision, self.as_pr, additions)
         puts = []
         for (file, location), addition in zip(files, additions, strict=True):
             if _is_stored(addition):

@@ -104,14 +104,14 @@ def with_retries(
     """Make the commits that ``attempt`` asks for, starting over whenever the ground has moved."""
 
     def once() -> None:
-        destination.recover()
-        state = destination.look()
-        version, commits = state.version, attempt(state)
-        if commits and not destination.atomic:  # a folder has no limit, and journals it all
-            commits = [[change for commit in commits for change in commit]]
-        for changes in commits:
-            version = destination.commit(changes, version, message)
-            landed(changes, version)
+        with destination.turn():
+            state = destination.look()
+            version, commits = state.version, attempt(state)
+            if commits and not destination.atomic:  # a folder has no limit, and journals it all
+                commits = [[change for commit in commits for change in commit]]
+            for changes in commits:
+                version = destination.commit(changes, version, message)
+                landed(changes, version)
 
     retried(once, lambda: destination.commits)
 
@@ -153,11 +153,13 @@ class _Gap:
 
     @property
     def hidden(self) -> set[str]:
-        """The metadata to take down meanwhile: none if all that is left is to put it back."""
-        only_restoring = not self.surplus and all(
-            is_metadata(put.path) and put.path not in self.there for put in self.missing
-        )
-        return set() if only_restoring else set(filter(is_metadata, self.there))
+        """What to take down meanwhile: the ways in that stock readers have."""
+        replaced = {put.path for put in self.missing} & self.there
+        only_metadata = all(is_metadata(put.path) for put in self.missing)
+        if only_metadata and not replaced and not self.surplus:
+            return set()  # an earlier run was already putting it back
+        zips = {path for path in replaced if path.endswith(".zarr.zip")}
+        return zips | set(filter(is_metadata, self.there))
 
 
 def _commits(

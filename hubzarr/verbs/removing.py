@@ -26,9 +26,12 @@ def remove(
     Returns the URL of the pull request, if one was opened.
     """
     destination = open_destination(target, revision, token, create_pr)
-    destination.recover()
-    state, label = destination.look(), destination.label
-    stores = [s for s in state.stores if config in (None, s.config) and split in (None, s.split)]
+    label = destination.label
+    with destination.turn():
+        state = destination.look()
+        stores = [
+            s for s in state.stores if config in (None, s.config) and split in (None, s.split)
+        ]
     found = (
         [store for store in stores if store.path == name.rstrip("/")]
         or [store for store in stores if store.name == name]

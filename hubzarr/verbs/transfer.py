@@ -39,11 +39,10 @@ def transfer(
 ) -> Plan:
     notes = [warning for source in sources for warning in source.store.warnings][:10]
     drafts = draft_sources(sources, options)
-    if not dry_run:
-        destination.recover()
-    state = destination.look_if_reachable(notes) if dry_run else destination.look()
-    had_preview = has_preview(state.readme)  # fails now on a card that we could not merge into
-    intents = decide(destination, state, sources, drafts, options, notes)
+    with contextlib.nullcontext() if dry_run else destination.turn():
+        state = destination.look_if_reachable(notes) if dry_run else destination.look()
+        had_preview = has_preview(state.readme)  # fails now on a card that we could not merge into
+        intents = decide(destination, state, sources, drafts, options, notes)
     shows_preview = had_preview is not False if preview is None else preview
     stores, paths = sizing.lay_out(state, intents, options, shows_preview)
 
