@@ -84,6 +84,21 @@ def test_standard_codecs_are_copied_and_others_reencoded(packed, chain, odd, ord
         assert (path / "c/0/0").read_bytes().endswith(b"".join(list(files.values())[1:]))
 
 
+@pytest.mark.parametrize(
+    ("codec", "settings"),
+    [
+        (nc.Zstd(), {"level": "3"}),
+        (nc.GZip(), {"level": -1, "useZlib": False}),
+        (nc.Blosc(), {"clevel": "5", "shuffle": "BYTE", "nthreads": 1}),
+        (nc.Shuffle(4), {"elementsize": "4"}),
+    ],
+)
+def test_codec_settings_as_other_libraries_spell_them(packed, codec, settings):
+    files = v2_files(VALUES, chain=[codec], filters=[{"id": codec.codec_id, **settings}])
+
+    assert_same(by_tensorstore(packed(files)[1]), VALUES)
+
+
 @pytest.mark.parametrize("compressor", [None, nc.Blosc(), nc.Zstd()])
 def test_decoding_into_place_equals_plain_decoding(compressor):
     codec = FlatCodec(VALUES.dtype, None, (compressor.get_config(),) if compressor else ())

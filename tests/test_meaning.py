@@ -73,6 +73,7 @@ def test_xarray_tree(tmp_path, zarr_format):
         (np.array([1, 1e20, 0], ">f4"), 1e20, {}, 1),
         (np.array([1, np.inf, 0], "f4"), "Infinity", {}, 1),
         (np.array([1, np.nan, 0], "f4"), "NaN", {"missing_value": np.nan}, 1),
+        (np.array([1, -9, 0], "f4"), None, {"missing_value": [np.nan, -9]}, 1),
         (np.array(["a", "NA", ""]), "NA", {}, 1),
         (np.array(["a", "NA", ""]), "", {}, 1),
         (np.array(["a", "NA", ""]), None, {}, 0),
@@ -171,6 +172,22 @@ def test_ome_04_plate_becomes_valid_05(tmp_path):
     after = v05.HCS.from_zarr(zarr.open_group(path, mode="r"))
 
     assert [len(well.ome_attributes.well.images) for well in after.well_groups] == [2, 2]
+
+
+def test_multiscales_of_another_convention_keep_their_dimensions(tmp_path):
+    files = ome_group("", multiscales=[{"datasets": [{"path": "v"}]}])
+    files |= v2_files(np.arange(3), folder="v/") | {"v/.zattrs": {"_ARRAY_DIMENSIONS": ["lon"]}}
+
+    after = assert_same_for_xarray(write_files(tmp_path / "a.zarr", files), tmp_path / "out")
+
+    assert after["v"].dims == ("lon",)
+
+
+def test_nan_as_the_fill_attribute_of_integers_masks_nothing(tmp_path):
+    attrs = {".zattrs": {"_ARRAY_DIMENSIONS": ["x"], "_FillValue": np.nan}}
+    source = write_files(tmp_path / "a.zarr", v2_files(np.arange(3)) | attrs)
+
+    assert zarr.open_array(pack(source, tmp_path / "out")[1], mode="r").attrs.asdict() == {}
 
 
 def test_attributes_that_only_look_like_ome_stay(tmp_path):

@@ -23,6 +23,7 @@ STORE = GROUP | v2_files(VALUES, (2, 2), folder="v/") | v2_files(VALUES[:, 0], f
 STORE["viewer/.zgroup"] = GROUP[".zgroup"]  # a repo has a folder of this name too
 SIDE_FILES = {"README.md": b"mine", "OME/METADATA.ome.xml": b"<OME/>", "v/notes.txt": b"notes"}
 LITTER = {
+    ".gitattributes": b"* -filter",
     ".DS_Store": b"x",
     "v/._0.0": b"x",
     "v/Thumbs.db": b"x",
@@ -63,6 +64,19 @@ def test_side_files_come_along_and_litter_does_not(folder, tmp_path):
     files = read_files(path)
     assert {k: v for k, v in files.items() if not ("/c/" in k or "zarr.json" in k)} == SIDE_FILES
     assert_same(by_zarr(path / "v"), VALUES)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("v/c/0/0", "where a shard will"), ("v/c", "where a shard will"), ("a\nb", "Rename it")],
+)
+def test_side_file_that_has_no_place_is_refused(folder, tmp_path, name, cause):
+    assert cause in refusal("pack", write_files(folder, {name: b"x"}), tmp_path / "out")
+
+
+def test_empty_attributes_file_gets_a_warning(folder, tmp_path):
+    with pytest.warns(hubzarr.HubzarrWarning, match=r"v/\.zattrs is empty"):
+        pack(write_files(folder, {"v/.zattrs": b""}), tmp_path / "out")
 
 
 def test_array_whose_name_resembles_litter_is_kept(tmp_path):

@@ -132,9 +132,8 @@ def _separator(value: Any, default: str = ".") -> str:
 
 def _parse_v2(document: Json) -> ArraySpec:
     shape = _lengths(document["shape"], "shape")
-    chain = [*(document.get("filters") or ()), *filter(None, [document.get("compressor")])]
-    for step in chain:
-        steps.refuse_pickle(step["id"])
+    listed = [*(document.get("filters") or ()), *filter(None, [document.get("compressor")])]
+    chain = [steps.from_v2(step) for step in listed]
     stored = dtypes.from_v2(document["dtype"], [step["id"] for step in chain])
     order = document.get("order", "C")
     if order not in ("C", "F"):

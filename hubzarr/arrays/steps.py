@@ -15,6 +15,14 @@ from hubzarr.arrays.dtypes import Unsupported
 from hubzarr.jsonio import Json
 
 _STANDARD = ("blosc", "gzip", "zstd", "crc32c")
+_SETTINGS = {
+    "blosc": ("cname", "clevel", "shuffle", "blocksize", "typesize"),
+    "zstd": ("level", "checksum"),
+    "gzip": ("level",),
+    "zlib": ("level",),
+    "bz2": ("level",),
+    "shuffle": ("elementsize",),
+}
 _SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _PACKAGES = {  # by the start of a codec's name
     "imagecodecs": "imagecodecs",
@@ -62,6 +70,20 @@ def _register_imagecodecs() -> None:
         importlib.import_module("imagecodecs.numcodecs").register_codecs(verbose=False)
     except ImportError:
         return
+
+
+def from_v2(step: Json) -> Json:
+    """A step as numcodecs takes it: NCZarr writes numbers as text, and others add own settings."""
+    refuse_pickle(step["id"])
+    known = _SETTINGS.get(step["id"])
+    if known is None:
+        return step
+    settings = {name: step[name] for name in known if step.get(name) is not None}
+    for name, value in settings.items():
+        # An element size of "0" does not say how the bytes were shuffled, so it stays an error.
+        if isinstance(value, str) and value.isdecimal() and (name, value) != ("elementsize", "0"):
+            settings[name] = int(value)
+    return {"id": step["id"], **settings}
 
 
 def from_v3(name: str, config: Json) -> Json | None:

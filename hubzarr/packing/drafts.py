@@ -1,5 +1,6 @@
 """A source in v3 form, before it has shards or a place in a repo."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,7 +16,7 @@ from hubzarr.indexing.rows import Rows
 from hubzarr.jsonio import Json
 from hubzarr.packing import groups, metadata
 from hubzarr.packing.planned import PlannedArray, Segment
-from hubzarr.paths import basename
+from hubzarr.paths import ancestors, as_folder, basename
 from hubzarr.sources.store import Store
 from hubzarr.text import format_size, listed
 from hubzarr.threads import gather
@@ -23,6 +24,9 @@ from hubzarr.threads import gather
 Rechunk = Mapping[str | int, int]
 
 _LARGEST_ANNOTATION = 128 * 10**6
+_GIT_RULES = (".gitattributes", ".gitignore")  # they would decide how, and whether, shards are kept
+_SHARD_KEY = re.compile(r"c(/[0-9]+)*")
+_UNPORTABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")  # control characters, or not UTF-8
 
 
 @dataclass
@@ -71,9 +75,25 @@ def draft_of(store: Store, rechunk: Rechunk, row_dim: str | int | None) -> Draft
         store.label, dict(sorted(groups.group_documents(store).items())), arrays, row_dim
     )
     draft.side_files = {
-        path: (store.tree.files, blob) for path, blob in sorted(store.side_files.items())
+        path: (store.tree.files, blob)
+        for path, blob in sorted(store.side_files.items())
+        if basename(path) not in _GIT_RULES
     }
+    _require_free_paths(draft)
     return draft
+
+
+def _require_free_paths(draft: Draft) -> None:
+    for path in (*draft.groups, *draft.arrays, *draft.side_files):
+        if _UNPORTABLE.search(path):
+            raise DataError(f"In {draft.label}, {path!r} is no valid name in a repo. Rename it.")
+    for path in draft.side_files:
+        array = next((folder for folder in ancestors(path) if folder in draft.arrays), None)
+        if array is not None and _SHARD_KEY.fullmatch(path.removeprefix(as_folder(array))):
+            raise DataError(
+                f"{draft.label}/{path} is no chunk of its array, but lies where a shard will. "
+                "Move it away."
+            )
 
 
 def require_known_dims(drafts: Sequence[Draft], rechunk: Rechunk) -> None:

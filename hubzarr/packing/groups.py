@@ -39,9 +39,17 @@ def _ome_levels(store: Store, path: str) -> list[tuple[Json, list[str]]]:
     if store.groups[path].get("zarr_format") == 3 or not isinstance(multiscales, list):
         return []
     found = [(entry, ome.levels(path, entry)) for entry in multiscales]
-    return [
-        (entry, paths) for entry, paths in found if paths and all(p in store.arrays for p in paths)
-    ]
+    return [(entry, paths) for entry, paths in found if _is_ome(store, entry, paths)]
+
+
+def _is_ome(store: Store, multiscale: Json, paths: list[str]) -> bool:
+    """Other conventions have "multiscales" too, and their dimensions must keep their names."""
+    if not paths or not all(path in store.arrays for path in paths):
+        return False
+    if axes := multiscale.get("axes"):
+        return isinstance(axes, list)
+    dims = store.arrays[paths[0]].spec.dims
+    return not any(dims) or list(dims) == ome.axis_names(multiscale, len(dims))
 
 
 def ome_dimensions(store: Store) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """The v3 metadata of a packed array, which must mean what the source's meant."""
 
+import cmath
 from collections.abc import Sequence
 
 from hubzarr.arrays import cf, dtypes
@@ -69,9 +70,20 @@ def sharded(document: Json, counts: Shape) -> Json:
 def _array_attributes(spec: ArraySpec) -> Json:
     is_xarray = all(spec.dims) if spec.dims else "_ARRAY_DIMENSIONS" in spec.attrs
     attrs = _xarray_attributes(spec) if spec.zarr_format == 2 and is_xarray else dict(spec.attrs)
+    if is_xarray and spec.dtype.kind in "iufc":
+        _drop_nan_masks(attrs)
     if dtypes.without_subarrays(spec.dtype) != spec.dtype:
         attrs[ORIGINAL_DTYPE] = dtypes.to_numpy_json(spec.dtype)
     return attrs
+
+
+def _drop_nan_masks(attrs: Json) -> None:
+    """NaN masks nothing, and as a string it would turn the numbers beside it into text."""
+    missing = attrs.get("missing_value")
+    if isinstance(missing, list):
+        attrs["missing_value"] = missing = [value for value in missing if value != "NaN"]
+    if missing in ("NaN", []):
+        del attrs["missing_value"]
 
 
 def _xarray_attributes(spec: ArraySpec) -> Json:
@@ -82,12 +94,10 @@ def _xarray_attributes(spec: ArraySpec) -> Json:
         if name not in ("_ARRAY_DIMENSIONS", "_FillValue") and not name.lower().startswith("_nc")
     }
     fill = cf.fill_attribute(spec)
-    if spec.dtype.kind in "iufcb":
-        if attrs.get("missing_value") == "NaN":  # it masks nothing, and JSON has no such number
-            del attrs["missing_value"]
-        if fill is not None:
+    if spec.dtype.kind in "iufcb" and isinstance(fill, int | float | complex):
+        if spec.dtype.kind in "fc" or cmath.isfinite(fill):
             attrs["_FillValue"] = cf.encode_fill_attribute(fill, spec.dtype)
-    elif isinstance(fill, str) and spec.document.get("fill_value") != 0:
+    elif spec.dtype.kind in "UO" and isinstance(fill, str) and spec.document.get("fill_value") != 0:
         # This masks just the same, and xarray 2026.9 opens no v3 store with text as _FillValue.
         attrs.setdefault("missing_value", fill)
     return attrs

@@ -158,8 +158,10 @@ class _Scan:
         document: Json = {"zarr_format": 2}
         for name, data in contents.items():
             label = self._label(join(path, name))
-            if name == ".zattrs":
-                document["attributes"] = jsonio.loads(data.strip() or b"{}", label, note_constant)
+            if name == ".zattrs" and data.strip() in (b"", b"null"):
+                self.store.warnings.append(f"{label} is empty, so it gives no attributes.")
+            elif name == ".zattrs":
+                document["attributes"] = jsonio.loads(data, label, note_constant)
             else:
                 document = jsonio.loads(data, label, note_constant if name == "zarr.json" else None)
                 if name == ".zarray" and not is_array(document):
