@@ -32,7 +32,7 @@ def series(request, tmp_path_factory):
     return pack(folder, *sources), xr.concat(map(open_source, sources), "time")
 
 
-@pytest.mark.parametrize("chunks", [None, {}, {"time": 5}])
+@pytest.mark.parametrize("chunks", [None, {}, {"time": 18}])
 def test_stores_are_joined_along_the_row_dimension(series, chunks):
     folder, expected = series
     opened = xr.open_dataset(folder, engine="hubzarr", chunks=chunks)

@@ -14,11 +14,12 @@ from hubzarr.streaming.runs import Runs
 
 def _permutation(count: int, seed: tuple[int, ...]) -> Ints:
     # NumPy promises a stable stream for bit generators only, and a saved state must outlive it.
-    keys = np.random.PCG64([len(seed), *seed]).random_raw(count)
+    draws = np.random.PCG64([len(seed), *seed]).random_raw(count)
     # With each place in the low bits of its key, a sort does for an argsort, several times faster.
     bits = int(count).bit_length()
-    keys = keys >> bits << bits | np.arange(count, dtype=np.uint64)
-    return (np.sort(keys) & (2**bits - 1)).astype(np.int64)
+    keys = np.sort(draws >> bits << bits | np.arange(count, dtype=np.uint64))
+    places: Ints = (keys & (2**bits - 1)).astype(np.int64)
+    return places
 
 
 def split_points(boundaries: Ints, parts: int) -> Ints:
