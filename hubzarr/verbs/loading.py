@@ -1,5 +1,6 @@
 """``load``, ``open_zarr`` and ``open_xarray``."""
 
+import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -120,6 +121,8 @@ def open_xarray(
         import xarray
 
         from hubzarr.streaming.adapters.xarray_backend import HubzarrBackend
+    # xarray names Dask tasks after the arguments alone, so two versions of a repo would share them.
+    options.setdefault("tag", uuid.uuid4().hex)
     return xarray.open_dataset(
         target,
         engine=HubzarrBackend,
