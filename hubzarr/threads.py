@@ -4,12 +4,14 @@
 process, and its pools deadlock when tasks wait for tasks.
 """
 
+import contextlib
+import heapq
 import os
 import queue
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
@@ -112,6 +114,40 @@ def gather(function: Callable[[T], R], items: Sequence[T], width: int = 64) -> l
         return results
     finally:
         results = []  # cancelled helpers linger in the queue and must not pin the results
+
+
+class Turns(Forkable):
+    """A semaphore that lets the waiter with the lowest priority number in first."""
+
+    def __init__(self, places: int) -> None:
+        self._places = places
+        super().__init__()
+
+    def reset(self) -> None:
+        self._lock, self._free = threading.Lock(), self._places
+        self._waiting: list[tuple[int, int, threading.Lock]] = []
+
+    @contextlib.contextmanager
+    def take(self, priority: int) -> Iterator[None]:
+        gate = threading.Lock()
+        with self._lock:
+            if self._free:
+                self._free -= 1
+            else:
+                gate.acquire()
+                heapq.heappush(self._waiting, entry := (priority, id(gate), gate))
+        try:
+            gate.acquire()
+            yield
+        finally:
+            with self._lock:
+                if any(gate is other for _, _, other in self._waiting):  # interrupted in the queue
+                    self._waiting.remove(entry)
+                    heapq.heapify(self._waiting)
+                elif self._waiting:
+                    heapq.heappop(self._waiting)[2].release()
+                else:
+                    self._free += 1
 
 
 class Memo(Forkable, Generic[R]):

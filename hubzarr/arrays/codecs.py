@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numcodecs import blosc
 
 from hubzarr import jsonio, limits
 from hubzarr.arrays import dtypes, frames, steps
@@ -111,21 +112,13 @@ class FlatCodec(ChunkCodec):
     def filler(self) -> Filler | None:
         if self.axes is not None or self.stored != dtypes.native(self.stored):
             return None
-        if self._only not in ("", "blosc", "zstd"):
-            return None
-        name = self._only
-        decompress = self._codecs[0].decode if name else None
+        return {"": _fill_raw, "blosc": _fill_blosc, "zstd": self._fill_zstd}.get(str(self._only))
 
-        def fill(data: Buffer, out: memoryview) -> None:
-            if decompress is None:
-                _expect(len(data), len(out), "bytes")
-                out[:] = data
-            elif _states_size(name, data, len(out)):
-                decompress(data, out)
-            else:
-                out[:] = self.decode(data, (len(out) // self.stored.itemsize,)).tobytes()
-
-        return fill
+    def _fill_zstd(self, data: Buffer, out: memoryview) -> None:
+        if _states_size("zstd", data, len(out)):
+            self._codecs[0].decode(data, out)
+        else:
+            out[:] = self.decode(data, (len(out) // self.stored.itemsize,)).tobytes()
 
     def checker(self, shape: Shape) -> Callable[[Buffer], object]:
         name, size = self._only, math.prod(shape) * self.stored.itemsize
@@ -156,6 +149,20 @@ class FlatCodec(ChunkCodec):
                 return f"the {step['id']} codec is not standard in v3"
             codecs.append(codec)
         return codecs
+
+
+def _fill_raw(data: Buffer, out: memoryview) -> None:
+    _expect(len(data), len(out), "bytes")
+    out[:] = data
+
+
+def _fill_blosc(data: Buffer, out: memoryview) -> None:
+    size = len(out)
+    if frames.is_blosc_copy(data, size):
+        out[:] = data[-size:]  # a call into Blosc costs ten times what a small chunk's copy does
+    else:
+        _expect(frames.blosc_size(data), size, "bytes")
+        blosc.decompress(data, out)
 
 
 def _expect(actual: int, expected: int, unit: str) -> None:

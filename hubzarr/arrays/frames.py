@@ -18,6 +18,14 @@ def blosc_size(data: Buffer) -> int:
     return int(decoded)
 
 
+def is_blosc_copy(data: Buffer, size: int) -> bool:
+    """Whether this is a header and then ``size`` bytes that Blosc found it could not compress."""
+    whole = size + _BLOSC.size
+    if len(data) != whole or data[0] != 2 or not data[2] & 2:  # the format's version, and a flag
+        return False
+    return _BLOSC.unpack_from(data) == (size, whole)
+
+
 def zstd_frame(data: Buffer) -> tuple[int | None, bool]:
     """The decoded size that the first frame states, and whether it ends where the data does."""
     if len(data) < 9 or data[:4] != _ZSTD_MAGIC:

@@ -1,7 +1,6 @@
 """Read a selection of an array into memory."""
 
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -12,14 +11,16 @@ from hubzarr.arrays.blobs import Blob, ListedBlobs, MemoryFiles
 from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.grid import Projection, Selection, outer_sum
+from hubzarr.arrays.grid import Projection, Selection, as_ints, outer_sum
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.arrays.stored import StoredArray
 from hubzarr.arrays.visit import ONCE, Chunk, Visit
 from hubzarr.errors import HubzarrError
-from hubzarr.threads import CORES, Forkable
+from hubzarr.threads import CORES, Turns, gather
 
 _SMALL_CHUNK = 32 * 2**10
+_MANY_CHUNKS = 100_000
+_SPARSE = 100
 
 
 class Readable(Protocol):
@@ -41,14 +42,9 @@ class Readable(Protocol):
         """Bring the chunks of many selections into the visit's cache in few requests."""
 
 
-class _Turns(Forkable):
-    """Decoding takes turns: with small chunks, two threads lose more to the GIL than they win."""
-
-    def reset(self) -> None:
-        self.small, self.large = threading.Semaphore(1), threading.Semaphore(CORES)
-
-
-_turns = _Turns()
+# Decoding takes turns, earliest read first, so that reads end one after another and the next
+# requests go out meanwhile. With small chunks, a second thread loses more to the GIL than it wins.
+_small_turns, _large_turns = Turns(1), Turns(CORES)
 
 
 class ZarrArray(StoredArray):
@@ -82,11 +78,34 @@ class ZarrArray(StoredArray):
         out: Array = allocate([len(indices) for indices in selection], spec.dtype)
         if out.size:
             axes = [spec.grid.project(axis, indices) for axis, indices in enumerate(selection)]
+            if self._is_mostly_unwritten(math.prod(len(axis.cells) for axis in axes)):
+                return self._read_sparse(selection, visit)
             ids = spec.grid.touched(axes)
             partial = outer_sum([(~axis.whole).astype(np.int64) for axis in axes]) > 0
             self._load(
                 ids, np.flatnonzero(partial | visit.overlaps), visit, _Target(spec, out, axes)
             )
+        return out
+
+    def _is_mostly_unwritten(self, chunks: int) -> bool:
+        # Counting the chunks reads every shard's table, so only a vast selection is worth it.
+        vast = chunks > _MANY_CHUNKS and chunks > _SPARSE * len(self.blobs.census[0])
+        return vast and chunks > _SPARSE * len(self.census()[0])
+
+    def _read_sparse(self, selection: Selection, visit: Visit) -> Array:
+        """Visit only the chunks that exist."""
+        spec = self.spec
+        out = np.full([len(indices) for indices in selection], spec.fill, spec.dtype)
+        starts, stops = spec.grid.boxes(self.census()[0])
+        for axis, indices in enumerate(map(as_ints, selection)):
+            starts[:, axis] = np.searchsorted(indices, starts[:, axis])
+            stops[:, axis] = np.searchsorted(indices, stops[:, axis])
+
+        def read_chunk(at: int) -> None:
+            box = tuple(map(slice, starts[at].tolist(), stops[at].tolist()))
+            out[box] = self.read([i[side] for i, side in zip(selection, box, strict=True)], visit)
+
+        gather(read_chunk, np.flatnonzero((stops > starts).all(axis=1)).tolist(), self.files.width)
         return out
 
     def preload(self, selections: Sequence[Selection], visit: Visit) -> None:
@@ -112,10 +131,11 @@ class ZarrArray(StoredArray):
                 (mine if claimed else theirs)[position] = future
         wanted = np.delete(np.arange(len(ids)), list(theirs))
         absent = np.ones(len(wanted), bool)
+        turns = _small_turns if self.spec.chunk_bytes < _SMALL_CHUNK else _large_turns
 
         def deliver(found: list[int], contents: list[Buffer]) -> None:
             absent[found] = False
-            with _turns.small if self.spec.chunk_bytes < _SMALL_CHUNK else _turns.large:
+            with turns.take(visit.stamp):
                 visit.check()
                 self._decode(ids, wanted[found].tolist(), contents, mine, target)
 

@@ -21,7 +21,7 @@ from hubzarr.threads import Memo, gather
 Deliver = Callable[[list[int], list[Buffer]], None]
 """Receives chunks, with their positions in the list that was asked for, on any thread."""
 
-_PIECE_BYTES = 2**20  # of a range, decoded while it is still in the CPU's cache
+_PIECE_BYTES = 2 * 2**20  # of a range, decoded while it is still in the CPU's cache
 _CODEC_OVERHEAD = 96  # what compression may add to a chunk that does not compress
 
 

@@ -1,6 +1,5 @@
 """An array as it will be, made of the arrays that supply its values."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ from hubzarr.arrays.codecs import FlatCodec
 from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.grid import Indices, Selection, as_ints, boxed, ceil_div, overlapping, padded
+from hubzarr.arrays.grid import Indices, Selection, as_ints, boxed, overlapping, padded
 from hubzarr.arrays.reading import ZarrArray
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.visit import ONCE, Visit
@@ -20,7 +19,6 @@ from hubzarr.arrays.visit import ONCE, Visit
 _COPY_BYTES = {False: 2 * 2**20, True: 32 * 2**20}  # at a time: in the CPU's cache, or in flight
 _COPY_CHUNKS = 2048
 _DECODE_BYTES = 96 * 2**20
-_SPARSE = 100  # cells in a selection for each chunk that exists
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class PlannedArray:
             if len(self.segments) > 1:
                 rows = as_ints(wanted[self.axis]) - segment.offset
                 local[self.axis] = rows[(rows >= 0) & (rows < segment.source.spec.shape[self.axis])]
-            values = _read(segment.source, local, visit)
+            values = segment.source.read(local, visit)
             parts.append(segment.convert(values) if segment.convert else values)
         return parts[0] if len(parts) == 1 else np.concatenate(parts, self.axis)
 
@@ -160,25 +158,6 @@ class PlannedArray:
 
 def same_bits(first: Array, second: Array) -> bool:
     return first.dtype == second.dtype and not differing(first, second).any()
-
-
-def _read(source: ZarrArray, selection: Selection, visit: Visit) -> Array:
-    """Read a selection; where nearly all of it is unwritten, visit only the chunks that exist."""
-    spec, ids = source.spec, source.census()[0]
-    shape = [len(indices) for indices in selection]
-    if math.prod(map(ceil_div, shape, spec.chunks)) <= _SPARSE * (len(ids) + 1):
-        return source.read(selection, visit)
-    values = np.full(shape, spec.fill, spec.dtype)
-    starts, stops = spec.grid.boxes(ids)
-    for axis, indices in enumerate(map(as_ints, selection)):
-        starts[:, axis], stops[:, axis] = np.searchsorted(
-            indices, [starts[:, axis], stops[:, axis]]
-        )
-    for at in np.flatnonzero((stops > starts).all(axis=1)):
-        box = tuple(map(slice, starts[at].tolist(), stops[at].tolist()))
-        part = [indices[side] for indices, side in zip(selection, box, strict=True)]
-        values[box] = source.read(part, visit)
-    return values
 
 
 def _copied(source: ZarrArray, ids: Ints) -> Iterator[list[Buffer]]:

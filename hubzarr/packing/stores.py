@@ -31,6 +31,8 @@ def outline_of(draft: Draft, old: StoreEntry | None, appending: bool) -> Outline
     for path, array in draft.arrays.items():
         previous = parse_spec(before[path].metadata, path) if path in before else None
         sharding = previous.sharding if previous and previous.chunks == array.spec.chunks else None
+        if appending and not array.extends_shards:
+            sharding = None  # its one shard is written again anyway, so it may as well grow
         arrays[path] = _footprint(array, sharding.counts if sharding else None)
     sizes = {path: blob.size for path, (_, blob) in draft.side_files.items()}
     return Outline(draft.label, [*draft.groups], arrays, sizes, may_zip=not appending)

@@ -48,6 +48,10 @@ def merge(scanner: Scanner, parts: Sequence[Found]) -> Store:
         first.unreadable |= other.unreadable
         first.side_files |= other.side_files
         first.warnings += other.warnings
+    first.groups, first.arrays = (
+        dict(sorted(first.groups.items())),
+        dict(sorted(first.arrays.items())),
+    )
     return first
 
 

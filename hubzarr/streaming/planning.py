@@ -115,7 +115,9 @@ class Planner:
             cuts = np.union1d(seams[chosen], seams[-1:])
         else:
             items = min(target / profile.item_bytes, _ROUND_ITEMS)
-            step = max(int(items / profile.items_per_row) // profile.step, 1) * profile.step
+            chunks = max(1.05 * items / profile.items_per_row / profile.step, 1)
+            # A power of two, as batch sizes are: a batch within one block needs no copy.
+            step = 2 ** int(math.log2(chunks)) * profile.step
             rows = np.append(np.arange(part.start, part.stop, step), part.stop)
             cuts = np.unique(self.items.first_at(rows))
             if profile.items_per_row == 1:

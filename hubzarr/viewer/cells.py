@@ -102,6 +102,8 @@ def _text(value: object) -> str | None:
         return None
     if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):
         return None
+    if isinstance(value, np.datetime64) and np.datetime_data(value.dtype)[0] == "generic":
+        return str(value.view(np.int64))  # with no unit, NumPy cannot print it
     if isinstance(value, np.void):
         return clip(f"0x{value.tobytes()[:100].hex()}")
     if isinstance(value, bytes):

@@ -25,7 +25,9 @@ def levels(path: str, multiscale: Any) -> list[str]:
 
 
 def axis_names(multiscale: Json, ndim: int) -> list[str]:
-    axes = multiscale.get("axes") or list("tczyx"[-ndim:])  # before 0.3 there were always five
+    axes = multiscale.get("axes")
+    if not axes or not isinstance(axes, list):
+        axes = list("tczyx"[-ndim:])  # before 0.3 there were always these five
     names = [str(axis.get("name") if isinstance(axis, dict) else axis) for axis in axes]
     return names if len(names) == ndim else [f"dim_{axis}" for axis in range(ndim)]
 
