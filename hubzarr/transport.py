@@ -30,6 +30,9 @@ STALL_SECONDS = 15.0
 LONGEST_RATE_LIMIT = 2 * 3600
 
 _ERROR_BODY_BYTES = 2**16
+_REDIRECTS_ONLY = urllib3.Retry(
+    connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False
+)
 
 
 class _NoSignedLinks(logging.Filter):
@@ -197,15 +200,12 @@ def _attempt(
     follow: bool,
     limit: int,
 ) -> Reply:
-    retries = urllib3.Retry(
-        connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False
-    )
-    response: Any = _connections.manager(url).request(
+    response: Any = _connections.manager(url).urlopen(
         method,
         url,
         headers=headers,
         redirect=follow,
-        retries=retries if follow else False,
+        retries=_REDIRECTS_ONLY if follow else False,
         timeout=STALL_SECONDS,
         preload_content=False,
     )

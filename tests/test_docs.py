@@ -112,7 +112,8 @@ def test_the_api_page_names_everything():
 
 def cli_reference():
     sections = [
-        "# Command line\n\nBad input ends with a message and the exit status 1, or 2 for a wrong flag."
+        "# Command line",
+        "Bad input ends with a message and the exit status 1, or 2 for a wrong flag.",
     ]
     for name in main.commands:
         result = CliRunner().invoke(main, [name, "--help"], prog_name="hubzarr", terminal_width=100)

@@ -13,7 +13,6 @@ from hubzarr import HubzarrError
 from hubzarr.indexing import writing
 
 SCHEMA = json.loads((Path(__file__).parents[1] / "docs" / "index.schema.json").read_text())
-FROZEN = Path(__file__).parent / "frozen"
 
 
 def index_files(folder):

@@ -13,7 +13,7 @@ _ZARR, _DATASETS = "zarr on `hf://`", "`datasets` on Parquet"
 HEADLINE = ("hubzarr", "tensorstore", _DATASETS, _ZARR)
 _MEGABYTES = 600
 # Seconds for the untuned peers. Tuned ones run to the end: a stop would waste their prefetch.
-_LIMIT = 3.0
+_LIMIT = 6.0
 
 
 def run(session: Session) -> list[Table]:

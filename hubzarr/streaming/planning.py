@@ -23,6 +23,7 @@ _USUAL_POOL_ITEMS = 2**17  # more would not mix better, and picking would miss t
 _MOST_POOL_ITEMS = 2**21
 _BLOCKS_IN_A_POOL = 32
 _FEWEST_BLOCKS = 8
+_WORTHWHILE_BYTES = 2 * 10**6
 _MOST_BOUNDARIES = 2**20
 
 
@@ -63,6 +64,7 @@ class _Profile:
     step: int  # rows between the chunk boundaries of the columns that make up the bulk
     slab_bytes: int
     items_per_row: float
+    heavy: int  # how many those columns are
     light: list[Cost]  # the other columns, whose chunks are left to the cache
 
 
@@ -83,6 +85,7 @@ class Planner:
             step=min(max(cost.chunk_rows for cost in heavy), part.entry.rows),
             slab_bytes=sum(cost.slab_bytes for cost in costs),
             items_per_row=self._density(part),
+            heavy=len(heavy),
             light=[cost for cost in costs if 4 * cost.row_bytes < heaviest],
         )
 
@@ -105,7 +108,7 @@ class Planner:
                 "parts of rows with patches(), or upload again with smaller --chunks."
             )
 
-    def _cuts(self, part: Part, target: float) -> Ints:
+    def _cuts(self, part: Part, target: float, in_order: bool = False) -> Ints:
         """The items of a store at which blocks of about ``target`` bytes start, and its end."""
         profile = self._profile(part)
         size = max(int(target / profile.item_bytes), 1)
@@ -115,10 +118,12 @@ class Planner:
             cuts = np.union1d(seams[chosen], seams[-1:])
         else:
             items = min(target / profile.item_bytes, _ROUND_ITEMS)
-            chunks = max(1.05 * items / profile.items_per_row / profile.step, 1)
-            # A power of two, as batch sizes are: a batch within one block needs no copy.
-            step = 2 ** int(math.log2(chunks)) * profile.step
-            rows = np.append(np.arange(part.start, part.stop, step), part.stop)
+            chunks = max(items / profile.items_per_row / profile.step, 1)
+            if in_order:  # batch sizes are powers of two, and a batch within a block needs no copy
+                chunks = 2 ** int(math.log2(1.05 * chunks))
+            rows = np.append(
+                np.arange(part.start, part.stop, int(chunks) * profile.step), part.stop
+            )
             cuts = np.unique(self.items.first_at(rows))
             if profile.items_per_row == 1:
                 room = max(room, self.budget.rounds)
@@ -138,7 +143,7 @@ class Planner:
             item = order.runs.at(np.array([position]))
             row = int(self.items.row_of(item)[0])
             part = self.items.table.part_at(row)
-            cuts = self._cuts(part, self.budget.round)
+            cuts = self._cuts(part, self.budget.round, in_order=True)
             if first:  # only the chunks of the first row, so that it arrives at once
                 step = self._profile(part).step
                 edge = min(row + step - (row - part.start) % step, part.stop)
@@ -187,6 +192,8 @@ class Planner:
         pool = min(buffer_size or _USUAL_POOL_ITEMS, room, len(runs))
         block = max(
             pool / _BLOCKS_IN_A_POOL,
+            # Every column of a block is a request, and small ones cost more CPU than their bytes.
+            min(_WORTHWHILE_BYTES * profiles[0].heavy / item_bytes, 2 * pool / _BLOCKS_IN_A_POOL),
             min(self._least_block(parts, item_bytes), room / _FEWEST_BLOCKS),
         )
         cuts = np.unique(np.concatenate([self._cuts(part, block * item_bytes) for part in parts]))
