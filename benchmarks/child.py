@@ -6,7 +6,7 @@ Only the standard library is imported up here, so that a cold start pays for eve
 import json
 import os
 import resource
-import subprocess
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -44,19 +44,13 @@ def _peak_memory() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def _touch_free_memory() -> None:
-    """A virtual machine hands idle pages back to its host, and the next to use them pays dearly.
-
-    Another process touches them, so that they count towards no contender's peak.
-    """
-    subprocess.run([sys.executable, "-S", "-c", "b'x' * 1_500_000_000"], check=True)
-
-
 def main(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
     if job["warm_up"] is not None:
         _consume(_call(job["contender"], job["arguments"] | job["warm_up"]), float("inf"))
-    _touch_free_memory()
+        if "target" in job["warm_up"]:
+            # This frees pages that a virtual machine has just had to fetch from its host.
+            shutil.rmtree(job["warm_up"]["target"])
     started = time.monotonic()
     batches = _call(job["contender"], job["arguments"])
     digests, whole = _consume(batches, started + job["limit"])

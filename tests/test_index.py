@@ -141,3 +141,10 @@ def test_info(packed):
     assert "image   uint8 (dim_1=8, dim_2=8)" in text
     assert facts["splits"][0]["columns"]["label"]["dtype"] == "<i8"
     assert facts["splits"][0]["stores"][0]["path"] == "a.zarr"
+
+
+def test_indexing_says_when_it_writes_off_a_lost_shard(packed):
+    (packed / "a.zarr/label/c/0").unlink()
+
+    with pytest.warns(hubzarr.HubzarrWarning, match="count as empty: 'a.zarr/label/c/0'"):
+        hubzarr.index(packed)

@@ -10,7 +10,7 @@ from viewer_samples import make_split, make_store, metadata, numbers, rerun, run
 
 from hubzarr.errors import DataError
 from hubzarr.viewer.card import size_category
-from hubzarr.viewer.repo_files import check_card, has_preview
+from hubzarr.viewer.repo_files import has_preview
 
 BOM = b"\xef\xbb\xbf"
 
@@ -151,7 +151,7 @@ def test_our_tables_are_recognised_after_the_readme_is_replaced():
 )
 def test_a_card_that_cannot_be_merged_is_refused(readme, cause):
     with pytest.raises(DataError, match=f"README.md.*{cause}"):
-        check_card(readme)
+        has_preview(readme)
 
 
 def test_names_and_attributes_stay_text():

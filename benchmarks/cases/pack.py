@@ -16,7 +16,8 @@ from benchmarks.workloads import TILES, WEATHER, Workload
 def run(session: Session) -> list[Table]:
     table = Table(
         "Packing",
-        "Loose v2 to the same v3 shards. hubzarr's time includes hashes, index, card and preview.",
+        "Loose v2 to the same v3 shards. hubzarr's time includes hashes, index, card and preview. "
+        "Each packs once and deletes the result before it is timed.",
     )
     for kind, target in ((WEATHER, 3), (TILES, 1.5)):
         workload = session.workload(kind)
@@ -48,7 +49,7 @@ def _once(session: Session, contender: str, workload: Workload) -> Run:
 
     with tempfile.TemporaryDirectory(dir=session.work) as name:
         target, warm = Path(name, "packed"), Path(name, "warm")
-        job = Job(contender, arguments(workload, target), arguments(workload.tiny, warm))
+        job = Job(contender, arguments(workload, target), arguments(workload, warm))
         # Or this run would pay for writing back the files of an earlier one.
         os.sync()
         result = jobs.run(job, session.hub)

@@ -124,8 +124,10 @@ def read_group(files: Files, blobs: Sequence[Blob]) -> list[Buffer]:
         start = blobs[0].offset
         body = memoryview(files.read(blobs[0].path, start, blobs[-1].offset + blobs[-1].span))
         spans = [body[blob.offset - start :][: blob.span] for blob in blobs]
-    else:
+    elif any(blob.zipped for blob in blobs):
         spans = [files.read(blob.path, blob.offset, blob.offset + blob.span) for blob in blobs]
+    else:
+        return [files.read(path, offset, offset + size) for path, offset, size, _ in blobs]
     return [
         _unzip(files, blob, blob.zipped, span) if blob.zipped else span
         for blob, span in zip(blobs, spans, strict=True)
@@ -198,6 +200,9 @@ class Blobs(ABC):
 
     @abstractmethod
     def find(self, ids: Ints) -> list[Blob | None]: ...
+
+    def all(self) -> Mapping[int, Blob]:
+        return self.subset(self.census[0]).blobs
 
     def subset(self, ids: Ints) -> "ListedBlobs":
         found = zip(ids.tolist(), self.find(ids), strict=True)

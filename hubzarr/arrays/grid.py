@@ -1,5 +1,6 @@
 """Chunk grids, the names of their cells, and which cells a selection touches."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,8 @@ Indices = range | Ints
 """Positions along one axis, ascending and distinct."""
 Selection = Sequence[Indices]
 
+_ONLY_DIGITS = str.maketrans("c./", "   ")
+
 
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
@@ -30,11 +33,6 @@ def as_ints(indices: Indices) -> Ints:
 def spread(starts: Ints, lengths: Ints) -> Ints:
     """``arange(start, start + length)`` for each pair, end to end."""
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
-
-
-def along(shape: Shape, axis: int, indices: Indices) -> list[Indices]:
-    """Select ``indices`` on one axis and everything on the others."""
-    return [indices if at == axis else range(size) for at, size in enumerate(shape)]
 
 
 def padded(values: Array, shape: Shape, fill: Array) -> Array:
@@ -198,7 +196,9 @@ class Keys:
     def names(self, ids: Ints, folder: str = "") -> list[str]:
         fields = ["c"] * self.prefix + ["%d"] * len(self.grid.shape)
         pattern = folder.replace("%", "%%") + (self.separator.join(fields) or "0")
-        return [pattern % tuple(coords) for coords in self.grid.coords(ids).tolist()]
+        if not self.grid.shape:
+            return [pattern % ()] * len(ids)
+        return [pattern % coords for coords in zip(*self.grid.coords(ids).T.tolist(), strict=True)]
 
     def name(self, cell: int) -> str:
         return self.names(np.array([cell]))[0]
@@ -210,10 +210,10 @@ class Keys:
 
     def parse(self, names: Sequence[str]) -> Ints:
         """Each name's cell: -1 if it is no chunk key, -2 if it lies outside the grid."""
-        matches = [self.pattern.fullmatch(name) for name in names]
-        found = np.array([match is not None for match in matches], bool)
-        digits = [int(group) for match in matches if match for group in match.groups()]
-        coords = np.array(digits, np.int64).reshape(int(found.sum()), len(self.grid.shape))
+        found = np.fromiter(map(bool, map(self.pattern.fullmatch, names)), bool, len(names))
+        text = " ".join(itertools.compress(names, found.tolist())) if self.grid.shape else ""
+        digits = np.fromstring(text.translate(_ONLY_DIGITS), np.int64, sep=" ")
+        coords = digits.reshape(int(found.sum()), len(self.grid.shape))
         inside = (coords < np.array(self.grid.counts, np.int64)).all(axis=1)
         ids = np.full(len(names), -1, np.int64)
         ids[found] = np.where(inside, self.grid.ids(coords), -2)

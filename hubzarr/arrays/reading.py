@@ -1,6 +1,7 @@
 """Read a selection of an array into memory."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -11,7 +12,7 @@ from hubzarr.arrays.blobs import Blob, ListedBlobs, MemoryFiles
 from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.grid import Projection, Selection, as_ints, outer_sum
+from hubzarr.arrays.grid import Projection, Selection, Shape, as_ints, outer_sum
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.arrays.stored import StoredArray
 from hubzarr.arrays.visit import ONCE, Chunk, Visit
@@ -74,18 +75,16 @@ class ZarrArray(StoredArray):
         spec = self.spec
         if selection is None:
             selection = [range(size) for size in spec.shape]
-        allocate = visit.cache.recycler.empty if visit.cache else np.empty
-        out: Array = allocate([len(indices) for indices in selection], spec.dtype)
-        if out.size:
-            axes = [spec.grid.project(axis, indices) for axis, indices in enumerate(selection)]
-            if self._is_mostly_unwritten(math.prod(len(axis.cells) for axis in axes)):
-                return self._read_sparse(selection, visit)
-            ids = spec.grid.touched(axes)
-            partial = outer_sum([(~axis.whole).astype(np.int64) for axis in axes]) > 0
-            self._load(
-                ids, np.flatnonzero(partial | visit.overlaps), visit, _Target(spec, out, axes)
-            )
-        return out
+        shape = tuple(len(indices) for indices in selection)
+        if not all(shape):
+            return np.empty(shape, spec.dtype)
+        axes = [spec.grid.project(axis, indices) for axis, indices in enumerate(selection)]
+        if self._is_mostly_unwritten(math.prod(len(axis.cells) for axis in axes)):
+            return self._read_sparse(selection, visit)
+        partial = outer_sum([(~axis.whole).astype(np.int64) for axis in axes]) > 0
+        target = _Target(spec, shape, axes, visit)
+        self._load(spec.grid.touched(axes), np.flatnonzero(partial | visit.overlaps), visit, target)
+        return target.out
 
     def _is_mostly_unwritten(self, chunks: int) -> bool:
         # Counting the chunks reads every shard's table, so only a vast selection is worth it.
@@ -165,7 +164,8 @@ class ZarrArray(StoredArray):
         target: "_Target | None",
     ) -> None:
         codec, grid = self.spec.codec, self.spec.grid
-        fill, offsets, memory = target.shortcut if target else _NO_SHORTCUT
+        fill, offsets = (target.fill, target.offsets) if target else (None, [])
+        memory = target.out.reshape(-1).view("u1").data if target and fill else memoryview(b"")
         size, position = self.spec.chunk_bytes, 0
         try:
             for position, data in zip(positions, contents, strict=True):
@@ -184,31 +184,39 @@ class ZarrArray(StoredArray):
             raise self.damaged(int(ids[position]), error) from None
 
 
-_NO_SHORTCUT: tuple[None, list[int], memoryview] = (None, [], memoryview(b""))
-
-
 class _Target:
     """The result of a read, and where in it each chunk goes."""
 
-    def __init__(self, spec: ArraySpec, out: Array, axes: list[Projection]) -> None:
-        self._spec, self._out, self._axes = spec, out, axes
-        self.shortcut = self._shortcut() or _NO_SHORTCUT
+    def __init__(self, spec: ArraySpec, shape: Shape, axes: list[Projection], visit: Visit) -> None:
+        self._spec, self._shape, self._axes = spec, shape, axes
+        self._allocate = visit.cache.recycler.empty if visit.cache else np.empty
+        self._out: Array | None = None
+        self._allocating = threading.Lock()
+        self.fill, self.offsets = self._shortcut()
 
-    def _shortcut(self) -> tuple[Filler, list[int], memoryview] | None:
+    @property
+    def out(self) -> Array:
+        """Allocated when the first chunk is in hand, so that reads under way hold no memory."""
+        if self._out is None:
+            with self._allocating:
+                if self._out is None:
+                    self._out = self._allocate(self._shape, self._spec.dtype)
+        return self._out
+
+    def _shortcut(self) -> tuple[Filler | None, list[int]]:
         """Where whole chunks are contiguous in the result, they decode straight into it."""
-        spec, out = self._spec, self._out
+        spec, shape = self._spec, self._shape
         long_axes = [axis for axis, size in enumerate(spec.chunks) if size > 1]
-        inner = long_axes[0] + 1 if long_axes else out.ndim
-        if not spec.grid.regular or spec.chunks[inner:] != out.shape[inner:]:
-            return None
-        if (fill := spec.codec.filler()) is None:
-            return None
+        inner = long_axes[0] + 1 if long_axes else len(shape)
+        fits = spec.grid.regular and spec.chunks[inner:] == shape[inner:]
+        if not fits or (fill := spec.codec.filler()) is None:
+            return None, []
         short, offsets = [], []
         for axis, projection in enumerate(self._axes):
             short.append((np.diff(projection.bounds) != spec.chunks[axis]).astype(np.int64))
-            offsets.append(projection.bounds[:-1] * math.prod(out.shape[axis + 1 :]) * out.itemsize)
-        starts = np.where(outer_sum(short) > 0, -1, outer_sum(offsets))
-        return fill, starts.tolist(), out.reshape(-1).view("u1").data
+            step = math.prod(shape[axis + 1 :]) * spec.dtype.itemsize
+            offsets.append(projection.bounds[:-1] * step)
+        return fill, np.where(outer_sum(short) > 0, -1, outer_sum(offsets)).tolist()
 
     def place(self, position: int, values: Array | None) -> None:
         # The ellipsis keeps a 0-d result an array.
@@ -223,9 +231,9 @@ class _Target:
             box.insert(0, source if isinstance(source, slice) else slice(None))
             target.insert(0, place)
         if values is None:
-            self._out[tuple(target)] = self._spec.fill
+            self.out[tuple(target)] = self._spec.fill
             return
         values = values[tuple(box)]
         for pick in picks:
             values = values.take(*pick)
-        self._out[tuple(target)] = values
+        self.out[tuple(target)] = values

@@ -14,7 +14,9 @@ from hubzarr.errors import DataError
 from hubzarr.hashes import changed
 from hubzarr.indexing.model import ArrayEntry, Piece, StoreEntry
 from hubzarr.paths import join
+from hubzarr.repos.locating import merge, parts_of
 from hubzarr.repos.repo import FolderRepo, Repo
+from hubzarr.sources.store import Scanner
 from hubzarr.threads import Memo, gather
 
 
@@ -70,14 +72,10 @@ class IndexedStore:
         return ZarrArray(label, spec, self.files, _IndexedBlobs(entry, self.files))
 
     def file_paths(self, arrays: Iterable[str]) -> set[str]:
-        blobs = (self.array(path).blobs for path in arrays)
-        return {blob.path for each in blobs for blob in each.find(each.census[0]) if blob}
+        return {blob.path for path in arrays for blob in self.array(path).blobs.all().values()}
 
     def _require_unchanged(self, repo: FolderRepo) -> None:
         """A folder has no commits to pin, so look whether the store is still as indexed."""
-        from hubzarr.repos.scanning import blobs_of, merge, parts_of
-        from hubzarr.sources.store import Scanner
-
         entry, tree = self.entry, repo.survey().tree
         for file in self.detail.other_files:
             if tree.size(file.path) is None:
@@ -89,9 +87,10 @@ class IndexedStore:
             indexed = self.detail.arrays[path]
             if array.spec.document != indexed.metadata:
                 raise changed(array.label, "has other metadata now")
-            listed, found = {p.blob for p in indexed.pieces().values()}, {*blobs_of(array).values()}
-            if listed != found:
-                odd = min(blob.path for blob in listed ^ found)
-                there = {blob.path for blob in found}
-                how = "is new" if odd not in {blob.path for blob in listed} else "has changed"
-                raise changed(tree.label(odd), how if odd in there else "is missing")
+            listed = {piece.blob for piece in indexed.pieces().values()}
+            if odd := listed.symmetric_difference(array.blobs.all().values()):
+                file = min(blob.path for blob in odd)
+                if tree.size(file) is None:
+                    raise changed(tree.label(file), "is missing")
+                was_listed = any(blob.path == file for blob in listed)
+                raise changed(tree.label(file), "has changed" if was_listed else "is new")

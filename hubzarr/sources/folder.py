@@ -113,7 +113,12 @@ class CheckedFolder(CheckedFiles):
 
 
 class FolderTree(Tree):
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    def __init__(self, root: str | os.PathLike[str], skim: bool = False) -> None:
+        """With ``skim``, a stamp saves a stat of each chunk, and misses one rewritten in place.
+
+        Zarr writers replace chunks by renaming, which it does notice.
+        """
+        self._skim = skim
         self.root = os.path.abspath(root)
         self.files = LocalFiles(self.root)
 
@@ -142,27 +147,37 @@ class FolderTree(Tree):
         return [name for name, is_dir in kinds if not is_dir], [n for n, is_dir in kinds if is_dir]
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
-        return ((key, status.st_size) for key, status in self._statuses(folder))
+        try:
+            yield from ((key, entry.stat().st_size) for key, entry in self._files(folder))
+        except OSError as error:
+            raise unreadable(error.filename, error) from None
 
     def stamp(self, folder: str) -> Hashable:
-        statuses = self._statuses(folder)
-        return sum(hash((key, s.st_size, s.st_mtime_ns, s.st_ctime_ns)) for key, s in statuses)
+        def version(entry: os.DirEntry[str]) -> Hashable:
+            if self._skim and not entry.name.startswith((".z", "zarr.json")):
+                return entry.inode()
+            status = entry.stat()
+            return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _statuses(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+        try:
+            return sum(hash((key, version(entry))) for key, entry in self._files(folder))
+        except OSError as error:
+            raise unreadable(error.filename, error) from None
+
+    def _files(self, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         pending = [""]
         while pending:
             prefix = pending.pop()
             path = self.files.label(folder + prefix)
             if prefix.count("/") > 2 * limits.GROUP_DEPTH:
                 raise DataError(f"{path} is nested past the limit. Remove any cycle of links.")
-            try:
-                with os.scandir(path) as entries:
-                    for entry in entries:
-                        if is_litter(entry.name):
-                            continue
-                        if entry.is_dir():
-                            pending.append(f"{prefix}{entry.name}/")
-                        elif stat.S_ISREG((status := entry.stat()).st_mode):
-                            yield prefix + entry.name, status
-            except OSError as error:
-                raise unreadable(error.filename or path, error) from None
+            with os.scandir(path) as entries:
+                for entry in entries:
+                    if is_litter(name := entry.name):
+                        continue
+                    if entry.is_file():
+                        yield prefix + name, entry
+                    elif entry.is_dir():
+                        pending.append(f"{prefix}{name}/")
+                    else:
+                        entry.stat()  # a broken link raises, and must not pass for an empty chunk

@@ -114,9 +114,19 @@ def _build(state: State) -> Index:
             "zipped store. Check the target, or add one with `hubzarr upload`."
         )
     notes = [f"{store.name}: {note}" for store in stores for note in store.detail.get().rows.notes]
-    unfinished = [f"An upload of {listed(pending, 3)} is unfinished. Run it again."] * bool(pending)
-    for warning in [*indexer.warnings[:10], *notes[:10], *unfinished]:
+    for warning in [*indexer.warnings[:10], *notes[:10]]:
         warn(warning)
+    if pending:
+        warn(f"An upload of {listed(pending, 3)} is unfinished. Run it again.")
+    remaining = {store.path for store in stores} - {*pending}
+    ours = (store for store in before if store.managed and store.path in remaining)
+    if lost := [
+        path for store in ours for path in store.all_files() if path not in state.survey.sizes
+    ]:
+        warn(
+            f"Files that were uploaded are gone, and will now count as empty: {listed(lost, 3)}. "
+            "If that was not intended, upload their store again with --overwrite."
+        )
     return Index.of(stores, pending)
 
 
@@ -154,14 +164,10 @@ def _advice(label: str, on_hub: bool, stores: Sequence[StoreEntry]) -> list[str]
     scattered = len(sizes) > max(_FEW_FILES, 4 * len(arrays)) or len(sizes) > 16 * len(arrays)
     if not scattered or sum(sizes) > _SMALL_FILE * len(sizes):
         return []
-    command = (
-        f"hubzarr upload hf://datasets/{label} ORG/NEW"
-        if on_hub
-        else f"hubzarr upload {label} ORG/REPO"
-    )
+    source = f"hf://datasets/{label}" if on_hub else label
     return [
-        f"The data lies in {counted(len(sizes), 'file')} of {format_size(sum(sizes) / len(sizes))} "
-        "on "
-        f"average, and on the Hub each costs a rate-limited request. It would read much faster "
-        f"in shards: `{command}`."
+        f"The data lies in {counted(len(sizes), 'file')} of about "
+        f"{format_size(sum(sizes) / len(sizes))}, "
+        "and on the Hub each costs a rate-limited request. "
+        f"It would read much faster in shards: `hubzarr upload {source} ORG/NEW`."
     ]

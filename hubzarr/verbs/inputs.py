@@ -18,8 +18,8 @@ from hubzarr.hub.address import Address, Token, split_url
 from hubzarr.indexing.model import INDEX_FILE
 from hubzarr.indexing.record import Record
 from hubzarr.paths import ancestors, as_folder, join, parent, stem
+from hubzarr.repos.locating import locate_stores, merge
 from hubzarr.repos.repo import HubRepo
-from hubzarr.repos.scanning import locate_stores, merge
 from hubzarr.sources.archive import ZipTree
 from hubzarr.sources.discovery import Found, find_in_zip
 from hubzarr.sources.folder import FolderTree, LocalFiles
@@ -61,10 +61,15 @@ class Source:
 
 
 def open_sources(
-    sources: Sources, *, token: Token = None, follow_references: bool = False, watch: bool = False
+    sources: Sources,
+    *,
+    token: Token = None,
+    follow_references: bool = False,
+    watch: bool = False,
+    skim: bool = False,
 ) -> list[Source]:
-    """With ``watch``, each source can later tell whether it has changed."""
-    opener = _Opener(token, follow_references)
+    """With ``watch``, each source can later tell whether it has changed; ``skim`` is quicker."""
+    opener = _Opener(token, follow_references, skim)
     given = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
     if not given:
         raise UsageError("No source was given. Name a Zarr store.")
@@ -116,7 +121,8 @@ def _no_store(label: str) -> DataError:
 
 
 class _Opener:
-    def __init__(self, token: Token, follow_references: bool) -> None:
+    def __init__(self, token: Token, follow_references: bool, skim: bool) -> None:
+        self._skim = skim
         self.scanner, self._token, self._follow = Scanner(), token, follow_references
 
     def open(self, source: object) -> list[Input]:
@@ -150,7 +156,7 @@ class _Opener:
         folder, name = os.path.split(path)
         location = path.replace(os.sep, "/")
         if os.path.isdir(path):
-            return self._in_tree(FolderTree(folder), name, location)
+            return self._in_tree(FolderTree(folder, self._skim), name, location)
         return self._in_file(
             LocalFiles(folder), name, os.path.getsize(path), location, partial(_file_stamp, path)
         )

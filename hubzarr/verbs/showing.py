@@ -115,11 +115,7 @@ def view(
     title = repo.repo_id or os.path.basename(os.path.abspath(name))
     page = render_page(overview(repo, index, partial(IndexedStore, repo)), title)
     with scratch.writing(os.fspath(output or tempfile.gettempdir())):
-        path = (
-            Path(output)
-            if output is not None
-            else Path(tempfile.mkdtemp(prefix="hubzarr-"), "view.html")
-        )
+        path = Path(output or os.path.join(tempfile.mkdtemp(prefix="hubzarr-"), "view.html"))
         path.write_text(page, encoding="utf-8")
     if output is None:
         webbrowser.open(path.absolute().as_uri())

@@ -134,7 +134,9 @@ def pack(
     options = Options(
         name, split, config, parse_dim(row_dim), append, overwrite, force, size, max_files, rechunk
     )
-    sources = open_sources(source, follow_references=follow_references, watch=not dry_run)
+    sources = open_sources(
+        source, follow_references=follow_references, watch=not dry_run, skim=True
+    )
     destination = FolderDestination(directory, protected=_local_paths(sources))
     _require_outside(sources, destination.root)
     with _cluster(scheduler, client) as cluster:

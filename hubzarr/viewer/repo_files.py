@@ -27,13 +27,11 @@ class ViewerFiles:
     notes: list[str]  # for the user
 
 
-def check_card(readme: bytes | None) -> None:
-    """Raise DataError if our part could not be merged into this README."""
-    parse_readme(readme)
-
-
 def has_preview(readme: bytes | None) -> bool | None:
-    """Return the choice that our part of the card last had, or None if it has no such part."""
+    """Return the choice that our part of the card last had, or None if it has no such part.
+
+    Raises DataError if our part could not be merged into this README.
+    """
     record = parse_readme(readme).record
     return record.preview if record else None
 
