@@ -128,6 +128,12 @@ _packing: Callable[[Any], Any] = _options(
 )
 
 
+def _sources_and_target(_: click.Context, argument: click.Parameter, places: Any) -> Any:
+    if len(places) < 2:  # Click would call the source missing when it is the target that is
+        raise click.UsageError(f"Give both a source and where it goes: {argument.metavar}")
+    return places
+
+
 def _report(plan: "Plan", as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(plan.to_dict(), indent=2))
@@ -143,8 +149,7 @@ def _report(plan: "Plan", as_json: bool) -> None:
 
 
 @main.command(short_help="Upload Zarr stores to a dataset repo.")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.argument("repo_id", metavar="ORG/REPO")
+@click.argument("places", metavar="SOURCE... ORG/REPO", nargs=-1, callback=_sources_and_target)
 @_packing
 @click.option("--private", is_flag=True, help="Create the repo as a private one.")
 @_revision
@@ -152,7 +157,7 @@ def _report(plan: "Plan", as_json: bool) -> None:
 @click.option(
     "--scratch-dir", metavar="DIR", help="Where shards wait to be sent.  [default: the temp folder]"
 )
-def upload(sources: tuple[str, ...], repo_id: str, as_json: bool, **options: Any) -> None:
+def upload(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Upload Zarr stores as sharded, consolidated v3, with an index, a card and a preview.
 
     A SOURCE is a folder, a zip, a file of references, a URL, a glob or a folder of stores.
@@ -162,20 +167,19 @@ def upload(sources: tuple[str, ...], repo_id: str, as_json: bool, **options: Any
     hubzarr upload ./store.zarr org/repo --dry-run
     hubzarr upload today.zarr org/repo --append
     """
-    _report(hubzarr.upload(sources, repo_id, **options), as_json)
+    _report(hubzarr.upload(places[:-1], places[-1], **options), as_json)
 
 
 @main.command(short_help="Write what upload would, into a folder.")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.argument("directory", metavar="DIR")
+@click.argument("places", metavar="SOURCE... DIR", nargs=-1, callback=_sources_and_target)
 @_packing
-def pack(sources: tuple[str, ...], directory: str, as_json: bool, **options: Any) -> None:
+def pack(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Write the same tree as `upload` into a folder.
 
     \b
     hubzarr pack ./store.zarr ./packed
     """
-    _report(hubzarr.pack(sources, directory, **options), as_json)
+    _report(hubzarr.pack(places[:-1], places[-1], **options), as_json)
 
 
 @main.command(short_help="Index the stores in a folder or a repo, in place.")

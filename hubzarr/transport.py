@@ -4,6 +4,7 @@ This uses urllib3, not the Hub client's httpx2, which costs several times the CP
 large body.
 """
 
+import io
 import logging
 import os
 import random
@@ -18,6 +19,7 @@ from urllib.parse import unquote, urlsplit
 
 import urllib3
 
+from hubzarr import limits
 from hubzarr.errors import DataError, HubError, UnreachableError
 from hubzarr.progress import wait
 from hubzarr.text import format_size, without_secrets
@@ -29,6 +31,8 @@ LONGEST_BACKOFF = 4.0
 STALL_SECONDS = 15.0
 LONGEST_RATE_LIMIT = 2 * 3600
 
+_FEW_ATTEMPTS = 3
+_jitter = random.SystemRandom()  # the global generator is the user's, and may be seeded
 _ERROR_BODY_BYTES = 2**16
 _REDIRECTS_ONLY = urllib3.Retry(
     connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False
@@ -128,7 +132,7 @@ _connections = _Connections()
 
 
 def backoff(attempt: int) -> float:
-    return float(min(FIRST_BACKOFF * 2**attempt, LONGEST_BACKOFF) * random.uniform(0.5, 1))
+    return float(min(FIRST_BACKOFF * 2**attempt, LONGEST_BACKOFF) * _jitter.uniform(0.5, 1))
 
 
 def rate_limit_wait(headers: Mapping[str, str], message: str = "") -> float | None:
@@ -152,15 +156,17 @@ def request(
     span: Span | None = None,
     follow: bool = False,
     limit: int = _ERROR_BODY_BYTES,
-    attempts: int = ATTEMPTS,
+    patient: bool = True,
 ) -> Reply:
     """Send a request, retrying whatever a second try may mend.
 
     ``label`` names the file in errors, since ``url`` may be secret. A successful reply to a
     ``span`` holds exactly its bytes; any other body may have ``limit`` bytes at most.
+    Unless ``patient``, a server that does not answer at all is given up on quickly.
     """
     sent = {"Accept-Encoding": "identity", **(headers or {})}
     failures, waited = 0, 0.0
+    attempts = ATTEMPTS if patient else _FEW_ATTEMPTS
     while True:
         if span:
             sent["Range"] = f"bytes={span.start}-{span.stop - 1}"
@@ -175,11 +181,11 @@ def request(
         else:
             if reply.status not in (408, 429) and reply.status < 500:
                 return reply
-            cause = f"the server answered {reply.status}"
+            cause, attempts = f"the server answered {reply.status}", ATTEMPTS
             if reply.status == 429:
                 cause += " (too many requests)"
                 seconds = rate_limit_wait(reply.headers)
-                if seconds is not None and (waited := waited + seconds + 1) < LONGEST_RATE_LIMIT:
+                if seconds and (waited := waited + seconds + 1) < LONGEST_RATE_LIMIT:
                     wait(seconds, "The server's rate limit is reached")
                     continue
         failures += 1
@@ -246,10 +252,17 @@ def _read_span(response: Any, span: Span) -> bytes:
             span.total is not None and stated[len(expected) :] not in ("*", str(span.total))
         ):
             raise _BadReply(f"the server sent {stated!r} where {expected[:-1]!r} was asked for")
-    elif (span.start, span.stop) != (0, span.total):
-        if not span.may_be_whole:
-            raise _BadReply(f"the server ignored the range and answered {response.status}")
-        skip = span.start
+    elif span.may_be_whole or (span.start, span.stop) == (0, span.total):
+        skip, length = span.start, response.headers.get("Content-Length")
+        if span.total is not None and length != str(span.total):
+            # It may be a proxy's page. Only its size can tell, so a small body is read to its end.
+            small = length is None and span.total <= limits.GIT_FILE_BYTES
+            body = b"".join(_read_up_to(response, span.total)) if small else b""
+            if len(body) != span.total:
+                raise _BadReply(f"the server answered {response.status} with something else")
+            response = urllib3.HTTPResponse(io.BytesIO(body), preload_content=False)
+    else:
+        raise _BadReply(f"the server ignored the range and answered {response.status}")
     if response.headers.get("Content-Encoding", "identity") != "identity":
         raise _BadReply("the server compressed the range, which it was asked not to do")
     while skip and (part := response.read(min(skip, 2**20), decode_content=False)):

@@ -315,3 +315,66 @@ def test_five_thousand_stores(hub, tmp_path):
     hub.requests.clear()
     assert dataset.sel(time=slice(7001, 7004))["time"].tolist() == [7001, 7002, 7003, 7004]
     assert len(requests_of(hub, "resolve")) == 1 + 3  # a page and the stores in range
+
+
+@pytest.mark.parametrize(
+    ("data_files", "split", "first_rows"),
+    [
+        ("b_*.zarr", None, [0]),
+        ("d/*.zarr", None, [8]),
+        ("d", None, [8, 12]),
+        ("**/b_*", None, [0, 4]),
+        ("c.zarr", None, [8, 12]),
+        ("test.zarr", "train", [16]),
+    ],
+)
+def test_globs_stay_in_their_folder(tmp_path, data_files, split, first_rows):
+    for k, name in enumerate(["b_1", "old/b_2", "d/c", "d/spare/c", "test"]):
+        write_store(tmp_path / f"{name}.zarr", sample_arrays(4, first=4 * k))
+
+    assert labels(tmp_path, data_files=data_files, split=split)[::4] == first_rows
+    hubzarr.index(tmp_path)
+    assert labels(tmp_path, data_files=data_files, split=split)[::4] == first_rows
+
+
+def test_what_lies_beside_the_stores_does_not_disturb_them(tmp_path):
+    for split in ("train", "test"):
+        write_store(tmp_path / split, sample_arrays(4))
+    zarr.create_group(tmp_path / "aborted")
+    with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
+        archive.writestr("../raw/a.png", b"")
+    assert labels(tmp_path, split="test") == [0, 1, 2, 3]
+
+    zarr.create_array(tmp_path / "mean", data=np.ones(3))
+    assert labels(tmp_path, data_files="test") == [0, 1, 2, 3]
+
+
+def test_a_root_store_may_have_an_array_called_viewer(tmp_path):
+    write_store(tmp_path, {"viewer": np.arange(3)})
+
+    assert hubzarr.load(tmp_path)["viewer"].tolist() == [0, 1, 2]
+
+
+def test_viewing_a_zip_looks_at_nothing_else(folder, tmp_path):
+    (folder / "half.zarr.zip").write_bytes(b"PK")
+
+    assert (
+        run("view", folder / "part_3.zarr.zip", "--output", tmp_path / "page.html").exit_code == 0
+    )
+    page = (tmp_path / "page.html").read_text()
+    assert ("part_3" in page, "part_10" in page) == (True, False)
+
+
+def test_many_configs_share_a_page(hub, tmp_path):
+    store = write_store(tmp_path / "a.zarr", {"x": np.zeros((1, 1))})
+    document = json.loads((store / "x/.zarray").read_text())
+    shapes = {k: json.dumps(document | {"shape": [1, k]}).encode() for k in range(1, 1201)}
+    hub.put(REPO, {f"s{k}.zarr/.zarray": data for k, data in shapes.items()})
+    commits = len(hub.commits(REPO))
+
+    hubzarr.index(REPO, preview=False)
+    hub.requests.clear()
+
+    assert len(hub.commits(REPO)) == commits + 1
+    assert hubzarr.open_zarr(REPO, store="s7").shape == (1, 7)
+    assert len(requests_of(hub, "resolve")) <= 2

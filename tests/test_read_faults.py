@@ -145,3 +145,37 @@ def test_proxy_settings_are_honoured(hub, images, monkeypatch):
         proxy.shutdown()
 
     assert seen == [f"{hub.endpoint}/datasets/{REPO}/resolve/main/hubzarr.json"]
+
+
+@pytest.mark.parametrize(("status", "skip", "times"), [(429, 0, 1), (503, 0, 4), (503, 1, 1)])
+def test_a_passing_failure_never_serves_an_old_cached_version(
+    hub, images, tmp_path, status, skip, times
+):
+    hubzarr.load(REPO)
+    hubzarr.upload(write_store(tmp_path / "a.zarr", sample_arrays(7)), REPO, overwrite=True)
+    hub.faults.append(Fault(status, "resolve", path="hubzarr.json", skip=skip, times=times))
+
+    assert len(hubzarr.load(REPO)) == 7
+
+
+@pytest.mark.parametrize("announced", [True, False])
+def test_a_page_in_place_of_the_file_is_not_taken_for_it(announced):
+    class Portal(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            if announced:
+                self.send_header("Content-Length", "20")
+            self.end_headers()
+            self.wfile.write(b"<html>Log in!</html>")
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Portal) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/chunk"
+        with pytest.raises(HubzarrError, match="200 with something else"):
+            transport.request("GET", url, "chunk", span=transport.Span(0, 8, total=8))
+        part = transport.Span(6, 9, total=20, may_be_whole=True)
+        assert transport.request("GET", url, "chunk", span=part).body == b"Log"
+        server.shutdown()

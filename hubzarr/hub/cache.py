@@ -43,7 +43,7 @@ def download(address: Address, revision: str, path: str) -> Path | None:
     if found is None:
         raise UnreachableError(
             f"{address.repo_id}/{path} is not in the cache, and the Hub cannot be reached. "
-            "Load it once while online."
+            "Load it once while online; with columns=, only those columns are downloaded."
         )
     return Path(found)
 

@@ -79,12 +79,19 @@ class Resolver:
                 break
         raise self.refuse(reply, revision, path)
 
-    def exists(self, revision: str, path: str, attempts: int) -> bool:
+    def commit_with(self, revision: str, path: str, patient: bool) -> str | None:
+        """The commit that ``revision`` is at, or None if that has no such file."""
         url = self.address.resolve_url(revision, path)
-        reply = self.request("HEAD", url, path, attempts=attempts)
-        if reply.status >= 400 and not _is_absent(reply):
-            raise self.refuse(reply, revision, path)
-        return reply.status < 400
+        for _ in range(_REDIRECTS):
+            reply = self.request("HEAD", url, path, patient=patient)
+            if _is_absent(reply):
+                return None
+            if reply.status < 400 and "X-Repo-Commit" in reply.headers:
+                return reply.headers["X-Repo-Commit"]
+            if "Location" not in reply.headers:
+                break
+            url = urljoin(url, reply.headers["Location"])  # the repo was renamed
+        raise self.refuse(reply, revision, path)
 
     def resolve(self, commit: str, path: str) -> _Link:
         # With a Range header, the link would be valid for that range alone.
@@ -119,7 +126,8 @@ def _stated_file(path: str, reply: transport.Reply, size_header: str) -> File | 
     digest, size = (tag or "").removeprefix("W/").strip('"'), reply.headers.get(size_header, "")
     if not digest and not size:
         return None
-    hashes = (None, digest or None) if len(digest) != 64 else (digest, None)
+    in_git = reply.status == 307 or len(digest) != 64  # a blob id may have 64 digits too
+    hashes = (None, digest or None) if in_git else (digest, None)
     return File(path, int(size) if size.isdigit() else -1, *hashes)
 
 

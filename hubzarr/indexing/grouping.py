@@ -61,12 +61,14 @@ def assign(
         groups.setdefault(_kind(store.rows), []).append(number)
     defaults = {split: _kind(rows) for config, split, rows in placed if config == DEFAULT_CONFIG}
     taken = {config for config, _, _ in placed} | {DEFAULT_CONFIG}
+    with_columns = [kind for kind, numbers in groups.items() if stores[numbers[0]].rows.columns]
     places: dict[int, tuple[str, str]] = {}
     for kind, numbers in groups.items():
         splits = infer_splits([stores[number].path for number in numbers])
         fits = all(defaults.get(split, kind) == kind for split in splits)
         config = DEFAULT_CONFIG
-        if not fits or (len(groups) > 1 and kind not in defaults.values()):
+        alone = len(groups) == 1 or with_columns == [kind]
+        if not fits or not (alone or kind in defaults.values()):
             config = _config_name([stores[number].name for number in numbers], taken)
             taken.add(config)
         places |= {number: (config, split) for number, split in zip(numbers, splits, strict=True)}

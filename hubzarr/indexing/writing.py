@@ -27,6 +27,7 @@ T = TypeVar("T")
 ROOT_BYTES = 400_000
 PAGE_BYTES = 500_000
 _FIRST_STORES_BYTES = 32_000
+_FEW_SPLITS = 100
 _PIECES_AT_HAND = 600  # in a store; past that, only those of the first row stay
 _PIECES_IN_PAGE = 2_000
 
@@ -130,6 +131,8 @@ class _Writer:
         if self.paged and _size(splits) > ROOT_BYTES:
             # The first store of a split stays at hand where it can, so the first row needs no page.
             share = ROOT_BYTES // len(splits)
+            if len(splits) > _FEW_SPLITS:  # they move to a page together, and not to one each
+                share = _FIRST_STORES_BYTES
             for split, members, body in zip(splits, stores, bodies, strict=True):
                 split["stores"] = self.paged_stores(members, body, share)
         pending = index.pending.get()

@@ -98,7 +98,7 @@ class State:
             return list(self.index.stores())
         if not any(path.endswith((".hubzarr", ".zarr.zip")) for path in self.survey.sizes):
             return []
-        return Indexer(self.survey).entries(lambda store: store.record is not None)
+        return Indexer(self.survey).entries(lambda found: [s for s in found if s.record])
 
     @property
     def pending(self) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import constants
 from huggingface_hub.utils import disable_progress_bars
 
-from hubzarr import jsonio, transport
+from hubzarr import jsonio
 from hubzarr.arrays.blobs import Files
 from hubzarr.errors import UnreachableError, warn
 from hubzarr.hub import cache
@@ -20,8 +20,6 @@ from hubzarr.progress import byte_bar
 from hubzarr.repos.repo import HubRepo, Repo
 from hubzarr.repos.stores import IndexedStore
 from hubzarr.threads import gather
-
-_ATTEMPTS_BEFORE_CACHE = 3
 
 
 class CachedRepo(HubRepo):
@@ -42,19 +40,22 @@ class CachedRepo(HubRepo):
         cached = cache.look_up(self.address, self.revision, INDEX_FILE)
         name = jsonio.fingerprint([self.address.repo_id, self.revision, key])
         spare = Path(constants.HF_ASSETS_CACHE, "hubzarr", f"{name}.json")
-        attempts = _ATTEMPTS_BEFORE_CACHE if cached or spare.exists() else transport.ATTEMPTS
+        patient = not cached and not spare.exists()
         try:
             # The Hub's client would take a rate limit for being offline, and serve an old version.
-            indexed = self._resolver.exists(self.revision, INDEX_FILE, attempts)
+            commit = self._resolver.commit_with(self.revision, INDEX_FILE, patient)
+            if commit is not None:
+                self.read(INDEX_FILE)  # by name, so that the cache learns where the branch is
         except UnreachableError:
-            if not cached and not spare.exists():
+            if patient:
                 raise
             if not constants.HF_HUB_OFFLINE:
                 warn(f"The Hub cannot be reached, so {self.label} is read from the cache.")
             if not cached:
                 return parse_index(spare.read_bytes(), str(spare), self.read)
-            self.commit, indexed = cache.commit_of(cached, INDEX_FILE), True
-        if indexed and (index := self.index()):
+            commit = cache.commit_of(cached, INDEX_FILE)
+        self.commit = commit
+        if commit and (index := self.index()):
             return index
         index = build()
         with contextlib.suppress(OSError):

@@ -1,19 +1,24 @@
 """Get a repo's index by whatever means, and choose stores from it."""
 
-import fnmatch
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TypeVar
 
 from hubzarr.errors import DataError, UnknownNameError, UsageError, warn
+from hubzarr.indexing.entries import Placement
 from hubzarr.indexing.model import DEFAULT_SPLIT, Index, Split, StoreEntry
 from hubzarr.indexing.parsing import parse_index
-from hubzarr.paths import ancestors, basename
+from hubzarr.paths import basename
+from hubzarr.repos.locating import Located
 from hubzarr.repos.repo import FolderRepo, HubRepo, Repo, Target
+from hubzarr.repos.scanning import Indexer
 from hubzarr.text import listed, natural_key
 
 DataFiles = str | Sequence[str] | Mapping[str, str | Sequence[str]]
+Named = TypeVar("Named", StoreEntry, Placement)
 
 _advised: set[str] = set()
 
@@ -68,18 +73,19 @@ def choose_store(
     )
 
 
-def build_index(repo: Repo, patterns: Sequence[str] = ()) -> Index:
-    from hubzarr.repos.scanning import Indexer
-
+def build_index(repo: Repo, patterns: Sequence[str] = (), skip: Sequence[str] = ()) -> Index:
     on_hub = isinstance(repo, HubRepo)
     streamed = (
         HubRepo(repo.address, repo.revision, repo.commit) if isinstance(repo, HubRepo) else repo
     )
     indexer = Indexer(streamed.survey())
-    stores = indexer.entries(
-        lambda store: not patterns or matches(patterns, store.place.path, store.place.name),
-        hashed=on_hub,
-    )
+
+    def wanted(located: list[Located]) -> list[Located]:
+        places = [store.place for store in located]
+        paths = {place.path for pattern in patterns for place in _matched(pattern, places)}
+        return [store for store in located if not patterns or store.place.path in paths]
+
+    stores = indexer.entries(wanted, skip, hashed=on_hub)
     if not stores:
         matching = f" that matches {listed(patterns)}" if patterns else ""
         raise DataError(
@@ -112,30 +118,56 @@ def _patterns(data_files: DataFiles | None, split: str | None) -> list[str]:
     return [os.fspath(pattern).removeprefix("./").rstrip("/") for pattern in patterns]
 
 
-def matches(patterns: Sequence[str], path: str, name: str) -> bool:
-    """A pattern may give a store's name, its path, its last part, or a folder above it."""
-    forms = (path, name, basename(path), *ancestors(path)[:-1])
-    globs = [glob for pattern in patterns for glob in {pattern, pattern.replace("**/", "")}]
-    return any(form == glob or fnmatch.fnmatchcase(form, glob) for glob in globs for form in forms)
+def _fits(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    """Match a path or a folder above it, part by part, so that only "**" crosses folders."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_fits(pattern[1:], parts[skip:]) for skip in range(len(parts) + 1))
+    same = bool(parts) and (parts[0] == pattern[0] or fnmatchcase(parts[0], pattern[0]))
+    return same and _fits(pattern[1:], parts[1:])
+
+
+def _matched(pattern: str, stores: Sequence[Named]) -> list[Named]:
+    """The stores that a pattern gives by path; failing that by name, and then by last part."""
+    rules: list[Callable[[Named], bool]] = [
+        lambda store: pattern == store.path,
+        lambda store: _fits(pattern.split("/"), store.path.split("/")),
+        lambda store: _fits(pattern.split("/"), store.name.split("/")),
+        lambda store: _fits([pattern], [basename(store.path)]),
+    ]
+    return next(filter(None, (list(filter(rule, stores)) for rule in rules)), [])
 
 
 def _matching(
     index: Index, label: str, config: str | None, split: str | None, patterns: Sequence[str]
 ) -> Split:
-    splits = [s for s in index.splits if config in (None, s.config) and split in (None, s.name)]
-    candidates = [store for each in splits for store in each.stores()]
-    chosen: dict[tuple[str, str, str], StoreEntry] = {}
+    known = [
+        store for each in index.splits if config in (None, each.config) for store in each.stores()
+    ]
+    found: dict[tuple[str, str, str], StoreEntry] = {}
     for pattern in patterns:
-        found = [store for store in candidates if pattern in (store.path, store.name)]
-        found = found or [s for s in candidates if matches([pattern], s.path, s.name)]
-        if not found:
-            paths = sorted((store.path for store in candidates), key=natural_key)
-            where = "".join(f", {part}" for part in (config, split) if part)
+        if not (matches := _matched(pattern, known)):
+            paths = sorted((store.path for store in known), key=natural_key)
+            where = f"the config {config!r} of {label}" if config else label
             raise UnknownNameError(
-                f"No store in {label}{where} matches {pattern!r}. It has {listed(paths)}."
+                f"No store in {where} matches {pattern!r}. It has {listed(paths)}."
             )
-        chosen |= {store.key: store for store in found}
-    stores = list(chosen.values())
+        found |= {store.key: store for store in matches}
+
+    stores = [store for store in found.values() if split in (None, store.split)]
+    if not stores and split == DEFAULT_SPLIT:  # what `datasets` calls any list of files
+        stores = list(found.values())
+    if not stores:
+        raise UnknownNameError(
+            f"No store that matches {listed(patterns)} is in the split {split!r}."
+        )
+    if len(stores) < len(found):
+        warn(
+            f"{len(found) - len(stores):,} of the stores that match are not in the split "
+            f"{split!r}, "
+            "and are left out. Leave out split= to read them all."
+        )
     if len(configs := sorted({store.config for store in stores})) > 1:
         raise UsageError(
             f"The stores that match {listed(patterns)} belong to several configs: pass config= "

@@ -10,7 +10,7 @@ from hubzarr.indexing.record import Record
 from hubzarr.paths import basename, parent, stem
 from hubzarr.sources.archive import ZipTree
 from hubzarr.sources.discovery import Found, find_stores
-from hubzarr.sources.store import Scanner, Store
+from hubzarr.sources.store import NODE_FILES, Scanner, Store
 from hubzarr.sources.tree import Tree
 from hubzarr.text import natural_key
 from hubzarr.threads import gather
@@ -31,9 +31,13 @@ class Located:
 
 def merge(scanner: Scanner, parts: Sequence[Found]) -> Store:
     """Read the folder and the zips of one store as a single hierarchy."""
-    first, *others = gather(
-        lambda part: scanner.scan(part.tree, part.root, () if part.path else REPO_FILES), parts, 8
-    )
+
+    def scan(part: Found) -> Store:
+        beside = () if part.path else REPO_FILES
+        nodes = [name for name in beside for file in NODE_FILES if part.tree.size(f"{name}/{file}")]
+        return scanner.scan(part.tree, part.root, set(beside) - set(nodes))
+
+    first, *others = gather(scan, parts, 8)
     for other in others:
         first.groups |= other.groups
         first.arrays |= other.arrays

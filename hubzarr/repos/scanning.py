@@ -29,14 +29,14 @@ class Indexer:
 
     def entries(
         self,
-        wanted: Callable[[Located], bool] = lambda _: True,
+        wanted: Callable[[list[Located]], list[Located]] = list,
         skip: Iterable[str] = (),
         *,
         hashed: bool = True,
     ) -> list[StoreEntry]:
         """Index the wanted stores. Without ``hashed``, files are known by their size alone."""
         tree = self.survey.tree
-        located = [s for s in locate_stores(self.scanner, tree, skip=skip) if wanted(s)]
+        located = wanted(locate_stores(self.scanner, tree, skip=skip))
         width = 16 if tree.files.remote else 1
         stores = gather(
             lambda store: self._entry(store, hashed), _with_unique_names(located), width

@@ -89,8 +89,8 @@ class IndexedStore:
                 raise changed(array.label, "has other metadata now")
             listed = {piece.blob for piece in indexed.pieces().values()}
             if odd := listed.symmetric_difference(array.blobs.all().values()):
-                file = min(blob.path for blob in odd)
-                if tree.size(file) is None:
-                    raise changed(tree.label(file), "is missing")
-                was_listed = any(blob.path == file for blob in listed)
-                raise changed(tree.label(file), "has changed" if was_listed else "is new")
+                first = min(blob.path for blob in odd)
+                if tree.size(first) is None:
+                    raise changed(tree.label(first), "is missing")
+                was_listed = any(blob.path == first for blob in listed)
+                raise changed(tree.label(first), "has changed" if was_listed else "is new")

@@ -16,8 +16,8 @@ _LONGEST_EXTRA = 2**16
 _FIELDS = len(Member._fields)
 
 
-class NotAZipError(DataError):
-    pass
+class NoZippedStoreError(DataError):
+    """The file is no zip, or a bad one with no Zarr in it, so a search may pass it by."""
 
 
 class _Members(Mapping[str, Blob]):
@@ -28,13 +28,14 @@ class _Members(Mapping[str, Blob]):
         for name, member in directory:
             key = name.replace("\\", "/").removeprefix("./")
             if key and not key.endswith("/"):
-                if not is_safe(key):
-                    raise DataError(
-                        f"{label} has the member {name!r}, whose path leaves the archive. "
-                        "Zip the store again from its parent folder."
-                    )
                 self._starts[key] = len(self._numbers)  # of a rewritten entry, the last one wins
             self._numbers.extend(member)
+        if unsafe := next((key for key in self._starts if not is_safe(key)), None):
+            holds_zarr = any(key.endswith(("zarr.json", ".zarray")) for key in self._starts)
+            raise (DataError if holds_zarr else NoZippedStoreError)(
+                f"{label} has the member {unsafe!r}, whose path leaves the archive. "
+                "Zip the store again from its parent folder."
+            )
         self._offsets = array.array("q", sorted(self._numbers[::_FIELDS]))
         self._offsets.append(directory.start)
 
@@ -70,7 +71,7 @@ class ZipTree(ListedTree):
             directory = Directory(files, path, size)
             self._members = _Members(directory, path, self._label)
         except (ValueError, struct.error) as error:
-            raise NotAZipError(
+            raise NoZippedStoreError(
                 f"{self._label} is not a complete zip file ({error}). Copy or write it again."
             ) from None
         self.comment = directory.comment

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from hubzarr import jsonio, limits
 from hubzarr.arrays.spec import is_array
-from hubzarr.paths import as_folder, join
-from hubzarr.sources.archive import NotAZipError, ZipTree
+from hubzarr.paths import ancestors, as_folder, join
+from hubzarr.sources.archive import NoZippedStoreError, ZipTree
 from hubzarr.sources.store import NODE_FILES, Scanner
 from hubzarr.sources.tree import Tree
 from hubzarr.text import natural_key
@@ -73,17 +73,20 @@ class _Search:
                 *gather(self._in_zip, zips, self.width),
             )
         )
-        # A folder with no group file is one implicit group, unless it holds stores named as such.
+        # A folder with no group file is one implicit group if bare arrays make up most of it,
+        # unless it holds stores that are named as such.
         if stores and not any(store.path.lower().endswith((".zarr", ".zip")) for store in stores):
             named = self.tree.label(path).endswith(".zarr")
-            if named or any(gather(self._is_bare_array, folders, self.width)):
+            below = {folder for store in stores for folder in (store.path, *ancestors(store.path))}
+            children = [folder for folder in folders if folder in below]
+            if named or 2 * sum(gather(self._is_bare_array, children, self.width)) >= len(children):
                 return [Found(self.tree, path, path)]
         return stores
 
     def _in_zip(self, path: str) -> list[Found]:
         try:
             archive = ZipTree(self.tree.files, path, self.tree.size(path) or 0)
-        except NotAZipError:
+        except NoZippedStoreError:
             if path.lower().endswith(".zarr.zip"):
                 raise
             return []

@@ -52,6 +52,7 @@ class View:
         view = cls(Items(table), everything, sources, Static(table), Budget(max_memory), sparse)
         if columns is not None:
             view = view.select(columns)
+        table.first.entry.detail.get()  # a damaged index must not pass for a missing codec
         readable = {}
         for name, source in view.sources.items():
             try:

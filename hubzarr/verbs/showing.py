@@ -1,6 +1,5 @@
 """``info`` and ``view``."""
 
-import glob
 import os
 import tempfile
 import webbrowser
@@ -107,8 +106,10 @@ def view(
 
     name = os.path.expanduser(target)
     if os.path.isfile(name):  # a zipped store is shown as the one store of its folder
-        repo = open_repo(os.path.dirname(os.path.abspath(name)))
-        index = catalog.build_index(repo, [glob.escape(os.path.basename(name))])
+        folder, file = os.path.split(os.path.abspath(name))
+        repo = open_repo(folder)
+        others = [other for other in os.listdir(folder) if other != file]
+        index = catalog.build_index(repo, [file], skip=others)
     else:
         repo = open_repo(target, revision, token)
         index = catalog.open_index(repo)
