@@ -13,6 +13,7 @@ from hubzarr import transport
 from hubzarr.arrays.blobs import Blob, read_blob
 from hubzarr.errors import DataError, HubError
 from hubzarr.hashes import File
+from hubzarr.indexing import record
 from hubzarr.indexing.model import INDEX_FILE, Index, NewerFormatError, StoreEntry
 from hubzarr.publishing.changes import Change, Put
 from hubzarr.repos.repo import Repo, Survey
@@ -96,7 +97,7 @@ class State:
         """Without an index, our own stores are found again, so that none drops out of the next."""
         if self.index is not None:
             return list(self.index.stores())
-        if not any(path.endswith((".hubzarr", ".zarr.zip")) for path in self.survey.sizes):
+        if not any(path.endswith((record.SUFFIX, ".zarr.zip")) for path in self.survey.sizes):
             return []
         return Indexer(self.survey).entries(lambda found: [s for s in found if s.record])
 

@@ -49,12 +49,15 @@ def taken(label: str, name: str) -> UsageError:
     )
 
 
+def _row_dim(source: Source, options: Options) -> str | int | None:
+    """The user's choice now, or else the one recorded with a store that hubzarr wrote."""
+    choices = source.origin.record
+    return choices.row_dim if options.row_dim is None and choices else options.row_dim
+
+
 def draft_sources(sources: Sequence[Source], options: Options) -> list[Draft]:
     def draft(source: Source) -> Draft:
-        recorded = source.origin.record.row_dim if source.origin.record else None
-        return draft_of(
-            source.store, options.chunks, recorded if options.row_dim is None else options.row_dim
-        )
+        return draft_of(source.store, options.chunks, _row_dim(source, options))
 
     drafts = gather(draft, sources, 16 if sources[0].store.tree.files.remote else 1)
     require_known_dims(drafts, options.chunks)
@@ -139,11 +142,7 @@ def _add(
         old = existing.get((*place, name))
         position = old.position if old and old.position is not None else next_position.get(place, 0)
         next_position[place] = max(next_position.get(place, 0), position + 1)
-        row_dim = (
-            source.origin.record.row_dim
-            if options.row_dim is None and source.origin.record
-            else options.row_dim
-        )
+        row_dim = _row_dim(source, options)
         choices = Record(name, *place, position, row_dim, side_files=tuple(draft.side_files))
         intents.append(Intent(draft, choices, old, "replace" if old else "add"))
         if options.split is None and grouping.split_in(name) not in (None, place[1]):

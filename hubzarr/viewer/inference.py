@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from hubzarr.paths import basename
+
 _TABLES = {
     "csv": "csv tsv",
     "json": "json jsonl ndjson",
@@ -73,7 +75,7 @@ class Loaded:
 
 
 def is_visible(path: str) -> bool:
-    return not _HIDDEN.search(path) and path.rpartition("/")[2] not in _IGNORED
+    return not _HIDDEN.search(path) and basename(path) not in _IGNORED
 
 
 def is_data(path: str) -> bool:
@@ -81,11 +83,11 @@ def is_data(path: str) -> bool:
 
 
 def is_metadata(path: str) -> bool:
-    return path.rpartition("/")[2] in _METADATA
+    return basename(path) in _METADATA
 
 
 def suffixes(path: str) -> list[str]:
-    return path.rpartition("/")[2].lower().split(".")[1:]
+    return basename(path).lower().split(".")[1:]
 
 
 def infer(paths: Iterable[str]) -> Loaded | None:

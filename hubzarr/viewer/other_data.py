@@ -8,11 +8,12 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from hubzarr.indexing import record
+from hubzarr.indexing.model import INDEX_FILE
+from hubzarr.paths import parent
 from hubzarr.viewer.inference import Loaded, infer, is_data, is_metadata, is_visible, suffixes
 from hubzarr.viewer.overview import Overview, StoreFacts
 
-INDEX = "hubzarr.json"
-_RECORD = ".hubzarr"
 _ZARR = re.compile(r"\.zarr(/|\.zip$)|(^|/)zarr\.json$")
 _TABLE_SUFFIXES = {"csv", "tsv", "parquet", "arrow", "jsonl"}
 
@@ -29,7 +30,7 @@ def find_other_data(overview: Overview, paths: Collection[str]) -> OtherData | N
     places = {place for store in stores for place in _places(store)}
 
     def is_theirs(path: str) -> bool:
-        ours = path == INDEX or path.endswith(_RECORD) or _ZARR.search(path)
+        ours = path == INDEX_FILE or path.endswith(record.SUFFIX) or _ZARR.search(path)
         return not ours and is_visible(path) and not _within(path, places)
 
     theirs = set(filter(is_theirs, paths))
@@ -44,7 +45,9 @@ def find_other_data(overview: Overview, paths: Collection[str]) -> OtherData | N
 
     if not any(_TABLE_SUFFIXES.intersection(suffixes(path)) for path in files):
         # A figure or a licence is no data set if stores from other tools already hide it.
-        records = {path.removesuffix(_RECORD) for path in paths if path.endswith(_RECORD)}
+        records = {
+            path.removesuffix(record.SUFFIX) for path in paths if path.endswith(record.SUFFIX)
+        }
         foreign = {
             place for store in stores if not _has_record(store, records) for place in _places(store)
         }
@@ -66,7 +69,7 @@ def _places(store: StoreFacts) -> list[str]:
 
 def _within(path: str, places: Collection[str]) -> bool:
     while path and path not in places:
-        path = path.rpartition("/")[0]
+        path = parent(path)
     return bool(path)
 
 
@@ -84,12 +87,12 @@ def _stem(place: str) -> str:
 
 def _written(overview: Overview) -> Iterator[str]:
     """The files of ours that count in the inference, whether or not they are there yet."""
-    yield INDEX
+    yield INDEX_FILE
     for split in overview.splits:
         folders = {}
         for store in split.stores:
             yield from store.zips
-            yield from (_stem(place) + _RECORD for place in _places(store)[:1])
+            yield from (_stem(place) + record.SUFFIX for place in _places(store)[:1])
             if store.folder is not None and store.zarr_format == 3:
                 folders[store.name] = store.folder
         for array in split.arrays:

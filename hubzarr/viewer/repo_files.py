@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from hubzarr.indexing.model import INDEX_FILE
 from hubzarr.text import listed
 from hubzarr.viewer.card import card_tags, render_card, size_category
 from hubzarr.viewer.front_matter import set_key
-from hubzarr.viewer.other_data import INDEX, find_other_data
+from hubzarr.viewer.other_data import find_other_data
 from hubzarr.viewer.overview import Overview
 from hubzarr.viewer.readme import Readme, Record, parse_readme
 from hubzarr.viewer.tables import Tables, build_tables
@@ -118,7 +119,7 @@ def _describe(overview: Overview, card: Readme, old: Record, new: Record) -> dic
 
 def _recover_record(paths: set[str]) -> Record:
     """Recognise our tables after the user has replaced the README, and our record with it."""
-    if {INDEX, "viewer/arrays.parquet"} <= paths:
+    if {INDEX_FILE, "viewer/arrays.parquet"} <= paths:
         return Record(files=[path for path in paths if _TABLE_PATH.fullmatch(path)])
     return Record()
 
@@ -148,9 +149,9 @@ def _notes_on_configs(configs: list[Any]) -> list[str]:
     for config in configs:
         if isinstance(config, dict) and not config.get("data_dir"):
             patterns = _patterns(config) or ["*"]
-            if any(fnmatchcase(INDEX, pattern.removeprefix("**/")) for pattern in patterns):
+            if any(fnmatchcase(INDEX_FILE, pattern.removeprefix("**/")) for pattern in patterns):
                 notes.append(
-                    f"`load_dataset` may take {INDEX} for data of the config "
+                    f"`load_dataset` may take {INDEX_FILE} for data of the config "
                     f"{config.get('config_name')!r}: give that config narrower `data_files`."
                 )
     return notes

@@ -15,6 +15,7 @@ from hubzarr.arrays.reading import Readable
 from hubzarr.errors import DataError
 from hubzarr.indexing.rows import UNREAD, Recipe
 from hubzarr.jsonio import Json
+from hubzarr.paths import parent
 from hubzarr.text import natural_key
 
 _LARGEST_READ = 128 * 10**6
@@ -36,7 +37,7 @@ class Hierarchy:
         children: dict[str, list[str]] = {}
         for path in sorted([*self.groups, *self.arrays], key=natural_key):
             if path:
-                children.setdefault(path.rpartition("/")[0], []).append(path)
+                children.setdefault(parent(path), []).append(path)
         return children
 
     def children(self, group: str) -> list[str]:
