@@ -1,19 +1,21 @@
-"""What a release has stored opens in every later one. Never rewrite the repos in frozen/."""
+"""What a release has stored opens in every later one. Never rewrite format_1.zip."""
 
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from stores import REPO, write_store
+import zarr
 
 import hubzarr
+
+REPO = "org/data"
 
 
 @pytest.fixture
 def folder(tmp_path):
     """Every encoding, the zip layout, a store indexed in place, and an index with pages."""
-    shutil.unpack_archive(Path(__file__).parent / "frozen" / "format_1.zip", tmp_path / "repo")
+    shutil.unpack_archive(Path(__file__).parent / "format_1.zip", tmp_path / "repo")
     return tmp_path / "repo"
 
 
@@ -47,7 +49,9 @@ def test_format_1_opens_whole(target):
 
 
 def test_format_1_can_be_extended(folder, tmp_path):
-    hubzarr.pack(write_store(tmp_path / "more.zarr", {"label": np.array([6])}), folder, append=True)
+    more = zarr.open_group(tmp_path / "more.zarr", mode="w", zarr_format=2)
+    more.create_array("label", data=np.array([6]), chunks=(10,))
+    hubzarr.pack(tmp_path / "more.zarr", folder, append=True)
 
     assert column(folder, "default", "label").tolist() == [0, 1, 2, 3, 4, 5, 6]
     assert not hubzarr.index(folder).changed

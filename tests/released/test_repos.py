@@ -1,0 +1,101 @@
+"""The release's repos read as they did, and writing to them again changes nothing."""
+
+import json
+import shutil
+
+import pytest
+
+import hubzarr
+
+from .contents import RELEASE, contents, files, send
+
+REPO = "org/data"
+CASES = json.loads((RELEASE / "repos.json").read_text())
+PACKED = [name for name, case in CASES.items() if case["steps"]]
+
+pytestmark = pytest.mark.filterwarnings("ignore::hubzarr.HubzarrWarning")
+
+
+@pytest.fixture
+def case(name, tmp_path):
+    """Unpack ``repo`` and ``sources``, and say how the one was made and what it holds."""
+    shutil.unpack_archive(RELEASE / f"{name}.zip", tmp_path)
+    return CASES[name] | json.loads((tmp_path / "expected.json").read_text())
+
+
+@pytest.fixture
+def repo(case, tmp_path):
+    return tmp_path / "repo"
+
+
+def stores_and_index(found):
+    return {p: data for p, data in found.items() if p != "README.md" and not p.endswith(".parquet")}
+
+
+def assert_holds(target, splits, **options):
+    for split, expected in splits.items():
+        assert contents(target, split, **options) == expected, split
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_opens_from_a_folder(case, repo):
+    hubzarr.verify(repo)
+
+    assert_holds(repo, case["splits"])
+    assert_holds(repo, case["undecoded"], decode=False)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_opens_from_the_hub(case, repo, hub):
+    hub.put(REPO, repo)
+    hubzarr.verify(REPO)
+
+    assert_holds(REPO, case["splits"], streaming=True)
+    assert_holds(REPO, case["splits"], streaming=False)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_indexing_it_again_gives_the_same_bytes(repo):
+    before = stores_and_index(files(repo))
+    hubzarr.index(repo, check=True)
+
+    (repo / "hubzarr.json").unlink()
+    shutil.rmtree(repo / ".hubzarr", ignore_errors=True)
+    hubzarr.index(repo)
+
+    assert stores_and_index(files(repo)) == before
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_sending_its_sources_again_sends_nothing(case, repo, tmp_path, hub):
+    before = stores_and_index(files(repo))
+    hub.put(REPO, repo)
+    hubzarr.index(REPO, check=True)
+
+    for step in case["steps"]:
+        for verb, target in [(hubzarr.pack, repo), (hubzarr.upload, REPO)]:
+            plan = send(verb, tmp_path / "sources", step, target)
+            assert {store.action for store in plan.stores} == {"unchanged"}
+            assert (plan.sent_files, plan.sent_bytes) == (0, 0)
+
+    assert stores_and_index(files(repo)) == before
+    assert stores_and_index(hub.files(REPO)) == before
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case["append"]])
+def test_it_takes_an_append(case, repo, tmp_path):
+    plan = send(hubzarr.pack, tmp_path / "sources", case["append"], repo)
+
+    assert [store.action for store in plan.stores] == ["append"]
+    assert_holds(repo, case["appended"])
+    hubzarr.verify(repo)
+    hubzarr.index(repo, check=True)
+
+
+@pytest.mark.parametrize("name", [name for name in PACKED if CASES[name]["copied"]])
+def test_packing_its_sources_afresh_gives_the_same_bytes(case, repo, tmp_path):
+    """Only where chunks are copied: what a codec writes depends on its version."""
+    for step in case["steps"]:
+        send(hubzarr.pack, tmp_path / "sources", step, tmp_path / "afresh")
+
+    assert stores_and_index(files(tmp_path / "afresh")) == stores_and_index(files(repo))
