@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from hubzarr.errors import HubzarrError, HubzarrWarning
 
 if TYPE_CHECKING:
-    from hubzarr.indexing.rows import Column
-    from hubzarr.streaming.dataset import Dataset
-    from hubzarr.verbs.indexing import index
-    from hubzarr.verbs.loading import load, open_xarray, open_zarr
-    from hubzarr.verbs.removing import remove
-    from hubzarr.verbs.showing import info, view
-    from hubzarr.verbs.uploading import pack, upload
-    from hubzarr.verbs.verifying import verify
+    from hubzarr.api.indexing import index
+    from hubzarr.api.loading import load, open_xarray, open_zarr
+    from hubzarr.api.removing import remove
+    from hubzarr.api.showing import info, view
+    from hubzarr.api.uploading import pack, upload
+    from hubzarr.api.verifying import verify
+    from hubzarr.indexing.schema import Column
+    from hubzarr.read.dataset import Dataset
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,18 +35,18 @@ __all__ = [
 
 # Names are imported on first use, so that `import hubzarr` and `hubzarr --help` stay instant.
 _HOMES = {
-    "Column": "indexing.rows",
-    "Dataset": "streaming.dataset",
-    "index": "verbs.indexing",
-    "info": "verbs.showing",
-    "load": "verbs.loading",
-    "open_xarray": "verbs.loading",
-    "open_zarr": "verbs.loading",
-    "pack": "verbs.uploading",
-    "remove": "verbs.removing",
-    "upload": "verbs.uploading",
-    "verify": "verbs.verifying",
-    "view": "verbs.showing",
+    "Column": "indexing.schema",
+    "Dataset": "read.dataset",
+    "index": "api.indexing",
+    "info": "api.showing",
+    "load": "api.loading",
+    "open_xarray": "api.loading",
+    "open_zarr": "api.loading",
+    "pack": "api.uploading",
+    "remove": "api.removing",
+    "upload": "api.uploading",
+    "verify": "api.verifying",
+    "view": "api.showing",
 }
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 import hubzarr
+from hubzarr._common.text import counted, format_size
 from hubzarr.errors import HubzarrError, HubzarrWarning
-from hubzarr.text import counted, format_size
 
 if TYPE_CHECKING:
-    from hubzarr.verbs.plan import Plan
+    from hubzarr.write.plan import Plan
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -217,7 +217,7 @@ def info(target: str, revision: str | None, as_json: bool) -> None:
     \b
     hubzarr info org/repo
     """
-    from hubzarr.verbs.showing import format_info
+    from hubzarr.api.showing import format_info
 
     facts = hubzarr.info(target, revision=revision)
     click.echo(json.dumps(facts, indent=2) if as_json else format_info(facts))
@@ -283,7 +283,7 @@ def demo() -> None:
     \b
     hubzarr demo
     """
-    from hubzarr.verbs.demo import demo as run
+    from hubzarr.api.demo import demo as run
 
     for line in run():
         click.echo(line)

@@ -6,7 +6,7 @@ import pytest
 os.environ["HF_ENDPOINT"] = "http://127.0.0.1:9"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
-from hubzarr import transport
+from hubzarr.storage import transport
 from hubzarr.testing import LocalHub
 
 

@@ -10,7 +10,7 @@ from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
 import hubzarr
-from hubzarr.publishing.hub import HubDestination
+from hubzarr.storage.hub.repo import HubDestination
 from hubzarr.testing import Fault
 
 SMALL = {"shard_size": 1500, "preview": False}  # a shard of images holds 20 rows

@@ -227,7 +227,7 @@ def test_an_upload_that_finishes_first_is_not_removed_as_unfinished(hub, tmp_pat
 
 
 def test_staged_shards_stay_unseen_where_the_hub_keeps_them_in_git(tmp_path, monkeypatch):
-    monkeypatch.setattr("hubzarr.publishing.sending.INLINE_BYTES", 1000)
+    monkeypatch.setattr("hubzarr.write.sending.INLINE_BYTES", 1000)
     store, arrays = source(tmp_path)
     with LocalHub(honour_gitattributes=False) as hub:
         assert hubzarr.upload(store, REPO, **SMALL).commits == 3

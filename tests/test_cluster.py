@@ -10,9 +10,9 @@ from stores import REPO, run
 
 import hubzarr
 from hubzarr import HubzarrError
-from hubzarr.packing.tasks import ShardTask
-from hubzarr.publishing import sending
 from hubzarr.testing import Fault, LocalHub
+from hubzarr.write import sending
+from hubzarr.write.tasks import ShardTask
 
 distributed = pytest.importorskip("distributed")
 

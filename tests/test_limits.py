@@ -23,12 +23,12 @@ from stores import REPO
 
 import hubzarr
 from hubzarr import limits
+from hubzarr._common.paths import ancestors, parent
 from hubzarr.arrays.grid import Grid
-from hubzarr.packing.layout import Outline, fit
-from hubzarr.packing.shapes import DECODED_BYTES, SHARD_CHUNKS, Footprint, choose_counts
-from hubzarr.paths import ancestors, parent
-from hubzarr.sources.archive import ZipTree
-from hubzarr.sources.folder import LocalFiles
+from hubzarr.storage.folder.tree import LocalFiles
+from hubzarr.stores.archive import ZipTree
+from hubzarr.write.layout import Outline, fit
+from hubzarr.write.shapes import DECODED_BYTES, SHARD_CHUNKS, Footprint, choose_counts
 
 MB = 10**6
 
@@ -200,7 +200,7 @@ def test_shard_holds_its_size_stored_at_most_512_mb_decoded_and_a_table_of_1_mb(
 
 
 def test_rechunking_holds_a_bounded_part_of_the_array(tmp_path, monkeypatch):
-    monkeypatch.setattr("hubzarr.packing.planned._DECODE_BYTES", 2 * MB)
+    monkeypatch.setattr("hubzarr.write.draft_arrays._DECODE_BYTES", 2 * MB)
     values = np.broadcast_to(np.arange(500_000, dtype="u1"), (80, 500_000))
     zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(80, 10_000))
     pack(tmp_path / "a.zarr", tmp_path / "out", dry_run=True)  # so that imports do not count

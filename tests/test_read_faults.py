@@ -10,7 +10,8 @@ import trustme
 from stores import REPO, requests_of, sample_arrays, write_store
 
 import hubzarr
-from hubzarr import HubzarrError, transport
+from hubzarr import HubzarrError
+from hubzarr.storage import transport
 from hubzarr.testing import Fault, LocalHub
 
 FAILURES = [500, 503, 403, 404, "reset", "short", "ignore-range", "wrong-range"]

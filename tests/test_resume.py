@@ -12,17 +12,19 @@ from publishing import SMALL, before_commit, loaded, same, shards, snapshot, sou
 from stores import REPO, requests_of
 
 import hubzarr
-from hubzarr import HubzarrError, limits, progress
-from hubzarr.hub import client
-from hubzarr.packing.tasks import ShardTask
-from hubzarr.publishing import hub as publishing_hub
-from hubzarr.publishing import sending
+from hubzarr import HubzarrError, limits
+from hubzarr._common import progress
+from hubzarr.storage.hub import client
+from hubzarr.storage.hub import repo as publishing_hub
 from hubzarr.testing import Fault, LocalHub
+from hubzarr.write import sending
+from hubzarr.write.tasks import ShardTask
 
 ONE_SHARD_AT_A_TIME = """
 import signal
 from hubzarr.cli import main
-from hubzarr.publishing import hub, sending
+from hubzarr.storage.hub import repo
+from hubzarr.write import sending
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sending._JOB_FILES = hub.HubDestination.workers = 1
 main()

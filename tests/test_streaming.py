@@ -160,8 +160,8 @@ def test_prefetching_stays_under_the_budget_and_stops_with_the_loop(hub, arrays)
 def test_a_stalled_prefetch_does_not_hang_the_exit(hub, arrays):
     hub.faults.append(Fault("stall", kind="cdn", path="/image/c/[1-9]", times=None, wait=600))
     script = f"""
-import hubzarr, hubzarr.transport
-hubzarr.transport.STALL_SECONDS = 600
+import hubzarr, hubzarr.storage.transport
+hubzarr.storage.transport.STALL_SECONDS = 600
 rows = iter(hubzarr.load({REPO!r}, streaming=True))
 print(next(rows)["label"])
 """

@@ -11,9 +11,10 @@ from stores import REPO, requests_of, run, write_store
 import hubzarr
 from hubzarr import HubzarrError
 from hubzarr.errors import HubzarrWarning
-from hubzarr.publishing import operations, sending
-from hubzarr.publishing.destination import SHARD_RULE
+from hubzarr.storage.hub import operations
+from hubzarr.storage.repo import SHARD_RULE
 from hubzarr.testing import Fault, LocalHub, _api, _routes
+from hubzarr.write import sending
 
 
 @pytest.mark.parametrize("options", [{}, {"xet": True}, {"honour_gitattributes": False}], ids=str)

@@ -8,9 +8,9 @@ import pytest
 import zarr
 from viewer_samples import make_split, make_store, metadata, numbers, rerun, run
 
+from hubzarr.card.markdown import size_category
+from hubzarr.card.repo_files import has_preview
 from hubzarr.errors import DataError
-from hubzarr.viewer.card import size_category
-from hubzarr.viewer.repo_files import has_preview
 
 BOM = b"\xef\xbb\xbf"
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from viewer_samples import make_split, make_store, metadata, numbers, rerun, run, write
 
-from hubzarr.viewer.inference import FORMATS
-from hubzarr.viewer.png import encode_pngs
+from hubzarr.card.inference import FORMATS
+from hubzarr.card.png import encode_pngs
 
 datasets = pytest.importorskip("datasets")
 pytest.importorskip("PIL")

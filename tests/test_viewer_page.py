@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from viewer_samples import make_split, make_store, numbers
 
-from hubzarr.viewer.notebook import schema_html
-from hubzarr.viewer.overview import Overview
-from hubzarr.viewer.page import render_page
+from hubzarr.card.overview import Overview
+from hubzarr.card.page import render_page
+from hubzarr.read.notebook import schema_html
 
 MARKUP = "<script>alert(1)</script>\ud800"
 

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import yaml
 from huggingface_hub.repocard import REGEX_YAML_BLOCK
 
-from hubzarr.viewer.overview import ArrayFacts, ColumnFacts, Overview, SplitFacts, StoreFacts
-from hubzarr.viewer.repo_files import viewer_files
+from hubzarr.card.overview import ArrayFacts, ColumnFacts, Overview, SplitFacts, StoreFacts
+from hubzarr.card.repo_files import viewer_files
 
 
 class LazyImage:

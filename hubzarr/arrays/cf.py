@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.jsonio import Json
 from hubzarr.arrays import times
 from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.times import TimeUnits
-from hubzarr.jsonio import Json
 
 
 def fill_attribute(spec: ArraySpec) -> Any:

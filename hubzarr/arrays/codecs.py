@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from numcodecs import blosc
 
-from hubzarr import jsonio, limits
+from hubzarr import limits
+from hubzarr._common import jsonio
+from hubzarr._common.jsonio import Json
 from hubzarr.arrays import dtypes, frames, steps
 from hubzarr.arrays.dtypes import Array, DType, Unsupported
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.sharding import LITTLE_ENDIAN, Sharding, named
-from hubzarr.jsonio import Json
 
 Filler = Callable[[Buffer, memoryview], None]
 _VLEN = ("vlen-utf8", "vlen-bytes")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hubzarr._common.jsonio import Json
 from hubzarr.arrays import steps
 from hubzarr.arrays.dtypes import Ints, Unsupported
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Shape
-from hubzarr.jsonio import Json
 
 LITTLE_ENDIAN: Json = {"name": "bytes", "configuration": {"endian": "little"}}
 

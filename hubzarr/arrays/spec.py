@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from hubzarr import limits
+from hubzarr._common.jsonio import Json
+from hubzarr._common.text import format_size
 from hubzarr.arrays import codecs, dtypes, steps
 from hubzarr.arrays.codecs import ChunkCodec, FlatCodec
 from hubzarr.arrays.dtypes import Array, DType, Unsupported
 from hubzarr.arrays.grid import Grid, Keys, Shape
 from hubzarr.arrays.sharding import Sharding, named
 from hubzarr.errors import DataError
-from hubzarr.jsonio import Json
-from hubzarr.text import format_size
 
 ORIGINAL_DTYPE = "_hubzarr_dtype"
 """The attribute that keeps a dtype which v3 cannot express, in the notation of v2."""

@@ -10,9 +10,9 @@ import google_crc32c
 import numcodecs
 from numcodecs.compat import ensure_contiguous_ndarray
 
+from hubzarr._common.jsonio import Json
 from hubzarr.arrays import frames
 from hubzarr.arrays.dtypes import Unsupported
-from hubzarr.jsonio import Json
 
 _STANDARD = ("blosc", "gzip", "zstd", "crc32c")
 _SETTINGS = {

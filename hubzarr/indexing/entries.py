@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hubzarr import jsonio
-from hubzarr.arrays.blobs import Blob
+from hubzarr._common import jsonio
+from hubzarr._common.jsonio import Json
 from hubzarr.arrays.spec import ArraySpec
-from hubzarr.hashes import File
 from hubzarr.indexing.model import ArrayEntry, Detail, Lazy, Piece, StoreEntry
-from hubzarr.indexing.rows import Rows
-from hubzarr.jsonio import Json
+from hubzarr.indexing.schema import Rows
+from hubzarr.storage.blobs import Blob
+from hubzarr.storage.hashes import File
 
 
 @dataclass(frozen=True)

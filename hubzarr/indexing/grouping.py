@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hubzarr._common.paths import basename, parent
 from hubzarr.indexing.joining import signature
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
-from hubzarr.indexing.rows import Rows
-from hubzarr.paths import basename, parent
+from hubzarr.indexing.schema import Rows
 
 # The words and separators that `datasets` looks for.
 _KEYWORDS = {

@@ -7,7 +7,7 @@ import numpy as np
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.cf import Coding
 from hubzarr.errors import DataError
-from hubzarr.indexing.rows import Recipe, Rows
+from hubzarr.indexing.schema import Recipe, Rows
 
 _TYPE_FIELDS = ("encoding", "dtype", "stored", "shape", "dims")
 _ENCODING_RANK = ("dense", "cf", "csr", "categorical", "nullable")

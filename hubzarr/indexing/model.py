@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
-from hubzarr import jsonio
-from hubzarr.arrays.blobs import Blob
+from hubzarr._common import jsonio
+from hubzarr._common.jsonio import Json
+from hubzarr._common.text import listed, natural_key
+from hubzarr._common.threads import Memo, gather
 from hubzarr.errors import DataError, UnknownNameError, UsageError
-from hubzarr.hashes import File
 from hubzarr.indexing.joining import join_columns
-from hubzarr.indexing.rows import Recipe, Rows
-from hubzarr.jsonio import Json
-from hubzarr.text import listed, natural_key
-from hubzarr.threads import Memo, gather
+from hubzarr.indexing.schema import Recipe, Rows
+from hubzarr.storage.blobs import Blob
+from hubzarr.storage.hashes import File
 
 T = TypeVar("T")
 

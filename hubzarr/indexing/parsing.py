@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from hubzarr import jsonio
-from hubzarr.arrays.blobs import ZIP_METHODS, Blob, Zipped
+from hubzarr._common import jsonio
+from hubzarr._common.jsonio import Json
+from hubzarr._common.paths import is_safe
 from hubzarr.errors import DataError, HubzarrError, StaleIndexError
-from hubzarr.hashes import File
 from hubzarr.indexing.model import (
     PAGE_FOLDER,
     ArrayEntry,
@@ -27,9 +27,9 @@ from hubzarr.indexing.model import (
     StorePage,
     check_version,
 )
-from hubzarr.indexing.rows import Column, Recipe, Rows, arrays_of
-from hubzarr.jsonio import Json
-from hubzarr.paths import is_safe
+from hubzarr.indexing.schema import Column, Recipe, Rows, arrays_of
+from hubzarr.storage.blobs import ZIP_METHODS, Blob, Zipped
+from hubzarr.storage.hashes import File
 
 T = TypeVar("T")
 ReadFile = Callable[[str], bytes | None]

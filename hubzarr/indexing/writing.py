@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from hubzarr.hashes import File
+from hubzarr._common.jsonio import Json
 from hubzarr.indexing.model import (
     FORMAT_VERSION,
     INDEX_FILE,
@@ -19,8 +19,8 @@ from hubzarr.indexing.model import (
     StoreEntry,
     StorePage,
 )
-from hubzarr.indexing.rows import Recipe
-from hubzarr.jsonio import Json
+from hubzarr.indexing.schema import Recipe
+from hubzarr.storage.hashes import File
 
 T = TypeVar("T")
 

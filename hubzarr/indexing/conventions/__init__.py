@@ -3,7 +3,7 @@
 from hubzarr.arrays.times import Ordinals
 from hubzarr.indexing.conventions import anndata, labelled, ome, plain, replay
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, dense
-from hubzarr.indexing.rows import Rows, arrays_of
+from hubzarr.indexing.schema import Rows, arrays_of
 
 __all__ = ["Hierarchy", "describe"]
 

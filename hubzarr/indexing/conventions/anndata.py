@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hubzarr.arrays import dtypes
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, dense
-from hubzarr.indexing.rows import Recipe, Rows
+from hubzarr.indexing.schema import Recipe, Rows
 
 _PER_CELL = ("X", "layers", "raw/X", "obs", "obsm")
 _STATIC = ("var", "varm", "raw/var", "raw/varm", "uns")

@@ -8,15 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
+from hubzarr._common.jsonio import Json
+from hubzarr._common.paths import parent
+from hubzarr._common.text import natural_key
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.dtypes import Array
-from hubzarr.arrays.reading import Readable
 from hubzarr.errors import DataError
-from hubzarr.indexing.rows import UNREAD, Recipe
-from hubzarr.jsonio import Json
-from hubzarr.paths import parent
-from hubzarr.text import natural_key
+from hubzarr.indexing.schema import UNREAD, Recipe
+from hubzarr.stores.reading import Readable
 
 _LARGEST_READ = 128 * 10**6
 

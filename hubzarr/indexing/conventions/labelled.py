@@ -5,15 +5,15 @@ from collections import Counter
 
 import numpy as np
 
+from hubzarr._common.jsonio import Json
+from hubzarr._common.paths import basename
+from hubzarr._common.text import listed
 from hubzarr.arrays import cf, dtypes
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UsageError
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, dense
-from hubzarr.indexing.rows import Recipe, Rows
-from hubzarr.jsonio import Json
-from hubzarr.paths import basename
-from hubzarr.text import listed
+from hubzarr.indexing.schema import Recipe, Rows
 
 _TIME_NAMES = {"time", "t", "date", "datetime", "timestamp", "valid_time", "init_time", "times"}
 _SAMPLE_NAMES = {

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.jsonio import Json
+from hubzarr._common.text import natural_key
 from hubzarr.indexing.conventions.hierarchy import Hierarchy
-from hubzarr.indexing.rows import Recipe, Rows
-from hubzarr.jsonio import Json
-from hubzarr.text import natural_key
+from hubzarr.indexing.schema import Recipe, Rows
 
 
 def metadata(attrs: Json) -> Json:

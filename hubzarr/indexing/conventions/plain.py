@@ -1,9 +1,9 @@
 """Any store: a row is a step of the leading axis that most of the bytes share."""
 
+from hubzarr._common.text import listed
 from hubzarr.errors import UsageError
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, commonest_length
-from hubzarr.indexing.rows import Rows
-from hubzarr.text import listed
+from hubzarr.indexing.schema import Rows
 
 
 def describe(store: Hierarchy, row_dim: str | int | None) -> Rows:

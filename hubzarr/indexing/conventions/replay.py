@@ -3,7 +3,7 @@
 import numpy as np
 
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, commonest_length, dense
-from hubzarr.indexing.rows import Rows
+from hubzarr.indexing.schema import Rows
 
 ENDS = "meta/episode_ends"
 

@@ -1,0 +1,1 @@
+"""Plumbing that every part uses and that knows nothing of Zarr."""

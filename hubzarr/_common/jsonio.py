@@ -1,0 +1,68 @@
+"""JSON that is read leniently and within limits, and written strictly."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+from hubzarr import limits
+from hubzarr._common.text import format_size
+from hubzarr.errors import DataError
+
+Json = dict[str, Any]
+
+
+def check_size(size: int, label: str, limit: int | None = None) -> None:
+    limit = limit or limits.METADATA_BYTES
+    if size > limit:
+        raise DataError(
+            f"{label} holds {format_size(size)} of metadata, past the limit of "
+            f"{format_size(limit)}. Move large attributes into arrays."
+        )
+
+
+def loads(data: bytes, label: str, on_constant: Callable[[str], None] | None = None) -> Json:
+    """Parse an object. Bare ``NaN`` and ``Infinity``, which JSON lacks, become strings."""
+
+    def constant(name: str) -> str:
+        if on_constant:
+            on_constant(name)
+        return name
+
+    def number(text: str) -> float | str:
+        value = float(text)
+        return value if math.isfinite(value) else constant("Infinity" if value > 0 else "-Infinity")
+
+    try:
+        document = json.loads(data, parse_constant=constant, parse_float=number)
+    except RecursionError:
+        raise _too_deep(label) from None
+    except ValueError as error:
+        raise DataError(f"{label} is not valid JSON ({error}). Repair or rewrite it.") from None
+    if not isinstance(document, dict):
+        raise DataError(f"{label} must hold a JSON object. Repair or rewrite it.")
+    return document
+
+
+def check_depth(document: Json, label: str) -> None:
+    level: list[Any] = [document]
+    for _ in range(limits.JSON_DEPTH):
+        members = (m for node in level for m in (node.values() if type(node) is dict else node))
+        if not (level := [member for member in members if type(member) in (dict, list)]):
+            return
+    raise _too_deep(label)
+
+
+def _too_deep(label: str) -> DataError:
+    return DataError(
+        f"{label} is nested deeper than the limit of {limits.JSON_DEPTH} levels. Flatten it."
+    )
+
+
+def dumps(document: object) -> bytes:
+    return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+
+
+def fingerprint(document: object) -> str:
+    return hashlib.sha256(dumps(document)).hexdigest()[:16]

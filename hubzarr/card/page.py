@@ -1,0 +1,122 @@
+"""One self-contained HTML page that shows a dataset."""
+
+import base64
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hubzarr._common.templating import render
+from hubzarr._common.text import natural_key
+from hubzarr._common.wording import clip
+from hubzarr.card.arrays import MergedArray, merge_arrays
+from hubzarr.card.cells import Cells
+from hubzarr.card.overview import Overview, SplitFacts
+from hubzarr.card.sample import read_sample
+from hubzarr.card.snippets import load_snippet, stock_snippet
+
+_MAX_SPLITS = 12  # shown in full
+_MAX_LINES = 200  # of any one table
+_MAX_PREVIEW_COLUMNS = 40
+_MAX_THUMBNAILS = 400  # of one split
+_MIN_BARS = 12
+
+
+@dataclass(frozen=True)
+class _Node:
+    depth: int
+    name: str
+    array: MergedArray | None  # None for a group
+
+
+def render_page(overview: Overview, title: str) -> str:
+    page = render(
+        "page.html",
+        title=title,
+        splits=overview.splits,
+        several_configs=len({split.config for split in overview.splits}) > 1,
+        sections=[_section(overview, split) for split in overview.splits[:_MAX_SPLITS]],
+        max_lines=_MAX_LINES,
+    )
+    return clip(page, len(page))
+
+
+def _section(overview: Overview, split: SplitFacts) -> dict[str, Any]:
+    sample = read_sample(split, _MAX_PREVIEW_COLUMNS)
+    columns = sample.columns[: 1 + _MAX_PREVIEW_COLUMNS]
+    pictures = sum(column.kind == "image" for column in columns)
+    rows = min(sample.rows, _MAX_THUMBNAILS // max(pictures, 1))
+    arrays = merge_arrays(split.arrays)
+    sizes = sorted(size for array in split.arrays for size in array.file_sizes)
+    return {
+        "split": split,
+        "columns": columns,
+        "rows": list(zip(*(_display(column, rows) for column in columns), strict=True)),
+        "notes": sample.notes,
+        "tree": list(_tree(arrays)),
+        "arrays": len(arrays),
+        "largest_array": max((array.bytes for array in arrays), default=0),
+        "sharded": any(array.shards for array in split.arrays),
+        "sizes": sizes,
+        "histogram": _histogram(sizes),
+        "load": load_snippet(overview, split),
+        "stock": stock_snippet(overview, split),
+    }
+
+
+def _display(column: Cells, rows: int) -> list[Any]:
+    """Format the first cells of a column, with None for the missing ones."""
+    values = column.values[:rows]
+    match column.kind:
+        case "text":
+            return list(values)
+        case "image":
+            return [png and base64.b64encode(png).decode() for png in values]
+        case "summary":
+            return [None if np.ma.is_masked(row) else [*map(_number, row)] for row in values]
+        case "list":
+            return [f"[{', '.join(map(_number, row))}]" for row in values]
+    if values.dtype.kind in "mM":
+        values = _in_coarsest_unit(values)
+    return [None if value is np.ma.masked else _number(value) for value in values]
+
+
+def _number(value: object) -> str:
+    if isinstance(value, np.datetime64):
+        return str(value).replace("T", " ")
+    return f"{value:.5g}" if isinstance(value, np.floating) else str(value)
+
+
+def _in_coarsest_unit(times: Any) -> Any:
+    """Drop the trailing zeros that all the times have."""
+    for unit in ("D", "m", "s", "ms", "us"):
+        rounded = times.astype(f"{times.dtype.kind}8[{unit}]")
+        if (rounded.compressed() == times.compressed()).all():
+            return rounded
+    return times
+
+
+def _tree(arrays: Sequence[MergedArray]) -> Iterator[_Node]:
+    def order(array: MergedArray) -> list[tuple[list[str | int], str]]:
+        return [natural_key(part) for part in array.first.path.split("/")]
+
+    opened: list[str] = []
+    for array in sorted(arrays, key=order)[:_MAX_LINES]:
+        *groups, name = array.first.path.split("/")
+        for depth, group in enumerate(groups):
+            if groups[: depth + 1] != opened[: depth + 1]:
+                yield _Node(depth, group, None)
+        opened = groups
+        yield _Node(len(groups), name or "/", array)
+
+
+def _histogram(sizes: Sequence[int]) -> list[tuple[int, int, int]]:
+    """Count files in bins that double in size, as (lower edge, upper edge, count)."""
+    counts = Counter(max(size, 1).bit_length() - 1 for size in sizes)
+    if not counts:
+        return []
+    first = max(min(min(counts), max(counts) + 2 - _MIN_BARS), 0)
+    last = max(max(counts) + 1, first + _MIN_BARS - 1)
+    return [(2**power, 2 ** (power + 1), counts[power]) for power in range(first, last + 1)]

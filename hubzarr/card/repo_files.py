@@ -1,0 +1,169 @@
+"""The card and the viewer's tables as they should be in a repo, given what is there now."""
+
+import hashlib
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from hubzarr._common.text import listed
+from hubzarr.card.front_matter import set_key
+from hubzarr.card.markdown import card_tags, render_card, size_category
+from hubzarr.card.other_data import find_other_data
+from hubzarr.card.overview import Overview
+from hubzarr.card.readme import Readme, Record, parse_readme
+from hubzarr.card.tables import Tables, build_tables
+from hubzarr.indexing.model import INDEX_FILE
+
+_TABLE_PATH = re.compile(r"viewer/(arrays|preview)(_\w*)?\.parquet")
+_TABLE_CONFIG = re.compile(r"arrays|preview(_\w*)?")
+_OVERRIDES = ".huggingface.yaml"  # its keys replace those of the card
+
+
+@dataclass(frozen=True)
+class ViewerFiles:
+    files: dict[str, bytes]  # README.md and viewer/*.parquet, as they should be in the repo
+    obsolete: list[str]  # files that an earlier run wrote and that should go
+    notes: list[str]  # for the user
+
+
+def has_preview(readme: bytes | None) -> bool | None:
+    """Return the choice that our part of the card last had, or None if it has no such part.
+
+    Raises DataError if our part could not be merged into this README.
+    """
+    record = parse_readme(readme).record
+    return record.preview if record else None
+
+
+def viewer_files(
+    overview: Overview, *, readme: bytes | None, repo_paths: Collection[str], preview: bool | None
+) -> ViewerFiles:
+    """Merge our part into ``readme`` and write the tables.
+
+    ``repo_paths`` is every file now in the repo. ``preview=None`` keeps the last choice.
+    """
+    card = parse_readme(readme)
+    paths = set(repo_paths)
+    old = card.record or _recover_record(paths)
+    new = Record(preview=old.preview if preview is None else preview)
+    old_files = {path for path in map(str, old.files) if _TABLE_PATH.fullmatch(path)}
+    their_paths = paths - old_files
+
+    configs = card.metadata.get("configs") or []
+    has_tables = any(_is_table(config, old_files) for config in configs)
+    configs = [c for c in configs if not _is_table(c, old_files) and _digest(c) != old.pin]
+    viewer = card.metadata.get("viewer")
+    if old.viewer_off and viewer is False:
+        viewer = None
+
+    tables, notes = Tables(), []
+    if configs or _OVERRIDES in paths:
+        notes += _notes_on_configs(configs)
+    # Once our tables are what `load_dataset` reads, a figure added later does not unseat them.
+    elif not has_tables and (other := find_other_data(overview, their_paths)):
+        notes.append(_left_alone(f"`load_dataset` already reads {listed(other.files, 3)} here"))
+        if other.pin:
+            configs, new.pin = [other.pin], _digest(other.pin)
+            notes.append(
+                "README.md has a `default` config that names those files, because `load_dataset` "
+                "would otherwise take the index or the stores for the data."
+            )
+    else:
+        if new.preview:
+            tables = build_tables(
+                overview.splits, [p for p in their_paths if p.startswith("viewer/")]
+            )
+        configs, new.files = tables.configs, sorted(tables.files)
+        notes += tables.notes
+        if viewer is None and not configs:  # or the Hub would show our JSON files as the data
+            viewer, new.viewer_off = False, True
+        elif viewer is not None and bool(viewer) != bool(configs):
+            notes.append(f"README.md sets `viewer: {str(viewer).lower()}` itself, so that stays.")
+
+    values = _describe(overview, card, old, new) | {"configs": configs, "viewer": viewer}
+    yaml_text = card.yaml_text
+    for key, value in values.items():
+        if value != [] or card.metadata.get(key):
+            yaml_text = set_key(yaml_text, key, None if value == [] else value, card.newline)
+    if (new.files or new.pin) and (plain := card.with_plain_fences()) != card:
+        card = plain
+        notes.append(
+            "The `---` lines of README.md were tidied: a byte-order mark or stray white space "
+            "there hides its configs from `datasets`."
+        )
+
+    part = render_card(overview, tables.shown, has_arrays=bool(tables.files))
+    files = {"README.md": card.join(yaml_text, part, new), **tables.files}
+    return ViewerFiles(files, sorted((old_files & paths) - set(files)), notes)
+
+
+def _describe(overview: Overview, card: Readme, old: Record, new: Record) -> dict[str, Any]:
+    """Work out the tags and the size category, and note in ``new`` which of them are ours."""
+    tags = _as_list(card.metadata.get("tags"))
+    wanted = card_tags(overview.splits)
+    new.tags = [tag for tag in wanted if tag in old.tags or tag not in tags]
+    tags = [tag for tag in tags if tag in wanted or tag not in old.tags]
+    values = {"tags": tags + [tag for tag in wanted if tag not in tags]}
+
+    sizes = _as_list(card.metadata.get("size_categories"))
+    values["size_categories"] = [size for size in sizes if size not in old.size_categories]
+    if overview.splits and not values["size_categories"]:
+        rows = sum(split.rows for split in overview.splits)
+        values["size_categories"] = new.size_categories = [size_category(rows)]
+    return {
+        key: value for key, value in values.items() if value != _as_list(card.metadata.get(key))
+    }
+
+
+def _recover_record(paths: set[str]) -> Record:
+    """Recognise our tables after the user has replaced the README, and our record with it."""
+    if {INDEX_FILE, "viewer/arrays.parquet"} <= paths:
+        return Record(files=[path for path in paths if _TABLE_PATH.fullmatch(path)])
+    return Record()
+
+
+def _is_table(config: Any, files: set[str]) -> bool:
+    patterns = _patterns(config)
+    return (
+        bool(patterns)
+        and files.issuperset(patterns)
+        and bool(_TABLE_CONFIG.fullmatch(str(config.get("config_name"))))
+    )
+
+
+def _patterns(config: Any) -> list[str]:
+    entries = _as_list(config.get("data_files")) if isinstance(config, dict) else []
+    return [
+        str(pattern)
+        for entry in entries
+        for pattern in _as_list(entry.get("path") if isinstance(entry, dict) else entry)
+    ]
+
+
+def _notes_on_configs(configs: list[Any]) -> list[str]:
+    if not configs:
+        return [_left_alone(f"{_OVERRIDES} may hold configs, which would override the card's")]
+    notes = [_left_alone("README.md has configs of its own")]
+    for config in configs:
+        if isinstance(config, dict) and not config.get("data_dir"):
+            patterns = _patterns(config) or ["*"]
+            if any(fnmatchcase(INDEX_FILE, pattern.removeprefix("**/")) for pattern in patterns):
+                notes.append(
+                    f"`load_dataset` may take {INDEX_FILE} for data of the config "
+                    f"{config.get('config_name')!r}: give that config narrower `data_files`."
+                )
+    return notes
+
+
+def _left_alone(reason: str) -> str:
+    return f"There is no preview, and the viewer is left as it is: {reason}."
+
+
+def _digest(config: object) -> str:
+    return hashlib.sha256(repr(config).encode()).hexdigest()[:12]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []

@@ -1,1 +1,0 @@
-"""Turn a source into sharded v3: a plan first, then one task for each file."""

@@ -1,0 +1,252 @@
+"""The stores of a split as one lazy xarray dataset, each decoded by its own attributes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing  # what xarray's guide to backends says to use
+
+from hubzarr._common.paths import ancestors, basename, parent
+from hubzarr._common.text import listed
+from hubzarr._common.threads import Memo, gather
+from hubzarr.arrays import cf
+from hubzarr.arrays.dtypes import Array, DType
+from hubzarr.arrays.grid import Indices, Shape
+from hubzarr.arrays.times import TimeUnits
+from hubzarr.errors import UnknownNameError, UsageError
+from hubzarr.indexing.schema import Column
+from hubzarr.read.static import Static
+from hubzarr.read.table import Part, Table
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.slicing import is_integer, positions, read_outer
+
+_TASK_BYTES = 128 * 2**20
+_PER_STORE = (
+    "units",
+    "calendar",
+    "scale_factor",
+    "add_offset",
+    "_FillValue",
+    "missing_value",
+    "dtype",
+)
+
+
+class _Lazy(BackendArray):
+    def __init__(
+        self, shape: Shape, dtype: DType, read: Callable[[tuple[Any, ...]], Array]
+    ) -> None:
+        self.shape, self.dtype, self._read = shape, dtype, read
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.OUTER, self._read
+        )
+
+
+class _Stored:
+    def __init__(self, array: Readable) -> None:
+        self._array = array
+
+    def __call__(self, key: tuple[Any, ...]) -> Array:
+        return read_outer(self._array, key)
+
+
+class _Stores:
+    """Opens each store with xarray's own decoding, when it is first read from."""
+
+    def __init__(self, table: Table, group: str, options: Mapping[str, Any]) -> None:
+        self.table, self.group, self.options = table, group, options
+        dropped = options["drop_variables"] or ()
+        self._dropped = {dropped} if isinstance(dropped, str) else set(dropped)
+        self._opened: Memo[xr.Dataset] = Memo(capacity=10_000)
+
+    def decodes(self, name: str, option: str) -> bool:
+        """Whether one of xarray's decoding options is on for a variable."""
+        choice = self.options[option]
+        return bool(choice.get(name, True) if isinstance(choice, Mapping) else choice)
+
+    def paths(self, part: Part) -> dict[str, str]:
+        """The group's arrays by name, and the coordinates that it inherits."""
+        arrays = part.entry.detail.get().arrays
+        own = {basename(path) or "data": path for path in arrays if parent(path) == self.group}
+        if self.group:
+            store = self.table.store(part)
+            dims = {dim for path in own.values() for dim in store.array(path).spec.dims}
+            for above in ancestors(self.group):
+                own = {
+                    basename(p): p for p in arrays if parent(p) == above and basename(p) in dims
+                } | own
+        return own
+
+    def raw(self, part: Part) -> xr.Dataset:
+        detail, store = part.entry.detail.get(), self.table.store(part)
+        axes = detail.rows.axes()
+        variables = {
+            name: self._variable(name, store.array(path), axes.get(path))
+            for name, path in self.paths(part).items()
+            if name not in self._dropped
+        }
+        attrs = detail.groups.get(self.group, {}).get("attributes") or {}
+        dims = {name: v for name, v in variables.items() if v.dims == (name,)}
+        data = {name: v for name, v in variables.items() if name not in dims}
+        # Without indexes, since building them would read every store's coordinates.
+        try:
+            return xr.Dataset(data, xr.Coordinates(dims, indexes={}), _visible(attrs))
+        except ValueError as error:  # such as the levels of a pyramid, which share their names
+            raise UsageError(
+                f"The arrays of {self.table.label} are no xarray dataset: {error}. Leave some "
+                "out with drop_variables=, or use open_zarr."
+            ) from None
+
+    def _variable(self, name: str, array: Readable, row_axis: int | None) -> xr.Variable:
+        spec, attrs = array.spec, _visible(array.spec.attrs)
+        dims = [
+            dim or (self.table.split.row_dim if axis == row_axis else f"{name}_dim_{axis}")
+            for axis, dim in enumerate(spec.dims)
+        ]
+        attrs.pop("_FillValue", None)
+        if all(spec.dims) and (fill := cf.fill_attribute(spec)) is not None:
+            attrs["_FillValue"] = spec.dtype.type(fill) if spec.dtype.kind in "fc" else fill
+        data = indexing.LazilyIndexedArray(_Lazy(spec.shape, spec.dtype, _Stored(array)))
+        tasks = list(spec.chunks)
+        if row_axis is not None:
+            tasks[row_axis] *= max(
+                min(_TASK_BYTES // (spec.chunk_bytes or 1), spec.grid.counts[row_axis]), 1
+            )
+        encoding = {"chunks": spec.chunks, "preferred_chunks": dict(zip(dims, tasks, strict=True))}
+        return xr.Variable(dims, data, attrs, encoding)
+
+    def variables(self, part: Part) -> xr.Dataset:
+        return self._opened.get(part.entry.key, lambda: self._decode(self.raw(part)))
+
+    def _decode(self, raw: xr.Dataset) -> xr.Dataset:
+        variables, attrs, coords = xr.conventions.decode_cf_variables(
+            raw.variables, raw.attrs, **self.options
+        )
+        is_coord = {name: name in coords or v.dims == (name,) for name, v in variables.items()}
+        data = {name: v for name, v in variables.items() if not is_coord[name]}
+        labels = {name: v for name, v in variables.items() if is_coord[name]}
+        return xr.Dataset(data, xr.Coordinates(labels, indexes={}), attrs)
+
+
+def _visible(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    hidden = ("_array_dimensions", "_nc", "_hubzarr")
+    return {name: value for name, value in attrs.items() if not name.lower().startswith(hidden)}
+
+
+class _Joined:
+    """A variable along the row dimension, read from the stores that hold the wanted rows."""
+
+    def __init__(self, stores: _Stores, name: str, column: str, axis: int, dtype: DType) -> None:
+        self._stores, self._name, self._column = stores, name, column
+        self._axis, self._dtype = axis, dtype
+
+    def _read(self, part: Part, rows: Indices, others: list[Any]) -> Array:
+        # Stores may have the row dimension on different axes.
+        axis = part.entry.detail.get().rows.columns[self._column]["axis"]
+        at = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        variable = self._stores.variables(part).variables[self._name]
+        values = np.moveaxis(
+            variable[(*others[:axis], at, *others[axis:])].values, axis, self._axis
+        )
+        if values.dtype.kind == "M" and self._dtype.hasobject:  # another store has far dates
+            calendar = variable.encoding.get("calendar")
+            units = TimeUnits.parse("microseconds since 1970-01-01", calendar)
+            assert units is not None
+            return units.to_cftime(values.astype("M8[us]").view(np.int64), np.isnat(values))
+        return np.asarray(values, self._dtype)
+
+    def __call__(self, key: tuple[Any, ...]) -> Array:
+        table, axis = self._stores.table, self._axis
+        rows, order = np.unique(positions(key[axis], len(table)), return_inverse=True)
+        others = [[part] if is_integer(part) else part for part in (*key[:axis], *key[axis + 1 :])]
+        pieces = list(table.divide(rows)) or [(table.first, range(0))]
+        values = np.concatenate(gather(lambda piece: self._read(*piece, others), pieces, 32), axis)
+        if (np.diff(order) != 1).any():
+            values = values.take(order, axis)
+        return values[(*(0 if is_integer(part) else slice(None) for part in key), ...)]
+
+
+def open_dataset(table: Table, group: str | None, options: Mapping[str, Any]) -> xr.Dataset:
+    """``options`` are xarray's, for decoding. The result has no indexes yet."""
+    path, detail = (group or "").strip("/"), table.first.entry.detail.get()
+    if path and path not in detail.groups:
+        raise UnknownNameError(
+            f"{table.label} has no group {group!r}. It has {listed(detail.groups)}."
+        )
+    stores = _Stores(table, path, options)
+    first = stores.variables(table.first)
+    if table.split.store_count == 1:
+        return first
+    if table.split.convention in ("anndata", "ome"):
+        raise UsageError(
+            f"xarray cannot join the {table.split.convention} stores of {table.label}. Use "
+            "hubzarr.load, or open one with open_zarr(store=...)."
+        )
+    paths = stores.paths(table.first)
+    variables = {
+        name: _joined(stores, str(name), paths[str(name)] or "data", variable)
+        for name, variable in first.variables.items()
+    }
+    coords = xr.Coordinates({name: variables[name] for name in first.coords}, indexes={})
+    return xr.Dataset({name: variables[name] for name in first.data_vars}, coords, first.attrs)
+
+
+def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.Variable:
+    table = stores.table
+    recipe = table.first.entry.detail.get().rows.columns.get(column)
+    read: Callable[[tuple[Any, ...]], Array]
+    if recipe is None:
+        shape, dtype, read = first.shape, first.dtype, _Agreed(Static(table), column, first)
+    else:
+        _require_alike_if_undecoded(stores, name, column)
+        axis, dtype = recipe["axis"], _joined_dtype(stores, name, column, first.dtype)
+        shape = (*first.shape[:axis], len(table), *first.shape[axis + 1 :])
+        read = _Joined(stores, name, column, axis, dtype)
+    # The first store's packing may not hold the others' values, so it must not be written back.
+    encoding = {key: value for key, value in first.encoding.items() if key not in _PER_STORE}
+    data = indexing.LazilyIndexedArray(_Lazy(shape, dtype, read))
+    return xr.Variable(first.dims, data, first.attrs, encoding)
+
+
+def _joined_dtype(stores: _Stores, name: str, column: str, first: DType) -> DType:
+    """A dtype that holds the values of every store."""
+    kind = stores.table.split.columns.get()[column]
+    widest = Column.of(kind, stores.decodes(name, "mask_and_scale")).dtype
+    if not stores.decodes(name, "decode_times") and first.kind in "iuf" and widest.kind in "MmO":
+        widest = Column.of(kind, decode=False).dtype
+    numbers = first.kind in "iuf" and widest.kind in "iuf"
+    if numbers or first.kind == widest.kind in "SUm" or widest.hasobject:
+        return np.result_type(first, widest)
+    return first
+
+
+def _require_alike_if_undecoded(stores: _Stores, name: str, column: str) -> None:
+    fields: list[str] = []
+    if not stores.decodes(name, "mask_and_scale"):
+        fields += ["view", "mask", "scale", "offset"]
+    if not stores.decodes(name, "decode_times"):
+        fields += ["units", "calendar"]
+    if not fields:
+        return
+    recipes = (part.entry.detail.get().rows.columns[column] for part in stores.table.parts())
+    codings = (recipe.get("coding", {}) for recipe in recipes)
+    if len({repr([coding.get(field) for field in fields]) for coding in codings}) > 1:
+        raise UsageError(
+            f"The stores of {stores.table.label} encode {column!r} differently, so it cannot be "
+            "joined undecoded. Leave decoding on, or drop the variable."
+        )
+
+
+class _Agreed:
+    """A static variable of the first store, once the others are known to agree with it."""
+
+    def __init__(self, static: Static, name: str, first: xr.Variable) -> None:
+        self._static, self._name, self._first = static, name, first
+
+    def __call__(self, key: tuple[Any, ...]) -> Array:
+        self._static.require_agreement(self._name)
+        return np.asarray(self._first[key].values)

@@ -1,0 +1,282 @@
+"""Read one column of one store. There is a reader for each encoding, and none for conventions."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hubzarr._common.paths import join
+from hubzarr._common.threads import Memo, gather
+from hubzarr.arrays import dtypes
+from hubzarr.arrays.cf import Coding
+from hubzarr.arrays.dtypes import Array, DType, Ints
+from hubzarr.arrays.grid import Indices, Selection, as_ints, ceil_div, spread
+from hubzarr.errors import DataError
+from hubzarr.indexing.opening import OpenStore
+from hubzarr.indexing.schema import Recipe
+from hubzarr.read.images import LazyImage
+from hubzarr.read.runs import Runs
+from hubzarr.read.values import Csr, Values, objects
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.visit import ONCE, Visit
+
+Region = Mapping[str, range]
+"""The part of a row to read, by the names of its dimensions."""
+
+_CSR_CHUNKS_IN_A_BLOCK = 4  # rows straddle chunks, so a short run of rows wastes its two ends
+_FEW_RUNS = 256
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What reading a column takes, in decoded bytes."""
+
+    row_bytes: float = 64
+    chunk_rows: int = 1  # rows that are best read together
+    slab_bytes: int = 0  # the chunks that one row lies in
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a reader needs to know beyond its recipe."""
+
+    store: OpenStore
+    store_name: str
+    first_episode: int
+    dtype: DType  # to give, which may be wider than this store's own
+    decode: bool
+
+
+class Reader(ABC):
+    def __init__(self, recipe: Recipe, setting: Setting) -> None:
+        self.recipe, self.setting = recipe, setting
+        self._kept: Memo[Array] = Memo()
+
+    @abstractmethod
+    def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Values: ...
+
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost()
+
+    @property
+    def element(self) -> DType:
+        """The dtype of the values; for an object column, of what the objects came from."""
+        return dtypes.TEXT if self.setting.dtype.hasobject else self.setting.dtype
+
+    def array(self, role: str) -> Readable:
+        return self.setting.store.array(self.recipe[role])
+
+
+def _together(*reads: Callable[[], Any]) -> list[Any]:
+    return gather(lambda read: read(), reads)
+
+
+class Dense(Reader):
+    _roles: tuple[str, ...] = ("array",)
+
+    @cached_property
+    def cost(self) -> Cost:
+        spec, axis = self.array("array").spec, self.recipe["axis"]
+        row_bytes = math.prod(self.recipe["shape"]) * dtypes.item_bytes(self.setting.dtype)
+        return Cost(max(row_bytes, 1), spec.chunks[axis], self.touched_bytes({}))
+
+    def touched_bytes(self, sizes: Mapping[str, int]) -> int:
+        """The most that one row's chunks decode to, when only ``sizes`` of it is wanted."""
+        spec = self.array("array").spec
+        axes = [axis for axis in range(len(spec.shape)) if axis != self.recipe["axis"]]
+        return spec.chunk_bytes * math.prod(
+            chunks_touched(
+                sizes.get(dim, spec.shape[axis]), spec.chunks[axis], spec.grid.counts[axis]
+            )
+            for dim, axis in zip(self.recipe["dims"], axes, strict=True)
+        )
+
+    @property
+    def element(self) -> DType:
+        stored = self.array("array").spec.dtype
+        return stored if self.setting.dtype.hasobject and stored.hasobject else super().element
+
+    def _selection(self, rows: Indices | None, region: Region | None) -> Selection:
+        sizes = zip(self.recipe["dims"], self.recipe["shape"], strict=True)
+        selection: list[Indices] = [(region or {}).get(dim, range(size)) for dim, size in sizes]
+        if rows is not None:
+            selection.insert(self.recipe["axis"], rows)
+        return selection
+
+    def preload(self, requests: Sequence[tuple[Indices, Region]], visit: Visit) -> None:
+        selections = [self._selection(rows, region) for rows, region in requests]
+        for role in self._roles:
+            self.array(role).preload(selections, visit)
+
+    def _stored(
+        self, role: str, rows: Indices | None, visit: Visit, region: Region | None
+    ) -> Array:
+        array, selection = self.array(role), self._selection(rows, region)
+        shape = array.spec.shape
+        if len(shape) != len(selection) or any(
+            len(indices) and indices[-1] >= size
+            for indices, size in zip(selection, shape, strict=True)
+        ):
+            raise DataError(
+                f"{array.label} has the shape {shape}, too small for its column. Repair the store, "
+                "then run `hubzarr index`."
+            )
+        values = array.read(selection, visit)
+        if rows is None or not self.recipe["axis"]:
+            return values
+        return np.ascontiguousarray(np.moveaxis(values, self.recipe["axis"], 0))
+
+    def read(self, rows: Indices | None, visit: Visit, region: Region | None = None) -> Array:
+        """With ``rows`` None, this reads a static array."""
+        return self._stored("array", rows, visit, region)
+
+
+def chunks_touched(wanted: int, chunk: int, count: int) -> int:
+    return min(ceil_div(wanted - 1, chunk) + 1, count) if wanted else 0
+
+
+class Cf(Dense):
+    @cached_property
+    def coding(self) -> Coding:
+        return Coding.from_json(self.recipe["coding"])
+
+    def read(self, rows: Indices | None, visit: Visit, region: Region | None = None) -> Array:
+        stored = super().read(rows, visit, region)
+        try:
+            return self.coding.decode(stored, self.setting.dtype) if self.setting.decode else stored
+        except (OverflowError, ValueError) as error:
+            raise DataError(
+                f"Cannot decode the times in {self.array('array').label}: {error}. Give it a "
+                "_FillValue for missing times, or pass decode=False."
+            ) from None
+
+
+class Categorical(Dense):
+    @property
+    def element(self) -> DType:
+        return self.array("categories").spec.dtype if self.setting.decode else self.setting.dtype
+
+    def _labels(self) -> Array:
+        """The categories and then None, which the code -1 picks."""
+        return self._kept.get(
+            None, lambda: objects([*self.array("categories").read().tolist(), None])
+        )
+
+    def read(self, rows: Indices | None, visit: Visit, region: Region | None = None) -> Array:
+        if not self.setting.decode:
+            return super().read(rows, visit, region)
+        codes, labels = _together(lambda: self._stored("array", rows, visit, region), self._labels)
+        if codes.size and not -1 <= int(codes.min()) <= int(codes.max()) < len(labels) - 1:
+            raise DataError(
+                f"{self.array('array').label} has a code outside its {len(labels) - 1} "
+                "categories. Repair the store, or pass decode=False."
+            )
+        values: Array = labels[codes]
+        return values
+
+
+class Nullable(Dense):
+    _roles = ("array", "mask")
+
+    def read(self, rows: Indices | None, visit: Visit, region: Region | None = None) -> Array:
+        values, mask = gather(lambda role: self._stored(role, rows, visit, region), self._roles)
+        if self.setting.dtype.hasobject:
+            return np.where(mask, np.array(None), values.astype(object))
+        return np.ma.MaskedArray(values, mask.astype(bool))
+
+
+class Sparse(Reader):
+    @cached_property
+    def cost(self) -> Cost:
+        data, indices, indptr = (self.array(role).spec for role in ("data", "indices", "indptr"))
+        per_row = max(data.shape[0] / max(indptr.shape[0] - 1, 1), 1)
+        chunk_rows = _CSR_CHUNKS_IN_A_BLOCK * min(data.chunks[0], data.shape[0]) / per_row
+        return Cost(
+            row_bytes=per_row * (self.setting.dtype.itemsize + indices.dtype.itemsize) + 8,
+            chunk_rows=max(1, min(math.ceil(chunk_rows), indptr.shape[0] - 1)),
+            slab_bytes=data.chunk_bytes + indices.chunk_bytes + indptr.chunk_bytes,
+        )
+
+    def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Csr:
+        ids, (width,) = as_ints(rows), self.recipe["shape"]
+        edges = np.union1d(ids, ids + 1)
+        if len(edges) and edges[-1] >= self.array("indptr").spec.shape[0]:
+            raise self._broken("indptr", "is too short for the matrix")
+        offsets = self.array("indptr").read([edges], visit).astype(np.int64)
+        size = min(self.array(role).spec.shape[0] for role in ("data", "indices"))
+        if (np.diff(offsets, prepend=0, append=size) < 0).any():
+            raise self._broken("indptr", "does not ascend within the data; it may have overflowed")
+        at = np.searchsorted(edges, ids)
+        starts, stops = offsets[at], offsets[at + 1]
+        runs = Runs.of(starts, stops).merged()
+        data, indices = gather(lambda role: self._elements(role, runs, visit), ("data", "indices"))
+        if indices.size and not 0 <= int(indices.min()) <= int(indices.max()) < width:
+            raise self._broken("indices", f"points outside the {width} columns")
+        return Csr(data, indices, np.append(0, np.cumsum(stops - starts)), width)
+
+    def _elements(self, role: str, runs: Runs, visit: Visit) -> Array:
+        array = self.array(role)
+        if not 0 < len(runs.starts) <= _FEW_RUNS:
+            return array.read([spread(runs.starts, runs.stops - runs.starts)], visit)
+        spans = list(map(range, runs.starts.tolist(), runs.stops.tolist()))
+        parts = gather(lambda span: array.read([span], visit), spans)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _broken(self, role: str, cause: str) -> DataError:
+        return DataError(f"{self.array(role).label} {cause}. Write the matrix again.")
+
+
+class Episode(Reader):
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost(row_bytes=8)
+
+    def ends(self) -> Ints:
+        return self._kept.get(None, lambda: self.array("ends").read(None, ONCE).astype(np.int64))
+
+    def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Array:
+        return (
+            np.searchsorted(self.ends(), as_ints(rows), side="right") + self.setting.first_episode
+        )
+
+
+class Constant(Reader):
+    def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Array:
+        values = [self.recipe["values"][row] for row in as_ints(rows).tolist()]
+        if self.recipe.get("in_store"):
+            values = [join(self.setting.store_name, value) for value in values]
+        return objects(values)
+
+
+class Images(Reader):
+    def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Array:
+        images = [self.recipe["images"][row] for row in as_ints(rows).tolist()]
+        return objects([image and self._open(image) for image in images])
+
+    def _open(self, image: Recipe) -> LazyImage:
+        pyramid = [self.setting.store.array(path) for path in image["levels"]]
+        return LazyImage(pyramid, tuple(image["dims"]), self.setting.dtype)
+
+
+class Absent(Reader):
+    """A label or a well that this store's images do not have."""
+
+    def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Array:
+        return np.full(len(rows), None, object)
+
+
+READERS: dict[str, type[Reader]] = {
+    "dense": Dense,
+    "cf": Cf,
+    "categorical": Categorical,
+    "nullable": Nullable,
+    "csr": Sparse,
+    "episode": Episode,
+    "constant": Constant,
+    "image": Images,
+}

@@ -1,0 +1,127 @@
+"""Turn blocks into the rows and batches that users see."""
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hubzarr._common.text import listed
+from hubzarr.arrays.dtypes import DType
+from hubzarr.errors import UnknownNameError, UsageError
+from hubzarr.indexing.schema import Column
+from hubzarr.read import values as value_ops
+from hubzarr.read.values import Block, Csr, Values
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where an output column comes from: a stored column, or a field of its records."""
+
+    column: str
+    fields: tuple[str, ...] = ()
+
+    def of(self, columns: Mapping[str, Values]) -> Values:
+        values: Any = columns[self.column]
+        for field in self.fields:
+            values = np.ascontiguousarray(values[field])
+        return values  # type: ignore[no-any-return]
+
+    def type_of(self, column: Column) -> Column:
+        for field in self.fields:
+            dtype = column.dtype[field]
+            dims = (*column.dims, *(f"{field}_{axis}" for axis in range(len(dtype.shape))))
+            column = Column(dtype.base, (*column.shape, *dtype.shape), dims, column.encoding)
+        return column
+
+
+def pick(
+    label: str,
+    available: Mapping[str, Source],
+    dtype_of: Callable[[Source], DType],
+    names: str | Sequence[str],
+) -> dict[str, Source]:
+    """Look up columns by name; "headers.inline" is a field of the column "headers"."""
+
+    def find(name: str) -> Source | None:
+        if name in available:
+            return available[name]
+        for at in (k for k, character in enumerate(name) if character == "."):
+            outer = find(name[:at])
+            if outer and name[at + 1 :] in (dtype_of(outer).names or ()):
+                return Source(outer.column, (*outer.fields, name[at + 1 :]))
+        return None
+
+    picked = {}
+    for name in [names] if isinstance(names, str) else names:
+        if not (source := find(name) if isinstance(name, str) else None):
+            close = difflib.get_close_matches(str(name), available, 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise UnknownNameError(
+                f"{label} has no column {name!r}.{hint} Its columns are {listed(available, 30)}; "
+                "arrays with no row axis are in .static."
+            )
+        picked[name] = source
+    if not picked:
+        raise UsageError(f"No column was chosen. Name some of {listed(available)}.")
+    return picked
+
+
+@dataclass(frozen=True)
+class Output:
+    sources: Mapping[str, Source]
+    as_lists: frozenset[str]  # columns of images
+    sparse: bool
+
+    def _columns(self, block: Block) -> Block:
+        columns = {name: source.of(block.columns) for name, source in self.sources.items()}
+        return Block(columns, block.count, block.index)
+
+    def _finish(self, name: str, values: Values) -> Any:
+        if isinstance(values, Csr):
+            return values.scipy() if self.sparse else values.dense()
+        return values.tolist() if name in self.as_lists else values
+
+    def batch(self, blocks: Iterable[Block]) -> Row:
+        return self._join([self._columns(block).batch() for block in blocks])
+
+    def _join(self, parts: list[dict[str, Values]]) -> Row:
+        joined = {
+            name: value_ops.concatenate([part[name] for part in parts]) for name in self.sources
+        }
+        return {name: self._finish(name, values) for name, values in joined.items()}
+
+    def batches(self, blocks: Iterable[Block], size: int) -> Iterator[tuple[Row, int]]:
+        """Batches of ``size`` items and then the rest, each with its length."""
+        parts: list[dict[str, Values]] = []
+        held = 0
+        for block in map(self._columns, blocks):
+            at = 0
+            while at < block.count:
+                count = min(size - held, block.count - at)
+                parts.append(block.batch(at, at + count))
+                at, held = at + count, held + count
+                if held == size:
+                    yield self._join(parts), size
+                    parts, held = [], 0
+        if held:
+            yield self._join(parts), held
+
+    def rows(self, block: Block) -> Iterator[Row]:
+        block = self._columns(block)
+        names = list(block.columns)
+        streams = [self._each(name, values, block) for name, values in block.columns.items()]
+        return (dict(zip(names, row, strict=False)) for row in zip(*streams, strict=False))
+
+    def _each(self, name: str, values: Values, block: Block) -> Iterable[Any]:
+        index = block.index
+        if index is not None and index.ndim > 1:
+            return (self._finish(name, value_ops.take(values, rows[None]))[0] for rows in index)
+        if isinstance(values, Csr):
+            rows = range(block.count) if index is None else index.tolist()
+            singles = (values.take(slice(row, row + 1)) for row in rows)
+            return (row.scipy() if self.sparse else row.dense()[0] for row in singles)
+        return values if index is None else map(values.__getitem__, index.tolist())

@@ -1,0 +1,289 @@
+"""Tiles of rows or windows, which fetch only the chunks that they touch."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hubzarr._common.text import listed
+from hubzarr._common.threads import gather
+from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.grid import Selection
+from hubzarr.errors import UnknownNameError, UsageError
+from hubzarr.indexing.schema import Column
+from hubzarr.read.columns import Cost, Dense, Region, chunks_touched
+from hubzarr.read.images import LazyImage, array_of
+from hubzarr.read.items import Items
+from hubzarr.read.runs import Runs
+from hubzarr.read.table import Part
+from hubzarr.read.values import Block, Values, concatenate, objects, take
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.visit import ONCE, Visit
+
+_BANDS_BETWEEN_SEAMS = 4  # where patches straddle chunks, each seam has a band fetched twice
+
+
+class Patches(Items):
+    """Patches come in C order of their dimensions, and none hangs over an edge."""
+
+    noun = "patch"
+
+    def __init__(
+        self, whole: Items, names: Sequence[str], size: Mapping[str, int], stride: Mapping[str, int]
+    ) -> None:
+        super().__init__(whole.table)
+        self.whole, self.span, self.stride = whole, whole.span, stride
+        schema = self.table.schema
+        dims = list(dict.fromkeys(dim for name in names for dim in schema[name].dims))
+        if unknown := [dim for dim in size if dim not in dims]:
+            raise UnknownNameError(
+                f"No column has the dimension {unknown[0]!r} within a row. "
+                f"They have {listed(dims)}."
+            )
+        self.size = {dim: size[dim] for dim in dims if dim in size}
+        self.tiled = [name for name in names if self.size.keys() & set(schema[name].dims)]
+
+    def first_of(self, wholes: Ints) -> Ints:
+        """The first patch of each row or window."""
+        raise NotImplementedError
+
+    def whole_of(self, ids: Ints) -> Ints:
+        raise NotImplementedError
+
+    def _counts(self, lengths: Mapping[str, int]) -> list[int]:
+        return [max((lengths[d] - size) // self.stride[d] + 1, 0) for d, size in self.size.items()]
+
+    def _region(self, counts: Sequence[int], number: int) -> Region:
+        cells = zip(self.size, np.unravel_index(number, counts), strict=True)
+        starts = {dim: int(cell) * self.stride[dim] for dim, cell in cells}
+        return {dim: range(start, start + self.size[dim]) for dim, start in starts.items()}
+
+    def _too_large(self, lengths: object) -> UsageError:
+        return UsageError(f"No patch of {self.size} fits into {lengths}. Choose a smaller one.")
+
+    def of(self, wholes: Runs) -> Runs:
+        return Runs.of(self.first_of(wholes.starts), self.first_of(wholes.stops))
+
+    def column(self, name: str) -> Column:
+        column = self.whole.column(name)
+        sizes = zip(column.dims, column.shape, strict=True)
+        return column._replace(shape=tuple(self.size.get(dim, size) for dim, size in sizes))
+
+    def row_of(self, ids: Ints) -> Ints:
+        return self.whole.row_of(self.whole_of(ids))
+
+    def first_at(self, rows: Ints) -> Ints:
+        return self.first_of(self.whole.first_at(rows))
+
+    def within(self, rows: Runs) -> Runs:
+        return self.of(self.whole.within(rows))
+
+    def covered(self, ids: Runs) -> Runs:
+        ends = self.whole_of(np.append(ids.starts[:1], ids.stops[-1:] - 1))
+        return self.whole.covered(Runs.of(ends[:1], ends[1:] + 1))
+
+    def read(
+        self, ids: Ints, names: Sequence[str], visit: Visit, region: Region | None = None
+    ) -> Block:
+        wholes = self.whole_of(ids)
+        numbers = ids - self.first_of(wholes)
+        shared = replace(visit, overlaps=True)  # neighbouring patches share their chunks
+
+        def read_column(name: str) -> Values:
+            if name in self.tiled and len(ids):
+                return self._read_tiled(name, wholes, numbers, shared)
+            distinct, order = np.unique(wholes, return_inverse=True)
+            # The region matters only to give no patches at all the right shape.
+            corner = {dim: range(size) for dim, size in self.size.items()}
+            empty = corner if name in self.tiled else None
+            return self.whole.read(distinct, [name], shared, empty).reordered(order).batch()[name]
+
+        return Block(dict(zip(names, gather(read_column, names), strict=True)), len(ids))
+
+    def _read_tiled(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> Values:
+        raise NotImplementedError
+
+
+class ArrayPatches(Patches):
+    """Every row has the same grid of patches."""
+
+    def __init__(
+        self, whole: Items, names: Sequence[str], size: Mapping[str, int], stride: Mapping[str, int]
+    ) -> None:
+        super().__init__(whole, names, size, stride)
+        lengths: dict[str, int] = {}
+        for name in self.tiled:
+            column = self.table.schema[name]
+            if column.encoding == "csr":
+                raise UsageError(
+                    f"{name!r} is sparse and cannot be tiled. Use select_columns() first."
+                )
+            for dim, length in zip(column.dims, column.shape, strict=True):
+                if dim in self.size and lengths.setdefault(dim, length or 0) != length:
+                    raise UsageError(
+                        f"The dimension {dim!r} is {length} long in {name!r} but {lengths[dim]} in "
+                        "another column. Choose columns of one size with select_columns() first."
+                    )
+        self._grid = self._counts(lengths)
+        self._each = math.prod(self._grid)
+        if not self._each:
+            raise self._too_large(lengths)
+
+    def first_of(self, wholes: Ints) -> Ints:
+        return wholes * self._each
+
+    def whole_of(self, ids: Ints) -> Ints:
+        return ids // self._each
+
+    def cost(self, part: Part, name: str) -> Cost:
+        cost, column = self.whole.cost(part, name), self.column(name)
+        reader = self.table.reader(part, name)
+        own = math.prod(size or 1 for size in column.shape) * max(column.dtype.itemsize, 1)
+        if name not in self.tiled or not isinstance(reader, Dense):
+            return cost if column.encoding == "csr" else replace(cost, row_bytes=own)
+        depth = chunks_touched(self.span, cost.chunk_rows, self.span)
+        return Cost(
+            own + cost.row_bytes / self._each,
+            cost.chunk_rows,
+            reader.touched_bytes(self.size) * depth,
+        )
+
+    def _read_tiled(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> Values:
+        order = np.argsort(numbers, kind="stable")
+        distinct, starts = np.unique(numbers[order], return_index=True)
+        regions = [self._region(self._grid, number) for number in distinct.tolist()]
+        groups = list(zip(np.split(wholes[order], starts[1:]), regions, strict=True))
+        self.table.preload(
+            name, [(self.whole.rows_of(ids), region) for ids, region in groups], visit
+        )
+        parts = [
+            self.whole.read(ids, [name], visit, region).batch()[name] for ids, region in groups
+        ]
+        return take(concatenate(parts), np.argsort(order))
+
+
+class ImagePatches(Patches):
+    """Each image has a grid of its own, at one level of its pyramid."""
+
+    def __init__(
+        self,
+        whole: Items,
+        rows: Runs,
+        names: Sequence[str],
+        size: Mapping[str, int],
+        stride: Mapping[str, int],
+        level: int,
+    ) -> None:
+        super().__init__(whole, names, size, stride)
+        ids = rows.ids()
+        found: Any = self.table.read(ids, list(dict.fromkeys(["image", *self.tiled])), ONCE)
+        self._grids: dict[int, list[int]] = {}
+        self._bands: dict[int, Ints] = {}
+        self._images: dict[str, dict[int, LazyImage | None]] = {name: {} for name in self.tiled}
+        counts = np.zeros(len(self.table), np.int64)
+        for at, row in enumerate(ids.tolist()):
+            pixels = found["image"][at].level(level)
+            lengths = self._lengths(pixels, complete=True)
+            self._grids[row] = self._counts(lengths)
+            self._bands[row] = self._band_starts(pixels, self._grids[row])
+            counts[row] = math.prod(self._grids[row])
+            for name in self.tiled:
+                image = found[name][at]
+                self._images[name][row] = (
+                    None if image is None else self._level_like(image, lengths, level)
+                )
+        if len(ids) and not counts.any():
+            raise self._too_large(f"any image at level {level}")
+        self._firsts = np.append(0, np.cumsum(counts))
+        self._shapes = {
+            name: {None if image is None else self._shape(image) for image in images.values()}
+            for name, images in self._images.items()
+        }
+
+    def _band_starts(self, image: LazyImage, grid: list[int]) -> Ints:
+        """The patches of an image at which the first tiled dimension enters other chunks."""
+        dim = next(iter(self.size))
+        chunk = image.chunks[image.dims.index(dim)]
+        starts = np.arange(grid[0]) * self.stride[dim]
+        first, last = starts // chunk, (starts + self.size[dim] - 1) // chunk
+        bands = np.flatnonzero(np.diff(first, prepend=-1))
+        if (last[bands[1:] - 1] >= first[bands[1:]]).any():
+            bands = bands[::_BANDS_BETWEEN_SEAMS]
+        return bands * math.prod(grid[1:])
+
+    def seams(self, part: Part) -> Ints:
+        rows = (row for row in range(part.start, part.stop) if row in self._bands)
+        inner = [self._firsts[row] + self._bands[row] for row in rows]
+        return np.unique(np.concatenate([self._firsts[[part.start, part.stop]], *inner]))
+
+    def _lengths(self, image: LazyImage, complete: bool = False) -> dict[str, int]:
+        lengths = {d: n for d, n in zip(image.dims, image.shape, strict=True) if d in self.size}
+        if complete and len(lengths) < len(self.size):
+            raise UsageError(
+                f"{array_of(image).label} has only the axes {listed(image.dims)}. Tile those."
+            )
+        return lengths
+
+    def _level_like(self, image: LazyImage, lengths: dict[str, int], preferred: int) -> LazyImage:
+        """Labels may have another pyramid than their image, so their level goes by size."""
+        for level in sorted(range(image.levels), key=lambda level: level != preferred):
+            if self._lengths(image.level(level)).items() <= lengths.items():
+                return image.level(level)
+        raise UsageError(
+            f"{array_of(image).label} has no level of the image's size, {lengths}. Choose another "
+            "level, or leave the labels out with select_columns()."
+        )
+
+    def _shape(self, image: LazyImage) -> tuple[int, ...]:
+        return tuple(self.size.get(d, n) for d, n in zip(image.dims, image.shape, strict=True))
+
+    def _common_shape(self, name: str) -> tuple[int, ...] | None:
+        shapes = self._shapes.get(name, ())
+        return next(iter(shapes)) if len(shapes) == 1 else None
+
+    def column(self, name: str) -> Column:
+        column, shape = super().column(name), self._common_shape(name)
+        if shape is None:
+            return column
+        image = next(image for image in self._images[name].values() if image is not None)
+        return Column(column.dtype, shape, image.dims, "dense")
+
+    def first_of(self, wholes: Ints) -> Ints:
+        return self._firsts[wholes]
+
+    def whole_of(self, ids: Ints) -> Ints:
+        return np.searchsorted(self._firsts, ids, side="right") - 1
+
+    def cost(self, part: Part, name: str) -> Cost:
+        images = self._images.get(name, {})
+        own, touched = 64, 0
+        for image in (images.get(row) for row in range(part.start, part.stop)):
+            if image is not None:
+                shape, spec = self._shape(image), array_of(image).spec
+                chunks = math.prod(map(chunks_touched, shape, spec.chunks, spec.grid.counts))
+                own = max(own, 2 * math.prod(shape) * image.dtype.itemsize)
+                touched = max(touched, chunks * spec.chunk_bytes)
+        return Cost(own, 1, touched)
+
+    def _read_tiled(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> Values:
+        requests: list[tuple[Readable, Selection] | None] = []
+        by_array: dict[Readable, list[Selection]] = {}
+        for row, number in zip(wholes.tolist(), numbers.tolist(), strict=True):
+            if (image := self._images[name][row]) is None:
+                requests.append(None)
+                continue
+            region = self._region(self._grids[row], number)
+            selection = [
+                region.get(d, range(n)) for d, n in zip(image.dims, image.shape, strict=True)
+            ]
+            requests.append((array_of(image), selection))
+            by_array.setdefault(array_of(image), []).append(selection)
+        gather(lambda array: array.preload(by_array[array], visit), list(by_array))
+        dtype = self.table.schema[name].dtype
+        patches: list[Any] = [
+            r and r[0].read(r[1], visit).astype(dtype, copy=False) for r in requests
+        ]
+        values: Array = objects(patches) if self._common_shape(name) is None else np.stack(patches)
+        return values

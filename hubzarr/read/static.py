@@ -1,0 +1,95 @@
+"""The arrays that have no row axis."""
+
+from collections.abc import Iterator, Mapping
+
+from hubzarr._common.text import listed
+from hubzarr._common.threads import Memo, gather
+from hubzarr.arrays.comparing import same_values
+from hubzarr.arrays.dtypes import Array
+from hubzarr.errors import DataError, UnknownNameError
+from hubzarr.indexing.schema import UNREAD, Column, Recipe, arrays_of
+from hubzarr.read.columns import Dense
+from hubzarr.read.table import Part, Table
+from hubzarr.stores.visit import ONCE
+
+
+class Static(Mapping[str, Array]):
+    """Each array is read when it is first looked up, and must be equal in every store."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._read: Memo[Array | None] = Memo()
+        self._dissenters: Memo[str | None] = Memo()
+
+    @property
+    def _recipes(self) -> dict[str, Recipe]:
+        return self._table.first.entry.detail.get().rows.static
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._recipes)
+
+    def __len__(self) -> int:
+        return len(self._recipes)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._recipes
+
+    def __repr__(self) -> str:
+        return f"Static({listed(self)})"
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._recipes:
+            raise UnknownNameError(
+                f"{self._table.label} has no static array {name!r}. It has {listed(self)}."
+            )
+        self.require_agreement(name)
+        return self._first_values(name).copy()
+
+    def _first_values(self, name: str) -> Array:
+        values = self._read.get(name, lambda: self._values(self._table.first, name))
+        assert values is not None
+        return values
+
+    def require_agreement(self, name: str) -> None:
+        first = self._table.first
+        if self._table.decode and first.entry.detail.get().rows.anchors.get(name, UNREAD) != UNREAD:
+            return  # the index has compared the grids already
+        if dissenter := self._dissenters.get(name, lambda: self._dissenter(name)):
+            raise DataError(
+                f"{name!r} differs between the stores {first.entry.name!r} and {dissenter!r}, so "
+                "it has no single value. Load one of them with data_files=, or use "
+                "open_zarr(store=...)."
+            )
+
+    def _dissenter(self, name: str) -> str | None:
+        distinct = {_contents(part, name): part for part in self._table.parts()}
+        del distinct[_contents(self._table.first, name)]
+        parts = list(distinct.values())
+        same = gather(lambda p: _same(self._first_values(name), self._values(p, name)), parts, 16)
+        return next(
+            (p.entry.name for p, agrees in zip(parts, same, strict=True) if not agrees), None
+        )
+
+    def _values(self, part: Part, name: str) -> Array | None:
+        if (recipe := part.entry.detail.get().rows.static.get(name)) is None:
+            return None
+        decode = self._table.decode
+        reader = self._table.reader_for(part, recipe, Column.of(recipe, decode), decode)
+        assert isinstance(reader, Dense)
+        return reader.read(None, ONCE)
+
+
+def _contents(part: Part, name: str) -> object:
+    """A key that is equal for stores which the index shows to hold the same bytes."""
+    detail = part.entry.detail.get()
+    recipe = detail.rows.static.get(name, {})
+    facts: list[object] = [recipe]
+    for array in (detail.arrays[path] for path in arrays_of(recipe)):
+        pieces = array.pieces().items()
+        hashes = [(c, (p.file and (p.file.sha256 or p.file.git)) or p.blob) for c, p in pieces]
+        facts += [array.metadata, hashes]
+    return repr(facts)
+
+
+def _same(first: Array, second: Array | None) -> bool:
+    return second is not None and same_values(first, second)

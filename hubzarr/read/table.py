@@ -1,0 +1,198 @@
+"""The stores of a split, read as one table of rows."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from hubzarr._common.paths import join
+from hubzarr._common.threads import Memo, gather
+from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.grid import Indices
+from hubzarr.arrays.spec import explained, parse_spec
+from hubzarr.errors import DataError
+from hubzarr.indexing.model import Extent, Split, StoreEntry
+from hubzarr.indexing.opening import IndexedStore, OpenStore
+from hubzarr.indexing.schema import Column, Recipe, arrays_of
+from hubzarr.indexing.snapshot import FolderRepo, Repo
+from hubzarr.read import values as value_ops
+from hubzarr.read.columns import READERS, Absent, Dense, Reader, Region, Setting
+from hubzarr.read.runs import Runs
+from hubzarr.read.values import Csr, Values
+from hubzarr.stores.visit import Visit
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One store, and where its rows lie in the table."""
+
+    entry: StoreEntry
+    start: int
+    first_episode: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.entry.rows
+
+
+class Table:
+    def __init__(
+        self,
+        label: str,
+        split: Split,
+        open_store: Callable[[StoreEntry], OpenStore],
+        *,
+        decode: bool = True,
+        trust_extents: bool = True,
+    ) -> None:
+        self.label, self.split, self.decode = label, split, decode
+        self.trust_extents = trust_extents
+        self._open_store = open_store
+        self._page_starts = [0, *itertools.accumulate(page.rows for page in split.pages)]
+        self._pages: Memo[list[Part]] = Memo()
+        self._stores: Memo[OpenStore] = Memo()
+        self._readers: Memo[Reader] = Memo()
+
+    @classmethod
+    def of(cls, repo: Repo, split: Split, decode: bool = True) -> "Table":
+        # In a folder, only opening a store shows whether the index still describes it.
+        trusted = not isinstance(repo, FolderRepo)
+        return cls(
+            repo.label, split, partial(IndexedStore, repo), decode=decode, trust_extents=trusted
+        )
+
+    def __len__(self) -> int:
+        return self.split.rows
+
+    @cached_property
+    def schema(self) -> dict[str, Column]:
+        return {
+            name: Column.of(kind, self.decode) for name, kind in self.split.columns.get().items()
+        }
+
+    def _page(self, number: int) -> list[Part]:
+        def load() -> list[Part]:
+            row, parts = self._page_starts[number], []
+            episode = sum(page.episodes for page in self.split.pages[:number])
+            for entry in self.split.pages[number].stores.get():
+                parts.append(Part(entry, row, episode))
+                row, episode = row + entry.rows, episode + entry.episodes
+            if row != self._page_starts[number + 1]:
+                raise DataError(
+                    f"The rows in the index of {self.label} do not add up. Index it again."
+                )
+            return parts
+
+        return self._pages.get(number, load)
+
+    @property
+    def first(self) -> Part:
+        return self._page(0)[0]
+
+    def part_at(self, row: int) -> Part:
+        parts = self._page(bisect.bisect_right(self._page_starts, row) - 1)
+        return parts[bisect.bisect_right(parts, row, key=lambda part: part.start) - 1]
+
+    def parts(
+        self, rows: Runs | None = None, wanted: Callable[[Extent | None], bool] = lambda _: True
+    ) -> list[Part]:
+        """The stores that hold any of ``rows``, and whose range of the coordinate is wanted."""
+
+        def touched(start: int, stop: int) -> bool:
+            return rows is None or bool(np.ptp(rows.rank(np.array([start, stop]))))
+
+        spans = zip(self.split.pages, itertools.pairwise(self._page_starts), strict=True)
+        numbers = [
+            k for k, (page, span) in enumerate(spans) if touched(*span) and wanted(page.extent)
+        ]
+        found = itertools.chain(*gather(self._page, numbers, 16))
+        return [
+            part for part in found if touched(part.start, part.stop) and wanted(part.entry.extent)
+        ]
+
+    def require_codecs(self, name: str) -> None:
+        """Raise if this machine cannot decode a column, going by the first store's metadata."""
+        entry = self.first.entry
+        detail = entry.detail.get()
+        for path in arrays_of(detail.rows.columns.get(name, {}))[:4]:  # a plate has thousands
+            label = join(self.label, entry.path, path)
+            with explained(label):
+                parse_spec(detail.arrays[path].metadata, label).codec.require()
+
+    def store(self, part: Part) -> OpenStore:
+        return self._stores.get(part.entry.key, lambda: self._open_store(part.entry))
+
+    def reader(self, part: Part, name: str) -> Reader:
+        def open_reader() -> Reader:
+            recipe = part.entry.detail.get().rows.columns.get(name)
+            return self.reader_for(part, recipe, self.schema[name], self.decode)
+
+        return self._readers.get((part.entry.key, name), open_reader)
+
+    def reader_for(self, part: Part, recipe: Recipe | None, column: Column, decode: bool) -> Reader:
+        setting = Setting(
+            self.store(part), part.entry.name, part.first_episode, column.dtype, decode
+        )
+        if recipe is None:
+            return Absent({}, setting)
+        if recipe["encoding"] not in READERS:
+            raise DataError(
+                f"{self.label} uses the encoding {recipe['encoding']!r}. Upgrade hubzarr."
+            )
+        return READERS[recipe["encoding"]](recipe, setting)
+
+    def divide(self, rows: Ints) -> Iterator[tuple[Part, Indices]]:
+        """Ascending rows of the table as rows of its stores."""
+        at = 0
+        while at < len(rows):
+            part = self.part_at(int(rows[at]))
+            end = int(np.searchsorted(rows, part.stop))
+            first, last = int(rows[at]) - part.start, int(rows[end - 1]) - part.start
+            together = last - first == end - at - 1
+            yield part, range(first, last + 1) if together else rows[at:end] - part.start
+            at = end
+
+    def read(
+        self, rows: Ints, names: Sequence[str], visit: Visit, region: Region | None = None
+    ) -> dict[str, Values]:
+        pieces = list(self.divide(rows)) or [(self.first, range(0))]
+
+        def read_piece(task: tuple[str, tuple[Part, Indices]]) -> Values:
+            name, (part, local) = task
+            return _conformed(self.reader(part, name).read(local, visit, region), self.schema[name])
+
+        tasks = list(itertools.product(names, pieces))
+        results = gather(read_piece, tasks, 1 if region else 64)  # regions have been preloaded
+        return {
+            name: value_ops.concatenate(results[k * len(pieces) : (k + 1) * len(pieces)])
+            for k, name in enumerate(names)
+        }
+
+    def preload(self, name: str, requests: Sequence[tuple[Ints, Region]], visit: Visit) -> None:
+        by_part: dict[Part, list[tuple[Indices, Region]]] = {}
+        for rows, region in requests:
+            for part, local in self.divide(rows):
+                by_part.setdefault(part, []).append((local, region))
+
+        def preload(part: Part) -> None:
+            if isinstance(reader := self.reader(part, name), Dense):
+                reader.preload(by_part[part], visit)
+
+        gather(preload, list(by_part))
+
+
+def _conformed(values: Values, column: Column) -> Values:
+    """One store's values as the type that the column has in all of them."""
+    if column.encoding == "image":
+        return values
+    if isinstance(values, Csr):
+        return values.astype(column.dtype)
+    values = values.astype(column.dtype, copy=False)
+    if column.encoding == "csr":
+        return Csr.from_dense(values)
+    if column.encoding == "nullable" and not column.dtype.hasobject:
+        return np.ma.MaskedArray(values, np.ma.getmaskarray(values))
+    return values

@@ -1,1 +1,0 @@
-"""Open what users have (a folder, a zip, a URL, references, a zarr store) as one model."""

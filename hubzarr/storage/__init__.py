@@ -1,0 +1,1 @@
+"""Bytes and paths, with a module for each kind of place."""

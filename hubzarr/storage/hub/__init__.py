@@ -1,0 +1,1 @@
+"""A dataset repo on the Hugging Face Hub."""

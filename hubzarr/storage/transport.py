@@ -1,0 +1,282 @@
+"""HTTP requests that outlast a flaky network and never return the wrong bytes.
+
+This uses urllib3, not the Hub client's httpx2, which costs several times the CPU on a
+large body.
+"""
+
+import io
+import logging
+import os
+import random
+import re
+import ssl
+import time
+import urllib.request
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import urllib3
+
+from hubzarr import limits
+from hubzarr._common.progress import wait
+from hubzarr._common.text import format_size, without_secrets
+from hubzarr._common.threads import MAX_THREADS, Forkable, Memo
+from hubzarr.errors import DataError, HubError, UnreachableError
+
+ATTEMPTS = 10
+FIRST_BACKOFF = 0.05
+LONGEST_BACKOFF = 4.0
+STALL_SECONDS = 15.0
+LONGEST_RATE_LIMIT = 2 * 3600
+
+_FEW_ATTEMPTS = 3
+_jitter = random.SystemRandom()  # the global generator is the user's, and may be seeded
+_ERROR_BODY_BYTES = 2**16
+_REDIRECTS_ONLY = urllib3.Retry(
+    connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False
+)
+
+
+class _NoSignedLinks(logging.Filter):
+    """urllib3 logs every URL at debug level, and a signed link is a credential."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if "?" in (message := record.getMessage()):
+            record.msg, record.args = without_secrets(message), ()
+        return True
+
+
+for _name in ("urllib3.connectionpool", "urllib3.poolmanager", "urllib3.connection"):
+    logging.getLogger(_name).addFilter(_NoSignedLinks())
+
+
+@dataclass
+class Span:
+    """The bytes to ask for, and what to accept in reply."""
+
+    start: int
+    stop: int
+    total: int | None = None  # the file's size, if known
+    may_be_whole: bool = False  # a server that ignores ranges is slow, but not at fault
+    cuts: Sequence[int] = ()  # where to cut the body into pieces for `receive`; `stop` comes last
+    receive: Callable[[bytes], object] | None = None
+    """Takes each piece as it arrives. ``start`` then moves on, so a retry asks for the rest."""
+
+
+@dataclass(frozen=True, repr=False)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class _BadReply(Exception):
+    pass
+
+
+class _Connections(Forkable):
+    def reset(self) -> None:
+        self._managers: Memo[urllib3.PoolManager] = Memo()
+
+    def manager(self, url: str) -> urllib3.PoolManager:
+        parts = urlsplit(url)
+        # Reading all of the environment on each request would cost more than the request.
+        names = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
+        proxies = tuple(os.environ.get(name) or os.environ.get(name.upper()) for name in names)
+        key = parts.scheme, parts.netloc, proxies, _certificates()
+        return self._managers.get(key, lambda: _manager(parts.scheme, parts.netloc))
+
+
+def _certificates() -> tuple[str | None, ...]:
+    names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
+    return tuple(os.environ.get(name) or None for name in names)
+
+
+def _tls_context() -> ssl.SSLContext:
+    *bundles, folder = _certificates()
+    if not any(bundles) and not folder:
+        import truststore
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for place in dict.fromkeys(filter(None, (*bundles, folder))):
+        try:
+            context.load_verify_locations(**{"capath" if os.path.isdir(place) else "cafile": place})
+        except OSError as error:
+            raise HubError(f"Cannot load certificates from {place}: {error}.") from None
+    return context
+
+
+def _manager(scheme: str, host: str) -> urllib3.PoolManager:
+    options: dict[str, Any] = {"maxsize": MAX_THREADS + 32}
+    if scheme == "https":
+        options["ssl_context"] = _tls_context()
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(host):
+        return urllib3.PoolManager(**options)
+    parts = urlsplit(proxy := proxy if "://" in proxy else f"http://{proxy}")
+    if parts.scheme not in ("http", "https"):
+        raise HubError(
+            f"The proxy {without_secrets(proxy)} is no HTTP proxy. Set HTTPS_PROXY to one."
+        )
+    if parts.username:
+        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+        options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=login)
+    return urllib3.ProxyManager(proxy, **options)
+
+
+_connections = _Connections()
+
+
+def backoff(attempt: int) -> float:
+    return float(min(FIRST_BACKOFF * 2**attempt, LONGEST_BACKOFF) * _jitter.uniform(0.5, 1))
+
+
+def rate_limit_wait(headers: Mapping[str, str], message: str = "") -> float | None:
+    """The seconds that a 429 reply asks us to wait, if it says."""
+    window = re.search(r"\br=0\s*;\s*t=(\d+)", headers.get("RateLimit", ""))
+    if window:
+        return int(window[1]) + 0.25
+    if (after := headers.get("Retry-After", "")).isdigit():
+        return float(after)
+    if spoken := re.search(r"\bin (?:about )?(\d+) (second|minute|hour)", message):
+        return int(spoken[1]) * {"second": 1.0, "minute": 60.0, "hour": 3600.0}[spoken[2]]
+    return None
+
+
+def request(
+    method: str,
+    url: str,
+    label: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    span: Span | None = None,
+    follow: bool = False,
+    limit: int = _ERROR_BODY_BYTES,
+    patient: bool = True,
+) -> Reply:
+    """Send a request, retrying whatever a second try may mend.
+
+    ``label`` names the file in errors, since ``url`` may be secret. A successful reply to a
+    ``span`` holds exactly its bytes; any other body may have ``limit`` bytes at most.
+    Unless ``patient``, a server that does not answer at all is given up on quickly.
+    """
+    sent = {"Accept-Encoding": "identity", **(headers or {})}
+    failures, waited = 0, 0.0
+    attempts = ATTEMPTS if patient else _FEW_ATTEMPTS
+    while True:
+        if span:
+            sent["Range"] = f"bytes={span.start}-{span.stop - 1}"
+        try:
+            reply = _attempt(method, url, label, sent, span, follow, limit)
+        except (urllib3.exceptions.HTTPError, OSError, _BadReply) as error:
+            cause = without_secrets(getattr(error, "reason", None) or error)
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                raise HubError(
+                    f"Cannot read {label}: {cause}. Point SSL_CERT_FILE at your CA's certificate."
+                ) from None
+        else:
+            if reply.status not in (408, 429) and reply.status < 500:
+                return reply
+            cause, attempts = f"the server answered {reply.status}", ATTEMPTS
+            if reply.status == 429:
+                cause += " (too many requests)"
+                seconds = rate_limit_wait(reply.headers)
+                if seconds and (waited := waited + seconds + 1) < LONGEST_RATE_LIMIT:
+                    wait(seconds, "The server's rate limit is reached")
+                    continue
+        failures += 1
+        if failures >= attempts:
+            raise UnreachableError(
+                f"Cannot read {label} after {failures} attempts: {cause}. "
+                "Check your connection and try again."
+            )
+        time.sleep(backoff(failures - 1))
+
+
+def _attempt(
+    method: str,
+    url: str,
+    label: str,
+    headers: dict[str, str],
+    span: Span | None,
+    follow: bool,
+    limit: int,
+) -> Reply:
+    response: Any = _connections.manager(url).urlopen(
+        method,
+        url,
+        headers=headers,
+        redirect=follow,
+        retries=_REDIRECTS_ONLY if follow else False,
+        timeout=STALL_SECONDS,
+        preload_content=False,
+    )
+    try:
+        if span and response.status < 300:
+            body = _read_span(response, span)
+        else:
+            limit = limit if response.status < 300 else _ERROR_BODY_BYTES
+            stated = int(response.headers.get("Content-Length") or 0) * (method != "HEAD")
+            large = stated > limit and response.status < 300
+            body = b"" if large else b"".join(_read_up_to(response, limit))
+            if large or (len(body) > limit and response.status < 300):
+                raise DataError(f"{label} is larger than the limit of {format_size(limit)}.")
+    except BaseException:
+        response.close()
+        raise
+    finally:
+        if not response.isclosed():  # unread bytes would spoil the connection
+            response.close()
+        response.release_conn()
+    return Reply(response.status, response.headers, body)
+
+
+def _read_up_to(response: Any, limit: int) -> list[bytes]:
+    parts, size = [], 0
+    while size <= limit and (part := response.read(2**20)):
+        parts.append(part)
+        size += len(part)
+    return parts
+
+
+def _read_span(response: Any, span: Span) -> bytes:
+    skip = 0
+    if response.status == 206:
+        stated = response.headers.get("Content-Range", "")
+        expected = f"bytes {span.start}-{span.stop - 1}/"
+        if not stated.startswith(expected) or (
+            span.total is not None and stated[len(expected) :] not in ("*", str(span.total))
+        ):
+            raise _BadReply(f"the server sent {stated!r} where {expected[:-1]!r} was asked for")
+    elif span.may_be_whole or (span.start, span.stop) == (0, span.total):
+        skip, length = span.start, response.headers.get("Content-Length")
+        if span.total is not None and length != str(span.total):
+            # It may be a proxy's page. Only its size can tell, so a small body is read to its end.
+            small = length is None and span.total <= limits.GIT_FILE_BYTES
+            body = b"".join(_read_up_to(response, span.total)) if small else b""
+            if len(body) != span.total:
+                raise _BadReply(f"the server answered {response.status} with something else")
+            response = urllib3.HTTPResponse(io.BytesIO(body), preload_content=False)
+    else:
+        raise _BadReply(f"the server ignored the range and answered {response.status}")
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        raise _BadReply("the server compressed the range, which it was asked not to do")
+    while skip and (part := response.read(min(skip, 2**20), decode_content=False)):
+        skip -= len(part)
+    if span.receive is None:
+        return _read_exactly(response, span.stop - span.start)
+    for cut in [cut for cut in span.cuts if cut > span.start]:
+        span.receive(_read_exactly(response, cut - span.start))
+        span.start = cut
+    return b""
+
+
+def _read_exactly(response: Any, size: int) -> bytes:
+    body: bytes = response.read(size, decode_content=False)
+    if len(body) != size:
+        raise _BadReply(f"the server sent {len(body):,} of {size:,} bytes")
+    return body

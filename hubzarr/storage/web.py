@@ -1,0 +1,128 @@
+"""A store on a plain web server, which may offer no listing at all."""
+
+import html
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from urllib.parse import quote, unquote, urlsplit
+
+import numpy as np
+
+from hubzarr import limits
+from hubzarr._common import jsonio
+from hubzarr._common.paths import is_safe
+from hubzarr._common.text import without_secrets
+from hubzarr._common.threads import Memo, gather
+from hubzarr.arrays.grid import Keys
+from hubzarr.errors import DataError, HubError
+from hubzarr.storage import transport
+from hubzarr.storage.blobs import Files, read_blob
+from hubzarr.storage.tree import Tree, is_litter
+
+_MOST_PROBES = 5_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class WebFiles(Files):
+    url: str
+    remote = True
+
+    def _url(self, path: str) -> str:
+        parts = urlsplit(self.url)
+        below = f"{parts.path.rstrip('/')}/{quote(path.lstrip('/'))}"
+        return parts._replace(path=below).geturl() if path else self.url
+
+    def label(self, path: str) -> str:
+        return without_secrets(self._url(path))
+
+    def read(self, path: str, start: int, stop: int) -> bytes:
+        if start == stop:
+            return b""
+        span = transport.Span(start, stop, may_be_whole=True)
+        reply = transport.request("GET", self._url(path), self.label(path), span=span, follow=True)
+        return self._accepted(reply, path).body
+
+    def size(self, path: str) -> int | None:
+        """Only a 404 means absent: taking any other failure for that would invent fill values."""
+        reply = transport.request("HEAD", self._url(path), self.label(path), follow=True)
+        if reply.status == 404:
+            return None
+        length = self._accepted(reply, path).headers.get("Content-Length")
+        return len(self.page(path)) if length is None else int(length)
+
+    def page(self, path: str) -> bytes:
+        url, label = self._url(path), self.label(path)
+        reply = transport.request("GET", url, label, follow=True, limit=limits.METADATA_BYTES)
+        return reply.body if reply.status == 200 else b""
+
+    def _accepted(self, reply: transport.Reply, path: str) -> transport.Reply:
+        if reply.status >= 300:
+            raise HubError(
+                f"Cannot read {self.label(path)}: the server answered {reply.status}. Check the "
+                "URL and your access; for a bucket, use its own scheme, such as s3:// or gs://."
+            )
+        return reply
+
+
+class WebTree(Tree):
+    """Nodes come from index pages and consolidated metadata; chunks are asked for one by one."""
+
+    def __init__(self, files: WebFiles) -> None:
+        self.files = self._web = files
+        self._sizes: Memo[int | None] = Memo()
+        self._folders: dict[str, set[str]] = {}
+        for node in self._consolidated_nodes():
+            while node and is_safe(node):
+                parent, name = posixpath.split(node)
+                self._folders.setdefault(f"{parent}/".lstrip("/"), set()).add(name)
+                node = parent
+
+    def _consolidated_nodes(self) -> list[str]:
+        for key in ("zarr.json", ".zmetadata"):
+            if blob := self.find(key):
+                jsonio.check_size(blob.size, self.label(key))
+                document = jsonio.loads(read_blob(self.files, blob), self.label(key))
+                if key == ".zmetadata":
+                    return [posixpath.dirname(name) for name in document.get("metadata", ())]
+                return list((document.get("consolidated_metadata") or {}).get("metadata", ()))
+        return []
+
+    def size(self, key: str) -> int | None:
+        return self._sizes.get(key, lambda: self._web.size(key))
+
+    def listdir(self, folder: str) -> tuple[list[str], list[str]]:
+        page = self._web.page(folder or "/").decode(errors="replace")
+        links = {unquote(html.unescape(link)) for link in re.findall(r'href="([^"?#:]+)"', page)}
+        names = {link.removeprefix("./") for link in links}
+        names = {n for n in names if is_safe(n.rstrip("/")) and not is_litter(n.rstrip("/"))}
+        folders = {name[:-1] for name in names if name.count("/") == 1 and name.endswith("/")}
+        if not page and not self._folders:
+            raise DataError(
+                f"Cannot tell what {self.label(folder)} holds: the server lists nothing and there "
+                "is no consolidated metadata. Check the URL, or download the store first."
+            )
+        files = sorted(name for name in names if "/" not in name)
+        return files, sorted(folders | self._folders.get(folder, set()))
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        files, folders = self.listdir(folder)
+        yield from self._probe(folder, files)
+        for name in folders:
+            yield from ((f"{name}/{key}", size) for key, size in self.walk(f"{folder}{name}/"))
+
+    def walk_array(self, folder: str, keys: Keys) -> Iterator[tuple[str, int]]:
+        if keys.grid.size > _MOST_PROBES:
+            raise DataError(
+                f"{self.label(folder)} may have {keys.grid.size:,} chunks, too many to look for "
+                "over HTTP. Use the bucket's own scheme, such as s3://, or download the store."
+            )
+        ids = np.arange(keys.grid.size)
+        found = self._probe(folder, keys.names(ids))
+        if not found and not keys.prefix and keys.separator == ".":
+            found = self._probe(folder, replace(keys, separator="/").names(ids))
+        return iter(found)
+
+    def _probe(self, folder: str, names: list[str]) -> list[tuple[str, int]]:
+        sizes = gather(lambda name: self._web.size(folder + name), names, 16)
+        return [(name, size) for name, size in zip(names, sizes, strict=True) if size is not None]

@@ -1,0 +1,73 @@
+"""A store object of zarr-python, such as an Icechunk session's."""
+
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import zarr
+from zarr.abc.store import RangeByteRequest, Store
+from zarr.buffer import default_buffer_prototype
+from zarr.core.sync import sync  # a store's connections belong to zarr's own event loop
+from zarr.storage import LocalStore, StorePath
+
+from hubzarr._common.paths import as_folder, is_safe, join
+from hubzarr._common.text import without_secrets
+from hubzarr._common.threads import gather
+from hubzarr.errors import DataError, HubzarrError, UsageError
+from hubzarr.storage.blobs import Blob, Files
+from hubzarr.storage.folder.tree import FolderTree
+from hubzarr.storage.tree import ListedTree, Tree
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, repr=False)
+class _StoreFiles(Files):
+    store: Store
+    remote = True
+
+    def label(self, path: str) -> str:
+        return join(type(self.store).__name__, path)
+
+    def run(self, call: Coroutine[Any, Any, T], path: str) -> T:
+        try:
+            return sync(call)
+        except HubzarrError:
+            raise
+        except Exception as error:  # each store has its own errors
+            message = f"Cannot read {self.label(path)} ({type(error).__name__}: {error})."
+            raise DataError(without_secrets(message)) from None
+
+    def read(self, path: str, start: int, stop: int) -> bytes:
+        if start == stop:
+            return b""
+        request = self.store.get(path, default_buffer_prototype(), RangeByteRequest(start, stop))
+        data = self.run(request, path)
+        if data is None or len(data) != stop - start:
+            raise DataError(f"{self.label(path)} changed while it was being read. Try again.")
+        return data.to_bytes()
+
+
+def open_object(source: object) -> tuple[Tree, str, str]:
+    """Return the tree of a zarr Group, Array or Store, its root in there, and a name for it."""
+    if isinstance(source, zarr.Group | zarr.Array):
+        source = source.store_path
+    store, root = (source.store, source.path) if isinstance(source, StorePath) else (source, "")
+    if not isinstance(store, Store):
+        raise UsageError(
+            f"A source is a path, a URL, or a zarr Group, Array or Store, not {type(source)}. "
+            "Write other data to Zarr first."
+        )
+    root = root.strip("/")
+    if isinstance(store, LocalStore):
+        return FolderTree(store.root), root, join(str(store.root.absolute()), root)
+    files = _StoreFiles(store)
+
+    async def list_keys() -> list[str]:
+        await StorePath.open(store, root)  # some stores open lazily, but not for a listing
+        return [key async for key in store.list_prefix(as_folder(root))]
+
+    keys = [key for key in files.run(list_keys(), root) if is_safe(key)]
+    sizes = gather(lambda key: files.run(store.getsize(key), key), keys, 16)
+    blobs = {key: Blob(key, 0, size) for key, size in zip(keys, sizes, strict=True)}
+    return ListedTree(files, blobs), root, join(str(getattr(store, "path", "")), root) or "data"

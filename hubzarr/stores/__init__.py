@@ -1,0 +1,1 @@
+"""Find the stores in a tree, open them and read their arrays."""

@@ -1,0 +1,239 @@
+"""Read a selection of an array into memory."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from hubzarr._common.threads import CORES, Turns, gather
+from hubzarr.arrays import dtypes
+from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
+from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.frames import Buffer
+from hubzarr.arrays.grid import Projection, Selection, Shape, as_ints, outer_sum
+from hubzarr.arrays.spec import ArraySpec, parse_spec
+from hubzarr.errors import HubzarrError
+from hubzarr.storage.blobs import Blob, ListedBlobs, MemoryFiles
+from hubzarr.stores.stored import StoredArray
+from hubzarr.stores.visit import ONCE, Chunk, Visit
+
+_SMALL_CHUNK = 32 * 2**10
+_MANY_CHUNKS = 100_000
+_SPARSE = 100
+
+
+class Readable(Protocol):
+    """An array whose values can be read, whether it is stored already or only planned."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def spec(self) -> ArraySpec: ...
+
+    def require_codecs(self) -> None:
+        """Raise ``DataError`` if this machine cannot decode the array."""
+
+    def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
+        """Return the outer product of the selection (default: all) as a new C-ordered array."""
+
+    def preload(self, selections: Sequence[Selection], visit: Visit) -> None:
+        """Bring the chunks of many selections into the visit's cache in few requests."""
+
+
+# Decoding takes turns, earliest read first, so that reads end one after another and the next
+# requests go out meanwhile. With small chunks, a second thread loses more to the GIL than it wins.
+_small_turns, _large_turns = Turns(1), Turns(CORES)
+
+
+class ZarrArray(StoredArray):
+    """A stored array that decodes."""
+
+    @classmethod
+    def in_memory(cls, label: str, values: Array) -> "ZarrArray":
+        """An array of one uncompressed chunk."""
+        spec = parse_spec(
+            {
+                "zarr_format": 3,
+                "shape": list(values.shape),
+                "data_type": dtypes.to_v3(values.dtype),
+                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": values.shape}},
+                "chunk_key_encoding": "default",
+                "fill_value": None,
+                "codecs": [serializer(values.dtype)],
+            },
+            label,
+        )
+        assert isinstance(spec.codec, FlatCodec)
+        data = spec.codec.encode(values)
+        blobs = ListedBlobs({0: Blob(label, 0, len(data))} if values.size else {})
+        return cls(label, spec, MemoryFiles({label: data}), blobs)
+
+    def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
+        spec = self.spec
+        if selection is None:
+            selection = [range(size) for size in spec.shape]
+        shape = tuple(len(indices) for indices in selection)
+        if not all(shape):
+            return np.empty(shape, spec.dtype)
+        axes = [spec.grid.project(axis, indices) for axis, indices in enumerate(selection)]
+        if self._is_mostly_unwritten(math.prod(len(axis.cells) for axis in axes)):
+            return self._read_sparse(selection, visit)
+        partial = outer_sum([(~axis.whole).astype(np.int64) for axis in axes]) > 0
+        target = _Target(spec, shape, axes, visit)
+        self._load(spec.grid.touched(axes), np.flatnonzero(partial | visit.overlaps), visit, target)
+        return target.out
+
+    def _is_mostly_unwritten(self, chunks: int) -> bool:
+        # Counting the chunks reads every shard's table, so only a vast selection is worth it.
+        vast = chunks > _MANY_CHUNKS and chunks > _SPARSE * len(self.blobs.census[0])
+        return vast and chunks > _SPARSE * len(self.census()[0])
+
+    def _read_sparse(self, selection: Selection, visit: Visit) -> Array:
+        """Visit only the chunks that exist."""
+        spec = self.spec
+        out = np.full([len(indices) for indices in selection], spec.fill, spec.dtype)
+        starts, stops = spec.grid.boxes(self.census()[0])
+        for axis, indices in enumerate(map(as_ints, selection)):
+            starts[:, axis] = np.searchsorted(indices, starts[:, axis])
+            stops[:, axis] = np.searchsorted(indices, stops[:, axis])
+
+        def read_chunk(at: int) -> None:
+            box = tuple(map(slice, starts[at].tolist(), stops[at].tolist()))
+            out[box] = self.read([i[side] for i, side in zip(selection, box, strict=True)], visit)
+
+        gather(read_chunk, np.flatnonzero((stops > starts).all(axis=1)).tolist(), self.files.width)
+        return out
+
+    def preload(self, selections: Sequence[Selection], visit: Visit) -> None:
+        grid = self.spec.grid
+        touched = [
+            grid.touched([grid.project(axis, indices) for axis, indices in enumerate(selection)])
+            for selection in selections
+            if all(len(indices) for indices in selection)
+        ]
+        if touched:
+            ids = np.unique(np.concatenate(touched))
+            self._load(ids, np.arange(len(ids)), visit, None)
+
+    def _load(self, ids: Ints, shared: Ints, visit: Visit, target: "_Target | None") -> None:
+        """Decode chunks into ``target``; those at the ``shared`` positions go through the cache."""
+        self.require_codecs()
+        mine: dict[int, Chunk] = {}
+        theirs: dict[int, Chunk] = {}
+        if visit.cache is not None:
+            size = self.spec.chunk_bytes + 500
+            for position, chunk in zip(shared.tolist(), ids[shared].tolist(), strict=True):
+                future, claimed = visit.cache.claim((self.identity, chunk), size, visit.stamp)
+                (mine if claimed else theirs)[position] = future
+        wanted = np.delete(np.arange(len(ids)), list(theirs))
+        absent = np.ones(len(wanted), bool)
+        turns = _small_turns if self.spec.chunk_bytes < _SMALL_CHUNK else _large_turns
+
+        def deliver(found: list[int], contents: list[Buffer]) -> None:
+            absent[found] = False
+            with turns.take(visit.stamp):
+                visit.check()
+                self._decode(ids, wanted[found].tolist(), contents, mine, target)
+
+        try:
+            self.fetch(ids[wanted], deliver, visit)
+        except BaseException as error:
+            for future in mine.values():
+                if not future.done():
+                    future.set_exception(error)
+            raise
+        missing = wanted[absent].tolist()
+        for position in missing:
+            if position in mine:
+                mine[position].set_result(None)
+        if target is not None:
+            for position in missing:
+                target.place(position, None)
+            for position, future in theirs.items():
+                target.place(position, future.result())
+
+    def _decode(
+        self,
+        ids: Ints,
+        positions: list[int],
+        contents: list[Buffer],
+        claims: dict[int, Chunk],
+        target: "_Target | None",
+    ) -> None:
+        codec, grid = self.spec.codec, self.spec.grid
+        fill, offsets = (target.fill, target.offsets) if target else (None, [])
+        memory = target.out.reshape(-1).view("u1").data if target and fill else memoryview(b"")
+        size, position = self.spec.chunk_bytes, 0
+        try:
+            for position, data in zip(positions, contents, strict=True):
+                if fill and (offset := offsets[position]) >= 0 and position not in claims:
+                    fill(data, memory[offset : offset + size])
+                    continue
+                values = codec.decode(data, grid.cell_shape(int(ids[position])))
+                if position in claims:
+                    # An uncompressed chunk is a view, which would pin the whole range.
+                    claims[position].set_result(values.copy() if len(data) >= size else values)
+                if target is not None:
+                    target.place(position, values)
+        except (HubzarrError, MemoryError):
+            raise
+        except Exception as error:  # codecs raise whatever they like
+            raise self.damaged(int(ids[position]), error) from None
+
+
+class _Target:
+    """The result of a read, and where in it each chunk goes."""
+
+    def __init__(self, spec: ArraySpec, shape: Shape, axes: list[Projection], visit: Visit) -> None:
+        self._spec, self._shape, self._axes = spec, shape, axes
+        self._allocate = visit.cache.recycler.empty if visit.cache else np.empty
+        self._out: Array | None = None
+        self._allocating = threading.Lock()
+        self.fill, self.offsets = self._shortcut()
+
+    @property
+    def out(self) -> Array:
+        """Allocated when the first chunk is in hand, so that reads under way hold no memory."""
+        if self._out is None:
+            with self._allocating:
+                if self._out is None:
+                    self._out = self._allocate(self._shape, self._spec.dtype)
+        return self._out
+
+    def _shortcut(self) -> tuple[Filler | None, list[int]]:
+        """Where whole chunks are contiguous in the result, they decode straight into it."""
+        spec, shape = self._spec, self._shape
+        long_axes = [axis for axis, size in enumerate(spec.chunks) if size > 1]
+        inner = long_axes[0] + 1 if long_axes else len(shape)
+        fits = spec.grid.regular and spec.chunks[inner:] == shape[inner:]
+        if not fits or (fill := spec.codec.filler()) is None:
+            return None, []
+        short, offsets = [], []
+        for axis, projection in enumerate(self._axes):
+            short.append((np.diff(projection.bounds) != spec.chunks[axis]).astype(np.int64))
+            step = math.prod(shape[axis + 1 :]) * spec.dtype.itemsize
+            offsets.append(projection.bounds[:-1] * step)
+        return fill, np.where(outer_sum(short) > 0, -1, outer_sum(offsets)).tolist()
+
+    def place(self, position: int, values: Array | None) -> None:
+        # The ellipsis keeps a 0-d result an array.
+        box: list[Any] = [...]
+        target: list[Any] = [...]
+        picks = []
+        for axis in reversed(range(len(self._axes))):
+            position, cell = divmod(position, len(self._axes[axis].cells))
+            source, place = self._axes[axis].slices(cell)
+            if not isinstance(source, slice):
+                picks.append((source, axis))
+            box.insert(0, source if isinstance(source, slice) else slice(None))
+            target.insert(0, place)
+        if values is None:
+            self.out[tuple(target)] = self._spec.fill
+            return
+        values = values[tuple(box)]
+        for pick in picks:
+            values = values.take(*pick)
+        self.out[tuple(target)] = values

@@ -1,0 +1,46 @@
+"""The choices made for a store that cannot be inferred from it again."""
+
+from dataclasses import asdict, dataclass
+
+from hubzarr._common import jsonio
+from hubzarr.errors import DataError
+from hubzarr.indexing.model import check_version
+
+SUFFIX = ".hubzarr"
+ZIP_FOLDER = ".zips"
+ZIP_COMMENT = b"hubzarr "
+"""A store that is a single zip keeps its record in the zip's comment, after this."""
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    config: str
+    split: str
+    position: int  # in the split
+    row_dim: str | int | None = None  # the user's choice
+    appended: tuple[str, ...] = ()  # a digest of each source that --append added
+    side_files: tuple[str, ...] = ()  # files that came along with the store
+
+    def dumps(self) -> bytes:
+        return jsonio.dumps({"format_version": 1, **asdict(self)}) + b"\n"
+
+    @classmethod
+    def loads(cls, data: bytes, label: str) -> "Record":
+        fields = jsonio.loads(data, label)
+        check_version(fields, label)
+        try:
+            return cls(
+                name=str(fields["name"]),
+                config=str(fields["config"]),
+                split=str(fields["split"]),
+                position=int(fields["position"]),
+                row_dim=fields["row_dim"],
+                appended=tuple(fields["appended"]),
+                side_files=tuple(fields["side_files"]),
+            )
+        except (KeyError, TypeError, ValueError):
+            raise DataError(
+                f"{label} is no valid record. Restore it, or delete it to have the store "
+                "indexed like any other."
+            ) from None

@@ -1,0 +1,273 @@
+"""Walk a tree into a store: its groups, its arrays and the other files that lie in it."""
+
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hubzarr import limits
+from hubzarr._common import jsonio
+from hubzarr._common.jsonio import Json
+from hubzarr._common.paths import ancestors, as_folder, basename, join
+from hubzarr._common.text import listed
+from hubzarr._common.threads import Memo, gather
+from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.grid import Keys
+from hubzarr.arrays.spec import ArraySpec, is_array, parse_spec
+from hubzarr.errors import DataError
+from hubzarr.storage.blobs import Blob, Blobs, KeyedBlobs, read_blobs
+from hubzarr.storage.tree import Tree
+from hubzarr.stores.reading import ZarrArray
+
+NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
+METADATA_FILES = (*NODE_FILES, ".zattrs", ".zmetadata")
+_KEYS_AT_ONCE = 65_536
+
+
+@dataclass
+class Store:
+    """A Zarr hierarchy. Paths are relative to its root, whose own path is ""."""
+
+    tree: Tree
+    root: str
+    groups: dict[str, Json] = field(default_factory=dict)
+    arrays: dict[str, ZarrArray] = field(default_factory=dict)
+    unreadable: dict[str, DataError] = field(default_factory=dict)
+    metadata_files: dict[str, Blob] = field(default_factory=dict)
+    side_files: dict[str, Blob] = field(default_factory=dict)
+    consolidated: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return self.tree.label(self.root)
+
+    def count_files(self) -> int:
+        chunks = sum(len(array.blobs.census[0]) for array in self.arrays.values())
+        return chunks + len(self.metadata_files) + len(self.side_files)
+
+
+@dataclass(frozen=True)
+class _BlobsInTree(KeyedBlobs):
+    """Chunks that are parts of other files, which only their tree can point to."""
+
+    tree: Tree
+
+    def find(self, ids: Ints) -> list[Blob | None]:
+        return [keyed and self.tree.blob(keyed.path, keyed.size) for keyed in super().find(ids)]
+
+
+class Scanner:
+    """Reads stores, fetching metadata files with the same content only once."""
+
+    def __init__(self) -> None:
+        self._contents: Memo[bytes] = Memo(capacity=64 * 2**20)
+
+    def read(self, tree: Tree, keys: Sequence[str], blobs: Sequence[Blob]) -> list[bytes]:
+        for key, blob in zip(keys, blobs, strict=True):
+            jsonio.check_size(blob.size, tree.label(key))
+        if not (tree.plain and tree.files.remote):
+            return read_blobs(tree.files, blobs)
+
+        def read_once(blob: Blob) -> bytes:
+            identity: Hashable = tree.content_id(blob)
+            return self._contents.get(identity, lambda: read_blobs(tree.files, [blob])[0], len)
+
+        return gather(read_once, blobs)
+
+    def scan(self, tree: Tree, root: str, ignore: Iterable[str] = ()) -> Store:
+        """Read the store at ``root``, leaving out the top-level names in ``ignore``."""
+        return _Scan(self, Store(tree, root), set(ignore)).run()
+
+
+class _Scan:
+    def __init__(self, scanner: Scanner, store: Store, ignore: set[str]) -> None:
+        self.scanner, self.store, self.ignore = scanner, store, ignore
+        self.tree, self.prefix = store.tree, as_folder(store.root)
+        self.width = 16 if self.tree.files.remote else 1
+        self.consolidated: Json | None = None
+        self.not_json: list[str] = []
+
+    def run(self) -> Store:
+        store, level = self.store, [""]
+        for _ in range(limits.GROUP_DEPTH + 1):
+            documents = self._documents(level)
+            arrays = {path: found for path, found in documents.items() if is_array(found)}
+            store.groups |= {path: documents[path] for path in documents if path not in arrays}
+            gather(self._add_array, list(arrays.items()), self.width)
+            others = [path for path in level if path not in arrays]
+            level = list(itertools.chain(*gather(self._list_folder, others, self.width)))
+            if not level:
+                break
+        else:
+            raise DataError(
+                f"{self._label(level[0])} is nested deeper than the limit of "
+                f"{limits.GROUP_DEPTH} groups. Flatten the store, or remove any cycle of links."
+            )
+        self._add_implicit_groups()
+        for name in ("groups", "arrays", "unreadable", "metadata_files", "side_files"):
+            setattr(store, name, dict(sorted(getattr(store, name).items())))
+        self._check_consolidated()
+        if self.not_json:
+            store.warnings.append(
+                f"Attributes in {store.label} hold NaN or Infinity, which JSON does not allow "
+                f"({listed(sorted(set(self.not_json)), 3)}). They become strings."
+            )
+        return store
+
+    def _label(self, path: str) -> str:
+        return self.tree.label(join(self.store.root, path))
+
+    def _metadata_blobs(self, path: str) -> dict[str, Blob]:
+        """A node's own metadata files. Where both formats lie side by side, v3 wins."""
+
+        def find(*names: str) -> Iterator[tuple[str, Blob]]:
+            found = ((name, self.tree.find(self.prefix + join(path, name))) for name in names)
+            return ((name, blob) for name, blob in found if blob)
+
+        blobs = dict(itertools.islice(find(*NODE_FILES), 1))
+        if "zarr.json" not in blobs:
+            blobs.update(find(".zattrs") if path else find(".zattrs", ".zmetadata"))
+        return blobs
+
+    def _documents(self, paths: list[str]) -> dict[str, Json]:
+        nodes = dict(zip(paths, gather(self._metadata_blobs, paths, self.width), strict=True))
+        blobs = {join(path, name): blob for path in nodes for name, blob in nodes[path].items()}
+        self.store.metadata_files |= blobs
+        keys = [self.prefix + key for key in blobs]
+        contents = dict(
+            zip(blobs, self.scanner.read(self.tree, keys, [*blobs.values()]), strict=True)
+        )
+        return {
+            path: self._document(path, {name: contents[join(path, name)] for name in names})
+            for path, names in nodes.items()
+            if names.keys() - {".zmetadata"}
+        }
+
+    def _document(self, path: str, contents: dict[str, bytes]) -> Json:
+        if ".zmetadata" in contents:
+            try:
+                self.consolidated = jsonio.loads(contents.pop(".zmetadata"), "").get("metadata")
+            except DataError:
+                self.consolidated = {}
+
+        def note_constant(_: str) -> None:
+            self.not_json.append(path or "/")
+
+        document: Json = {"zarr_format": 2}
+        for name, data in contents.items():
+            label = self._label(join(path, name))
+            if name == ".zattrs" and data.strip() in (b"", b"null"):
+                self.store.warnings.append(f"{label} is empty, so it gives no attributes.")
+            elif name == ".zattrs":
+                document["attributes"] = jsonio.loads(data, label, note_constant)
+            else:
+                document = jsonio.loads(data, label, note_constant if name == "zarr.json" else None)
+                if name == ".zarray" and not is_array(document):
+                    parse_spec(document, self._label(path))  # raises, naming what is missing
+                if name == "zarr.json" and document.get("node_type") not in ("array", "group"):
+                    raise DataError(f"{label} says neither 'array' nor 'group'. Repair it.")
+        consolidated = document.pop("consolidated_metadata", None)
+        if isinstance(consolidated, dict) and not path:
+            self.consolidated = consolidated.get("metadata")
+        jsonio.check_depth(document, self._label(path))
+        if not isinstance(document.get("attributes") or {}, dict):
+            raise DataError(f"The attributes of {self._label(path)} are no object. Repair them.")
+        return document
+
+    def _list_folder(self, path: str) -> list[str]:
+        files, folders = self.tree.listdir(self.prefix + as_folder(path))
+        skipped = set() if path else self.ignore
+        for name in files:
+            key = join(path, name)
+            wanted = name not in METADATA_FILES and name not in skipped
+            if wanted and (blob := self.tree.find(self.prefix + key)):
+                self.store.side_files[key] = blob
+        return [join(path, name) for name in folders if name not in skipped]
+
+    def _add_array(self, node: tuple[str, Json]) -> None:
+        path, document = node
+        label = self._label(path)
+        try:
+            spec = parse_spec(document, label)
+        except DataError as error:
+            self.store.unreadable[path] = error
+            return
+        spec, blobs = self._find_chunks(path, spec)
+        self.store.arrays[path] = ZarrArray(label, spec, self.tree.files, blobs)
+
+    def _find_chunks(self, path: str, spec: ArraySpec) -> tuple[ArraySpec, Blobs]:
+        folder = self.prefix + as_folder(path)
+        ids, sizes, others = _sort_keys(spec.keys, self.tree.walk_array(folder, spec.keys))
+        if spec.zarr_format == 2 and not len(ids) and others:
+            # Before zarr 2.8, nothing in .zarray said that keys are nested.
+            keys = replace(spec.keys, separator="/" if spec.keys.separator == "." else ".")
+            ids, sizes, others = _sort_keys(keys, others)
+            if len(ids):
+                document = spec.document | {"dimension_separator": keys.separator}
+                spec = replace(spec, document=document, keys=keys)
+        for name, size in others:
+            key = join(path, name)
+            if basename(name) not in METADATA_FILES and key.partition("/")[0] not in self.ignore:
+                self.store.side_files[key] = self.tree.blob(folder + name, size)
+        if self.tree.plain:
+            return spec, KeyedBlobs(folder, spec.keys, ids, sizes)
+        return spec, _BlobsInTree(folder, spec.keys, ids, sizes, self.tree)
+
+    def _add_implicit_groups(self) -> None:
+        store = self.store
+        formats = [array.spec.zarr_format for array in store.arrays.values()]
+        implicit: Json = {"zarr_format": 3, "node_type": "group"}
+        if 3 not in formats:
+            implicit = {"zarr_format": 2}
+        for path in [*store.groups, *store.arrays, *store.unreadable]:
+            for folder in ancestors(path):
+                store.groups.setdefault(folder, implicit)
+
+    def _check_consolidated(self) -> None:
+        store = self.store
+        if not isinstance(self.consolidated, dict) or "" in store.arrays:
+            return
+        claimed = {
+            key.removesuffix("/.zarray"): _outline(document)
+            for key, document in self.consolidated.items()
+            if isinstance(document, dict) and is_array(document) and not key.endswith(".zattrs")
+        }
+        real = {path: _outline(array.spec.document) for path, array in store.arrays.items()}
+        paths = sorted((claimed.keys() | real.keys()) - store.unreadable.keys())
+        stale = [path for path in paths if claimed.get(path) != real.get(path)]
+        nodes = store.groups | {path: array.spec.document for path, array in store.arrays.items()}
+        for path, document in nodes.items():
+            if document.get("zarr_format") == 2:
+                attributes = self.consolidated.get(join(path, ".zattrs"))
+            else:
+                attributes = (self.consolidated.get(path) or document).get("attributes")
+            if (attributes or {}) != (document.get("attributes") or {}) and path not in stale:
+                stale.append(path or "/")
+        store.consolidated = not stale
+        if stale:
+            store.warnings.append(
+                f"The consolidated metadata of {store.label} is stale for {listed(stale, 5)}. "
+                "The arrays' own metadata is used."
+            )
+
+
+def _outline(document: Json) -> list[Any]:
+    return [document.get(name) for name in ("shape", "chunks", "chunk_grid")]
+
+
+def _sort_keys(
+    keys: Keys, entries: Iterable[tuple[str, int]]
+) -> tuple[Ints, Ints, list[tuple[str, int]]]:
+    """Split a listing into chunks, ascending with their sizes, and other files."""
+    ids, sizes, others = [np.empty(0, np.int64)], [np.empty(0, np.int64)], []
+    entries = iter(entries)
+    while batch := list(itertools.islice(entries, _KEYS_AT_ONCE)):
+        cells = keys.parse([name for name, _ in batch])
+        ids.append(cells[cells >= 0])
+        sizes.append(np.array([size for _, size in batch], np.int64)[cells >= 0])
+        others += [batch[at] for at in np.flatnonzero(cells == -1).tolist()]
+    order = np.argsort(all_ids := np.concatenate(ids))
+    return all_ids[order], np.concatenate(sizes)[order], others

@@ -1,0 +1,54 @@
+"""NumPy-style keys, turned into selections."""
+
+from typing import Any
+
+import numpy as np
+
+from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.grid import Indices
+from hubzarr.errors import RowIndexError
+from hubzarr.stores.reading import Readable
+
+
+def positions(key: Any, size: int) -> Ints:
+    """The positions that an integer, slice, list or mask picks from ``size``, in its order."""
+    if isinstance(key, slice):
+        return np.arange(*key.indices(size), dtype=np.int64)
+    picked = np.asarray(key)
+    if picked.dtype == bool and picked.shape == (size,):
+        return np.flatnonzero(picked)
+    if picked.ndim > 1 or (picked.size and picked.dtype.kind not in "iu"):
+        raise RowIndexError(f"Index with an integer, a slice or a list of integers, not {key!r}.")
+    outside = picked[(picked < -size) | (picked >= size)]
+    if outside.size:
+        raise RowIndexError(f"Index {outside.flat[0]} is out of range for a length of {size:,}.")
+    return np.atleast_1d(picked).astype(np.int64) % max(size, 1)
+
+
+def is_integer(key: Any) -> bool:
+    return not isinstance(key, slice | range | list | tuple) and np.ndim(key) == 0
+
+
+def read_outer(array: Readable, key: Any) -> Array:
+    """Index an array; each list in ``key`` applies to its own axis, as in ``numpy.ix_``."""
+    shape = array.spec.shape
+    keys = list(key) if isinstance(key, tuple) else [key]
+    at = next((axis for axis, part in enumerate(keys) if part is ...), len(keys))
+    before, after = keys[:at], keys[at + 1 :]
+    if len(before) + len(after) > len(shape):
+        raise RowIndexError(f"Too many indices for {array.label}, which has {len(shape)} axes.")
+    keys = [*before, *[slice(None)] * (len(shape) - len(before) - len(after)), *after]
+
+    selection: list[Indices] = []
+    reorder: dict[int, Ints] = {}
+    for axis, (part, size) in enumerate(zip(keys, shape, strict=True)):
+        if isinstance(part, slice) and (part.step or 1) > 0:
+            selection.append(range(*part.indices(size)))
+        else:
+            distinct, reorder[axis] = np.unique(positions(part, size), return_inverse=True)
+            selection.append(distinct)
+    values = array.read(selection)
+    for axis, order in reorder.items():
+        if not np.array_equal(order, np.arange(len(order))):
+            values = values.take(order, axis)
+    return values[(*(0 if is_integer(part) else slice(None) for part in keys), ...)]

@@ -1,0 +1,1 @@
+"""Change a repo: draft, place, lay out, send and commit."""

@@ -1,0 +1,285 @@
+"""Extend a packed store along its rows, refusing whatever would not read back the same."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from hubzarr._common import jsonio
+from hubzarr.arrays.cf import Coding
+from hubzarr.arrays.comparing import same_values
+from hubzarr.arrays.dtypes import Array
+from hubzarr.arrays.grid import boxed
+from hubzarr.arrays.spec import parse_spec
+from hubzarr.errors import DataError
+from hubzarr.indexing import joining
+from hubzarr.indexing.conventions.replay import ENDS
+from hubzarr.indexing.model import ArrayEntry, StoreEntry
+from hubzarr.indexing.opening import IndexedStore
+from hubzarr.indexing.schema import Recipe, Rows
+from hubzarr.storage.blobs import ListedBlobs
+from hubzarr.storage.hashes import File
+from hubzarr.stores import record
+from hubzarr.stores.reading import Readable, ZarrArray
+from hubzarr.write import metadata
+from hubzarr.write.draft_arrays import PlannedArray, Segment, same_bits
+from hubzarr.write.drafts import Draft, make_draft
+from hubzarr.write.recoding import InexactError, Recode, finer_units
+
+APPENDABLE = ("plain", "xarray", "replay")
+WAY_OUT = "Upload it under a new name instead, without --append"
+
+_READ_BYTES = 64 * 2**20
+_LARGEST_REWRITE = 256 * 2**20
+_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+
+
+def _batches(array: ZarrArray) -> Iterator[tuple[list[range], Array]]:
+    """All that an array has stored, a little at a time."""
+    spec = array.spec
+    for _, box in boxed(spec.grid, array.census()[0], _READ_BYTES // spec.chunk_bytes):
+        yield box, array.read(box)
+
+
+def content_digest(draft: Draft) -> str:
+    """Identifies what a source holds, however it is compressed and whatever it is called."""
+    digest = hashlib.sha256()
+    for path, array in draft.arrays.items():
+        fields = [array.spec.document.get(key) for key in ("shape", "data_type", "fill_value")]
+        recipe = draft.rows.columns.get(path) or draft.rows.static.get(path) or {}
+        digest.update(jsonio.dumps([path, fields, recipe.get("coding")]))
+        for box, values in _batches(array.segments[0].source):
+            digest.update(repr(box).encode())
+            digest.update(
+                ascii(values.tolist()).encode() if values.dtype.hasobject else values.tobytes()
+            )
+    return digest.hexdigest()[:16]
+
+
+def draft_of_packed(store: IndexedStore) -> Draft:
+    """A store that hubzarr wrote, as the draft that it could have been made from."""
+    rows, arrays = store.detail.rows, {}
+    axes = rows.axes()
+    for path in store.detail.arrays:
+        source = store.array(path)
+        codecs = source.spec.codec.standard()
+        if isinstance(codecs, str):
+            raise DataError(f"Cannot extend {source.label}: {codecs}. {WAY_OUT}.")
+        document = metadata.array_document(source.spec, source.spec.chunks, codecs)
+        spec = parse_spec(document, source.label)
+        segment = Segment(
+            source, True, tail=_tail(source, store.detail.arrays[path], axes.get(path))
+        )
+        arrays[path] = PlannedArray(source.label, spec, [segment], axis=axes.get(path, 0))
+    return Draft(store.label, dict(store.detail.groups), arrays, rows)
+
+
+def _tail(array: ZarrArray, entry: ArrayEntry, axis: int | None) -> ZarrArray | None:
+    """The shards that an append has to write again; None if the array is a single one."""
+    spec, blobs = array.spec, {}
+    if axis is not None:
+        if spec.keys.grid.size <= 1:
+            return None  # so it can choose a new shard shape for free
+        full = spec.keys.grid.cell[axis]
+        pieces = entry.pieces().items()
+        blobs = {cell: p.blob for cell, p in pieces if not p.rows or p.rows[1] - p.rows[0] < full}
+        array.blobs.find(np.array([*blobs], np.int64))  # so that they are checked against the index
+    return ZarrArray(array.label, spec, array.files, ListedBlobs(blobs))
+
+
+def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
+    refusal = f"Cannot append {new.label} to {old.label}"
+    if found := joining.difference(old.rows, new.rows):
+        raise DataError(
+            f"{refusal}: {found[0]} is {found[2]} in the new data and {found[1]} in the old. "
+            f"{WAY_OUT} and with --config NAME."
+        )
+    _require_later(old.rows, new.rows, refusal)
+    arrays = dict(old.arrays) | _episodes(old, new)
+    for path in new.rows.static:
+        if path in old.arrays and arrays[path] is not old.arrays[path]:
+            continue
+        if path not in old.rows.static or not same_values(_static(old, path), _static(new, path)):
+            raise DataError(
+                f"{refusal}: {path!r}, which has no rows, differs between them. {WAY_OUT}."
+            )
+
+    too_coarse = []
+    for name, recipe in old.rows.columns.items():
+        if "array" in recipe:
+            path = recipe["array"]
+            try:
+                arrays[path] = _extended(
+                    old.arrays[path], new.arrays[path], recipe, new.rows.columns[name]
+                )
+            except InexactError as error:
+                is_time = "units" in recipe.get("coding", {})
+                if not is_time or old.arrays[path].spec.nbytes > _LARGEST_REWRITE:
+                    raise DataError(
+                        f"{refusal}: the dtype, scale and mask of {name!r} cannot hold the new "
+                        f"value {error} exactly. Write the new data with the old encoding. "
+                        f"Or: {WAY_OUT}."
+                    ) from None
+                too_coarse.append(recipe["coding"]["units"])
+    for units in dict.fromkeys(too_coarse):
+        arrays |= _refined(old, new, units, refusal)
+
+    draft = replace(make_draft(old.label, old.groups, arrays, row_dim), side_files=old.side_files)
+    if draft.rows.count != old.rows.count + new.rows.count or joining.difference(
+        old.rows, draft.rows
+    ):
+        raise DataError(f"{refusal}: together they would have other columns. {WAY_OUT}.")
+    return draft
+
+
+def _coding(recipe: Recipe) -> Coding | None:
+    return Coding.from_json(recipe["coding"]) if "coding" in recipe else None
+
+
+def _decoded(array: Readable, recipe: Recipe, like: Recipe | None = None) -> Array:
+    coding = _coding(recipe)
+    return (
+        coding.decode(array.read(), np.dtype((like or recipe)["dtype"])) if coding else array.read()
+    )
+
+
+def _static(draft: Draft, name: str) -> Array:
+    recipe = draft.rows.static[name]
+    return _decoded(draft.arrays[recipe["array"]], recipe)
+
+
+def is_timed(rows: Rows) -> bool:
+    """Whether the rows are steps of time, which must never repeat."""
+    if rows.coordinate is None:
+        return False
+    recipe = rows.columns[rows.coordinate]
+    return (
+        "units" in recipe.get("coding", {})
+        or recipe["dtype"][1] in "Mm"
+        or "time" in rows.coordinate.lower()
+    )
+
+
+def _require_later(old: Rows, new: Rows, refusal: str) -> None:
+    if is_timed(old) and old.extent and new.extent and new.extent[0] <= old.extent[1]:
+        raise DataError(
+            f"{refusal}: its {old.coordinate!r} values overlap the old ones, or come before them. "
+            "Append only later times, or replace the whole store with --overwrite."
+        )
+
+
+def _extended(
+    old: PlannedArray, new: PlannedArray, recipe: Recipe, new_recipe: Recipe
+) -> PlannedArray:
+    if recipe["axis"] != new_recipe["axis"]:
+        raise DataError(f"The rows of {new.label} lie on another axis than before. Transpose it.")
+    source, spec = new.segments[0].source, old.spec
+    convert = None
+    if _coding(recipe) != _coding(new_recipe) or spec.dtype != source.spec.dtype:
+        convert = Recode(_coding(new_recipe), _coding(recipe), spec.dtype)
+        for _, values in _batches(source):
+            convert(values)
+        if len(source.census()[0]) < source.spec.grid.size:
+            convert(source.spec.fill)
+    offset = spec.shape[old.axis]
+    alike = (
+        source.spec.grid.steps == spec.chunks
+        and source.spec.codec.standard() == spec.document["codecs"]
+    )
+    copy = alike and not convert and same_bits(source.spec.fill, spec.fill)
+    shape = [size + new.spec.shape[at] * (at == old.axis) for at, size in enumerate(spec.shape)]
+    reason = old.reason
+    if not copy or offset % spec.chunks[old.axis]:
+        reason = "the new rows are fitted to the store's chunks and encoding"
+    segments = [*old.segments, Segment(source, copy, offset, convert)]
+    return PlannedArray(
+        old.label,
+        parse_spec(spec.document | {"shape": shape}, old.label),
+        segments,
+        reason,
+        old.axis,
+    )
+
+
+def _rewritten(old: PlannedArray, values: Array, attrs: jsonio.Json, reason: str) -> PlannedArray:
+    """A small array with new values in all of its rows."""
+    source = ZarrArray.in_memory(old.label, values)
+    same_type = values.dtype == old.spec.dtype
+    spec = replace(
+        source.spec, fill=old.spec.fill if same_type else source.spec.fill, dims=old.spec.dims
+    )
+    codecs = old.spec.document["codecs"] if same_type else metadata.default_codecs(values.dtype)
+    document = metadata.array_document(spec, old.spec.chunks, codecs) | {"attributes": attrs}
+    return PlannedArray(
+        old.label, parse_spec(document, old.label), [Segment(source, False)], reason, old.axis
+    )
+
+
+def _refined(old: Draft, new: Draft, units: str, refusal: str) -> dict[str, PlannedArray]:
+    """Rewrite every column in these time units, so that a coordinate and its bounds stay alike."""
+    recipes = {
+        n: r for n, r in old.rows.columns.items() if r.get("coding", {}).get("units") == units
+    }
+    values = {
+        name: np.concatenate(
+            [
+                _decoded(draft.arrays[name], draft.rows.columns[name], recipe)
+                for draft in (old, new)
+            ],
+            recipe["axis"],
+        )
+        for name, recipe in recipes.items()
+    }
+    arrays = {}
+    for name, recipe in recipes.items():
+        before = Coding.from_json(recipe["coding"])
+        after = Coding(
+            before.decoded, units=finer_units(before, [*values.values()]), calendar=before.calendar
+        )
+        try:
+            stored = Recode(None, after, np.dtype(np.int64))(values[name])
+        except InexactError as error:
+            raise DataError(
+                f"{refusal}: no units of {name!r} can hold {error}. {WAY_OUT}."
+            ) from None
+        attrs = {
+            key: value for key, value in old.arrays[name].spec.attrs.items() if key not in _PACKING
+        }
+        attrs |= {"units": after.units} | ({"calendar": after.calendar} if after.calendar else {})
+        reason = f"the new times need finer units: {after.units}"
+        arrays[name] = _rewritten(old.arrays[name], stored, attrs, reason)
+    return arrays
+
+
+def _episodes(old: Draft, new: Draft) -> dict[str, PlannedArray]:
+    """A replay buffer's arrays that have an entry for each episode."""
+    if old.rows.convention != "replay":
+        return {}
+    ends = [draft.arrays[ENDS].read().astype(np.int64) for draft in (old, new)]
+    if "episode" not in old.rows.columns or old.rows.episodes != len(ends[0]):
+        raise DataError(
+            f"The last episode of {old.label} has no end, so none can follow it. {WAY_OUT}."
+        )
+    joined = np.concatenate([ends[0], ends[1] + old.rows.count])
+    reason = "it has an entry for each episode"
+    arrays = {ENDS: _rewritten(old.arrays[ENDS], joined, old.arrays[ENDS].spec.attrs, reason)}
+    for path in old.rows.static.keys() & new.rows.static.keys() - {ENDS}:
+        first, second = old.arrays[path], new.arrays[path]
+        shapes = [(len(each), *first.spec.shape[1:]) for each in ends]
+        if path.startswith("meta/") and [first.spec.shape, second.spec.shape] == shapes:
+            arrays[path] = _rewritten(
+                first, np.concatenate([first.read(), second.read()]), first.spec.attrs, reason
+            )
+    return arrays
+
+
+def unchanged_files(old: StoreEntry, draft: Draft) -> dict[str, File]:
+    """The files of a store that ``draft``, which extends it, leaves as they are."""
+    detail = old.detail.get()
+    kept = [f for f in detail.other_files if not f.path.endswith(("/zarr.json", record.SUFFIX))]
+    for path, entry in detail.arrays.items():
+        if (tail := draft.arrays[path].segments[0].tail) is not None:
+            again = set(tail.blobs.census[0].tolist())
+            kept += [p.file for cell, p in entry.pieces().items() if p.file and cell not in again]
+    return {file.path: file for file in kept}

@@ -1,0 +1,232 @@
+"""Take a destination from whatever state it is in to the wanted one, atomically for readers.
+
+Nothing is remembered between runs: each attempt looks at the destination and works out what
+is still to do. That one loop covers resuming, lost races and commits that went unanswered.
+docs/guarantees.md describes the order of writes.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from hubzarr._common.paths import ancestors, as_folder, join, stem
+from hubzarr.errors import HubError
+from hubzarr.indexing.model import INDEX_FILE, PAGE_FOLDER, Index, StoreEntry
+from hubzarr.indexing.writing import index_files
+from hubzarr.storage.changes import (
+    Change,
+    Delete,
+    Put,
+    fits_one_commit,
+    in_commits,
+    is_metadata,
+    puts,
+    top_down,
+)
+from hubzarr.storage.repo import Destination, State, retried
+from hubzarr.stores import record
+
+Present = Callable[[State, Index, bool], tuple[Mapping[str, bytes], Sequence[str]]]
+"""Given the new index and whether it differs: the card and tables to write, and files to drop."""
+
+
+@dataclass
+class StoreChange:
+    """One store to add, replace or remove."""
+
+    key: tuple[str, str, str] | None  # None for one that was never finished
+    path: str
+    before: StoreEntry | None  # as it was when this change was planned
+    after: StoreEntry | None
+    files: dict[str, Put] = field(default_factory=dict)
+
+
+class Holdings:
+    """Finds the Zarr files that lie where a store belongs."""
+
+    def __init__(self, state: State) -> None:
+        self._sizes = state.survey.sizes
+        self._below: dict[str, list[str]] = {}
+        for path in self._sizes:
+            for folder in ancestors(path):
+                if folder.endswith((".zarr", record.ZIP_FOLDER)):
+                    self._below.setdefault(folder, []).append(path)
+
+    def zarr_files(self, path: str) -> list[str]:
+        """Metadata, chunks, zips and the record of the store at ``path``, but nothing else."""
+        base = stem(path)
+        found = [p for p in (f"{base}.zarr.zip", base + record.SUFFIX) if p in self._sizes]
+        found += [
+            p
+            for p in self._below.get(base + record.ZIP_FOLDER, ())
+            if re.search(r"/\d{5}\.zarr\.zip$", p)
+        ]
+        return found + [
+            p for p in self._below.get(f"{base}.zarr", ()) if is_metadata(p) or self._is_chunk(p)
+        ]
+
+    def _is_chunk(self, path: str) -> bool:
+        if re.search(r"/c([./]\d+)+$|/c$", path):
+            return True
+        return any(
+            re.fullmatch(r"\d+([./]\d+)*", path[len(as_folder(folder)) :])
+            and (join(folder, ".zarray") in self._sizes or join(folder, "zarr.json") in self._sizes)
+            for folder in ancestors(path)
+        )
+
+
+def index_changes(state: State, index: Index) -> tuple[list[Put], list[Put], list[Delete]]:
+    """The pages and the root that the destination lacks, and the pages that it has too many."""
+    files = index_files(index)
+    missing = [put for put in puts(files) if not state.holds(put.file)]
+    stale = [p for p in state.survey.sizes if p.startswith(f"{PAGE_FOLDER}/") and p not in files]
+    pages, root = (
+        [p for p in missing if p.path != INDEX_FILE],
+        [p for p in missing if p.path == INDEX_FILE],
+    )
+    return pages, root, [Delete(path) for path in stale]
+
+
+def front_changes(state: State, index: Index, present: Present) -> tuple[list[Put], list[Change]]:
+    """New pages, which may go early, and then what must change together with the index."""
+    pages, root, stale = index_changes(state, index)
+    files, obsolete = present(state, index, bool(root))
+    shown = [put for put in puts(files) if not state.holds(put.file)]
+    return pages, [*shown, *root, *map(Delete, obsolete), *stale]
+
+
+def with_retries(
+    destination: Destination,
+    attempt: Callable[[State], list[list[Change]]],
+    message: str,
+    landed: Callable[[Sequence[Change], str | None], None] = lambda *_: None,
+) -> None:
+    """Make the commits that ``attempt`` asks for, starting over whenever the ground has moved."""
+
+    def once() -> None:
+        with destination.turn():
+            state = destination.look()
+            version, commits = state.version, attempt(state)
+            if commits and not destination.atomic:  # a folder has no limit, and journals it all
+                commits = [[change for commit in commits for change in commit]]
+            for changes in commits:
+                version = destination.commit(changes, version, message)
+                landed(changes, version)
+
+    retried(once, lambda: destination.commits)
+
+
+def publish(
+    destination: Destination, stores: Sequence[StoreChange], present: Present, message: str
+) -> None:
+    owners = {path: store for store in stores for path in store.files}
+
+    def landed(changes: Sequence[Change], version: str | None) -> None:
+        for change in changes:
+            if isinstance(change, Put) and change.data is None and change.path in owners:
+                owners[change.path].files[change.path] = change.landed(version)
+
+    with_retries(
+        destination, lambda state: _commits(destination, state, stores, present), message, landed
+    )
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """How the files that lie where a store belongs differ from those that should."""
+
+    store: StoreChange
+    there: set[str]
+    missing: list[Put]
+    surplus: list[str]
+
+    @classmethod
+    def of(
+        cls, store: StoreChange, old: StoreEntry | None, state: State, holdings: Holdings
+    ) -> "_Gap":
+        there = set(old.all_files() if old else ())
+        if not old or old.managed or store.after:
+            there.update(holdings.zarr_files(store.path))
+        there &= state.survey.sizes.keys()
+        missing = [put for put in store.files.values() if not state.holds(put.file)]
+        return cls(store, there, missing, sorted(there - store.files.keys()))
+
+    @property
+    def hidden(self) -> set[str]:
+        """What to take down meanwhile: the ways in that stock readers have."""
+        replaced = {put.path for put in self.missing} & self.there
+        only_metadata = all(is_metadata(put.path) for put in self.missing)
+        if only_metadata and not replaced and not self.surplus:
+            return set()  # an earlier run was already putting it back
+        zips = {path for path in replaced if path.endswith(".zarr.zip")}
+        return zips | set(filter(is_metadata, self.there))
+
+
+def _commits(
+    destination: Destination, state: State, stores: Sequence[StoreChange], present: Present
+) -> list[list[Change]]:
+    current = {store.key: store for store in state.stores}
+    _require_no_conflict(destination, current, stores)
+    holdings = Holdings(state)
+    gaps = [_Gap.of(s, current.get(s.key) if s.key else None, state, holdings) for s in stores]
+    gaps = [gap for gap in gaps if gap.missing or gap.surplus]
+
+    keys, bases = {store.key for store in stores}, {stem(store.path) for store in stores}
+    others = [store for key, store in current.items() if key not in keys]
+    pending = [path for path in state.pending if stem(path) not in bases]
+    index = Index.of([*others, *(store.after for store in stores if store.after)], pending)
+    pages, front = front_changes(state, index, present)
+    at_once: list[Change] = [Delete(path) for gap in gaps for path in gap.surplus]
+    at_once += [*(put for gap in gaps for put in gap.missing), *pages]
+    if not gaps or (destination.atomic and fits_one_commit([*at_once, *front])):
+        return in_commits(at_once, front)
+
+    claim_pages, claim_root, _ = index_changes(state, _claim(state, gaps))
+    final = index_files(index)
+    if not any(change.path == INDEX_FILE for change in front):
+        front.append(Put.of(INDEX_FILE, final[INDEX_FILE]))
+    front += [Delete(page.path) for page in claim_pages if page.path not in final]
+    pages = [page for page in pages if page not in claim_pages]
+    return in_commits([*claim_pages, *claim_root, *pages, *_swap(gaps)], front)
+
+
+def _claim(state: State, gaps: Sequence[_Gap]) -> Index:
+    """An index whose readers go on reading the old stores, from a commit that has them whole."""
+    moving = {gap.store.key for gap in gaps}
+    stores = [
+        replace(store, commit=store.commit or state.repo.commit) if store.key in moving else store
+        for store in state.stores
+    ]
+    return Index.of(stores, [*state.pending, *(gap.store.path for gap in gaps)])
+
+
+def _swap(gaps: Sequence[_Gap]) -> list[Change]:
+    """Stock readers find no metadata, and so fail, for as long as the shards are a mix."""
+    hidden = {path for gap in gaps for path in gap.hidden}
+    missing = [put for gap in gaps for put in gap.missing]
+    due = hidden | {put.path for put in missing if is_metadata(put.path)}
+    restored = [put for gap in gaps for put in gap.store.files.values() if put.path in due]
+    return [
+        *map(Delete, sorted(hidden, key=top_down)),
+        *(Delete(path) for gap in gaps for path in gap.surplus if path not in hidden),
+        *(put for put in missing if put.path not in due),
+        *sorted(restored, key=lambda put: top_down(put.path), reverse=True),
+    ]
+
+
+def _require_no_conflict(
+    destination: Destination,
+    current: Mapping[tuple[str, str, str], StoreEntry],
+    stores: Iterable[StoreChange],
+) -> None:
+    by_base = {stem(entry.path): entry for entry in current.values()}
+    for store in stores:
+        found = current.get(store.key) if store.key else None
+        if found is None and store.before is None:
+            found = by_base.get(stem(store.path))
+        expected = [entry and entry.digest for entry in (store.before, store.after)]
+        if (found and found.digest) not in expected:
+            raise HubError(
+                f"Another upload changed {store.path} in {destination.label} while this one was "
+                "running, so this one was not published. Look at the repo, then run it again."
+            )

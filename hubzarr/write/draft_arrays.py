@@ -1,0 +1,179 @@
+"""An array as it will be, made of the arrays that supply its values."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hubzarr.arrays.codecs import FlatCodec
+from hubzarr.arrays.comparing import differing
+from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.frames import Buffer
+from hubzarr.arrays.grid import Indices, Selection, as_ints, boxed, overlapping, padded
+from hubzarr.arrays.spec import ArraySpec
+from hubzarr.stores.reading import ZarrArray
+from hubzarr.stores.visit import ONCE, Visit
+
+_COPY_BYTES = {False: 2 * 2**20, True: 32 * 2**20}  # at a time: in the CPU's cache, or in flight
+_COPY_CHUNKS = 2048
+_DECODE_BYTES = 96 * 2**20
+
+
+@dataclass(frozen=True)
+class Segment:
+    source: ZarrArray
+    copy: bool  # whether its stored chunks are valid as they are
+    offset: int = 0  # along the axis that segments follow each other on
+    convert: Callable[[Array], Array] | None = None
+    tail: ZarrArray | None = None  # the source, less the shards that an append leaves in place
+
+    @property
+    def unwritten(self) -> ZarrArray:
+        return self.tail or self.source
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedArray:
+    label: str
+    spec: ArraySpec
+    segments: Sequence[Segment]
+    reason: str | None = None  # why it is encoded anew
+    axis: int = 0  # of its rows, if it has any
+
+    def require_codecs(self) -> None:
+        for segment in self.segments:
+            segment.source.require_codecs()
+
+    def preload(self, selections: Sequence[Selection], visit: Visit) -> None:
+        """Only patches preload, and nobody takes patches of a plan."""
+
+    def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
+        wanted = [range(size) for size in self.spec.shape] if selection is None else list(selection)
+        parts = []
+        for segment in self.segments:
+            local: list[Indices] = [*wanted]
+            if len(self.segments) > 1:
+                rows = as_ints(wanted[self.axis]) - segment.offset
+                local[self.axis] = rows[(rows >= 0) & (rows < segment.source.spec.shape[self.axis])]
+            values = segment.source.read(local, visit)
+            parts.append(segment.convert(values) if segment.convert else values)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, self.axis)
+
+    def _shift(self, segment: Segment) -> Ints:
+        return np.where(np.arange(len(self.spec.shape)) == self.axis, segment.offset, 0)
+
+    @property
+    def extends_shards(self) -> bool:
+        """Whether shards that exist already stay, and so fix the shape of the rest."""
+        return self.segments[0].tail is not None
+
+    @cached_property
+    def stored_bytes(self) -> int:
+        """The size of the sources' chunks, which is an estimate if they are encoded anew."""
+        return sum(int(segment.unwritten.census()[1].sum()) for segment in self.segments)
+
+    @cached_property
+    def ids(self) -> Ints:
+        """The chunks to write: those that hold anything which a source has stored."""
+        found = []
+        for segment in self.segments:
+            source, ids = segment.source.spec, segment.unwritten.census()[0]
+            if source.grid == self.spec.grid and len(self.segments) == 1 and not segment.convert:
+                return ids
+            low, high = source.grid.boxes(ids)
+            if segment.convert or not same_bits(source.fill, self.spec.fill):
+                # What it leaves unwritten does not read as our fill value.
+                high = np.array([source.shape], np.int64)
+                low = np.zeros_like(high)
+            shift = self._shift(segment)
+            found.append(overlapping(self.spec.grid, low + shift, high + shift))
+        return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
+
+    def _needed(self, segment: Segment, ids: Ints) -> Ints:
+        """The chunks of a segment's source that these chunks are made from."""
+        source = segment.source.spec
+        if source.grid == self.spec.grid:
+            return ids
+        if not source.grid.regular:
+            return segment.source.census()[0]
+        low, high = (
+            np.clip(c - self._shift(segment), 0, source.shape) for c in self.spec.grid.boxes(ids)
+        )
+        return overlapping(source.grid, low, high)
+
+    def subset(self, ids: Ints) -> "PlannedArray":
+        """An array that can make these chunks, and pickles small."""
+        segments = [
+            replace(s, source=s.source.subset(self._needed(s, ids)), tail=None)
+            for s in self.segments
+        ]
+        return replace(self, segments=segments)
+
+    def copies(self, ids: Ints) -> list[tuple[Segment | None, Ints, Ints]]:
+        """Cut chunks into runs: the segment that each is copied from, if any, and its ids there."""
+        if len(self.segments) == 1:
+            return [(self.segments[0] if self.segments[0].copy else None, ids, ids)]
+        grid, step = self.spec.grid, self.spec.chunks[self.axis]
+        low, high = (corner[:, self.axis] for corner in grid.boxes(ids))
+        owner = np.full(len(ids), -1)
+        for number, segment in enumerate(self.segments):
+            stop = segment.offset + segment.source.spec.shape[self.axis]
+            if segment.copy and segment.offset % step == 0:
+                owner[(low >= segment.offset) & (high <= stop)] = number
+        runs: list[tuple[Segment | None, Ints, Ints]] = []
+        for run in np.split(np.arange(len(ids)), np.flatnonzero(np.diff(owner)) + 1):
+            if owner[run[0]] < 0:
+                runs.append((None, ids[run], ids[run]))
+                continue
+            segment = self.segments[owner[run[0]]]
+            coords = grid.coords(ids[run]) - self._shift(segment) // step
+            runs.append((segment, ids[run], segment.source.spec.grid.ids(coords)))
+        return runs
+
+    def known_sizes(self, ids: Ints) -> Ints | None:
+        """The stored size of each chunk, if all of them are copied."""
+        runs = self.copies(ids)
+        sizes = [segment.unwritten.sizes(there) for segment, _, there in runs if segment]
+        return np.concatenate(sizes) if len(sizes) == len(runs) else None
+
+    def encoded(self, ids: Ints) -> Iterator[list[Buffer]]:
+        """The stored bytes of these chunks, in their order, a batch at a time."""
+        for segment, here, there in self.copies(ids):
+            yield from _copied(segment.unwritten, there) if segment else self._encoded_anew(here)
+
+    def _encoded_anew(self, ids: Ints) -> Iterator[list[Buffer]]:
+        spec = self.spec
+        assert isinstance(spec.codec, FlatCodec)
+        for batch, box in boxed(spec.grid, ids, _DECODE_BYTES // spec.chunk_bytes):
+            values, corner = self.read(box), np.array([side.start for side in box], np.int64)
+            low, high = (ends - corner for ends in spec.grid.boxes(batch))
+            for start, stop in zip(low.tolist(), high.tolist(), strict=True):
+                cell: Any = (*map(slice, start, stop), ...)
+                chunk = values[cell]
+                yield [spec.codec.encode(padded(chunk, spec.chunks, spec.fill))]
+            del values, chunk  # before the next box is read
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    return first.dtype == second.dtype and not differing(first, second).any()
+
+
+def _copied(source: ZarrArray, ids: Ints) -> Iterator[list[Buffer]]:
+    by_bytes = np.cumsum(source.sizes(ids)) // _COPY_BYTES[source.files.remote]
+    batches = by_bytes + np.arange(len(ids)) // _COPY_CHUNKS
+    check = source.spec.codec.checker(source.spec.chunks)
+    for batch in np.split(ids, np.flatnonzero(np.diff(batches)) + 1):
+        chunks = []
+        for position, data in enumerate(source.encoded(batch)):
+            try:
+                if data is None:
+                    raise ValueError("it has vanished since the store was opened")
+                check(data)
+            except MemoryError:
+                raise
+            except Exception as error:  # codecs raise whatever they like
+                raise source.damaged(int(batch[position]), error) from None
+            chunks.append(data)
+        yield chunks

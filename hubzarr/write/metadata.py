@@ -1,0 +1,103 @@
+"""The v3 metadata of a packed array, which must mean what the source's meant."""
+
+import cmath
+from collections.abc import Sequence
+
+from hubzarr._common.jsonio import Json
+from hubzarr.arrays import cf, dtypes
+from hubzarr.arrays.codecs import serializer
+from hubzarr.arrays.dtypes import DType
+from hubzarr.arrays.grid import Shape
+from hubzarr.arrays.sharding import LITTLE_ENDIAN
+from hubzarr.arrays.spec import ORIGINAL_DTYPE, ArraySpec
+
+
+def default_codecs(dtype: DType) -> list[Json]:
+    """The codecs for an array that has to be encoded anew."""
+    zstd = {"name": "zstd", "configuration": {"level": 3, "checksum": False}}
+    if dtype.kind in "OSUV" or dtype.itemsize == 1:
+        return [serializer(dtype), zstd]
+    blosc = {
+        "typesize": dtype.itemsize,
+        "cname": "zstd",
+        "clevel": 3,
+        "shuffle": "shuffle",
+        "blocksize": 0,
+    }
+    return [LITTLE_ENDIAN, {"name": "blosc", "configuration": blosc}]
+
+
+def array_document(
+    spec: ArraySpec, chunks: Shape, codecs: list[Json], dims: Sequence[str | None] | None = None
+) -> Json:
+    """The array in v3, as yet without shards."""
+    document = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(spec.shape),
+        "data_type": dtypes.to_v3(spec.dtype),
+        "chunk_grid": _grid(chunks),
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": dtypes.fill_to_v3(spec.fill, spec.dtype),
+        "codecs": codecs,
+        "attributes": _array_attributes(spec),
+    }
+    names = dims or spec.dims
+    return document | {"dimension_names": list(names)} if any(names) else document
+
+
+def _grid(cell: Sequence[int]) -> Json:
+    return {"name": "regular", "configuration": {"chunk_shape": list(cell)}}
+
+
+def sharded(document: Json, counts: Shape) -> Json:
+    """``document`` with ``counts`` of its chunks in each shard."""
+    chunks = document["chunk_grid"]["configuration"]["chunk_shape"]
+    if not chunks:
+        return document
+    sharding = {
+        "chunk_shape": chunks,
+        "codecs": document["codecs"],
+        "index_codecs": [LITTLE_ENDIAN, {"name": "crc32c"}],
+        "index_location": "start",
+    }
+    return document | {
+        "chunk_grid": _grid([size * count for size, count in zip(chunks, counts, strict=True)]),
+        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+    }
+
+
+def _array_attributes(spec: ArraySpec) -> Json:
+    is_xarray = all(spec.dims) if spec.dims else "_ARRAY_DIMENSIONS" in spec.attrs
+    attrs = _xarray_attributes(spec) if spec.zarr_format == 2 and is_xarray else dict(spec.attrs)
+    if is_xarray and spec.dtype.kind in "iufc":
+        _drop_nan_masks(attrs)
+    if dtypes.without_subarrays(spec.dtype) != spec.dtype:
+        attrs[ORIGINAL_DTYPE] = dtypes.to_numpy_json(spec.dtype)
+    return attrs
+
+
+def _drop_nan_masks(attrs: Json) -> None:
+    """NaN masks nothing, and as a string it would turn the numbers beside it into text."""
+    missing = attrs.get("missing_value")
+    if isinstance(missing, list):
+        attrs["missing_value"] = missing = [value for value in missing if value != "NaN"]
+    if missing in ("NaN", []):
+        del attrs["missing_value"]
+
+
+def _xarray_attributes(spec: ArraySpec) -> Json:
+    """Only in v2 does xarray hide its own attributes, and take the fill value for a mask."""
+    attrs = {
+        name: value
+        for name, value in spec.attrs.items()
+        if name not in ("_ARRAY_DIMENSIONS", "_FillValue") and not name.lower().startswith("_nc")
+    }
+    fill = cf.fill_attribute(spec)
+    if spec.dtype.kind in "iufcb" and isinstance(fill, int | float | complex):
+        if spec.dtype.kind in "fc" or cmath.isfinite(fill):
+            attrs["_FillValue"] = cf.encode_fill_attribute(fill, spec.dtype)
+    elif spec.dtype.kind in "UO" and isinstance(fill, str) and spec.document.get("fill_value") != 0:
+        # This masks just the same, and xarray 2026.9 opens no v3 store with text as _FillValue.
+        attrs.setdefault("missing_value", fill)
+    return attrs

@@ -1,0 +1,139 @@
+"""Write one file of a packed store. A task is deterministic, so it is safe to repeat."""
+
+import hashlib
+import shutil
+import tempfile
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from hubzarr.arrays.dtypes import Ints
+from hubzarr.storage import blobs
+from hubzarr.storage.blobs import Blob, Files
+from hubzarr.storage.folder.tree import LocalFiles
+from hubzarr.storage.hashes import File
+from hubzarr.stores.archive import ZipTree
+from hubzarr.write.draft_arrays import PlannedArray
+
+Tick = Callable[[], object]
+"""Called now and then while a file is written; it raises to stop the work."""
+
+_SPOOL_BYTES = 32 * 2**20
+
+
+class Written(NamedTuple):
+    file: File
+    members: Mapping[str, Blob]  # of a zip
+
+
+@dataclass(frozen=True, eq=False)
+class Task(ABC):
+    path: str  # in the repo, or in the zip for a member
+    size: int  # an estimate, where chunks are encoded anew
+
+    @abstractmethod
+    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> str | None:
+        """Write the contents, and return their SHA-256 if that came for free."""
+
+    def portable(self) -> "Task":
+        """The same task, holding no more of its source's listing than it needs."""
+        return self
+
+    def write(self, location: Path, tick: Tick) -> Written:
+        with location.open("wb") as out:
+            sha256 = self.fill(out, location.parent, tick)
+        return Written(File.on_disk(self.path, location, sha256), {})
+
+
+@dataclass(frozen=True, eq=False)
+class BytesTask(Task):
+    data: bytes
+
+    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
+        out.write(self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class CopyTask(Task):
+    files: Files
+    blob: Blob
+
+    def portable(self) -> Task:
+        return replace(self, files=self.files.subset({self.blob.path}))
+
+    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
+        files, blob = blobs.seekable(self.files, self.blob)
+        end = blob.offset + blob.size
+        for start in range(blob.offset, end, blobs.RANGE_BYTES):
+            tick()
+            out.write(files.read(blob.path, start, min(start + blobs.RANGE_BYTES, end)))
+
+
+@dataclass(frozen=True, eq=False)
+class ShardTask(Task):
+    array: PlannedArray
+    ids: Ints
+
+    def portable(self) -> Task:
+        return replace(self, array=self.array.subset(self.ids))
+
+    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> str | None:
+        array, sharding = self.array, self.array.spec.sharding
+        if sharding is None:  # the array is a single chunk
+            out.writelines(next(array.encoded(self.ids)))
+            return None
+        coords = array.spec.grid.coords(self.ids)
+        order = np.argsort(coords[:, array.axis], kind="stable")  # chunks lie in row order
+        ids, coords = self.ids[order], coords[order]
+        if (known := array.known_sizes(ids)) is not None:  # one pass writes and hashes it
+            digest = hashlib.sha256(table := sharding.build_table(coords, known))
+            out.write(table)
+            for chunks in array.encoded(ids):
+                tick()
+                out.write(data := b"".join(chunks))
+                digest.update(data)
+            return digest.hexdigest()
+        out.write(bytes(sharding.table_bytes))
+        sizes: list[int] = []
+        for chunks in array.encoded(ids):
+            tick()
+            out.writelines(chunks)
+            sizes += map(len, chunks)
+        out.seek(0)
+        out.write(sharding.build_table(coords, np.array(sizes, np.int64)))
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class ZipTask(Task):
+    members: Sequence[Task]
+    comment: bytes = b""
+
+    def portable(self) -> Task:
+        return replace(self, members=[member.portable() for member in self.members])
+
+    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
+        with zipfile.ZipFile(out, "w") as archive:
+            archive.comment = self.comment
+            for member in self.members:
+                with tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(scratch)) as spool:
+                    member.fill(spool, scratch, tick)
+                    info = zipfile.ZipInfo(member.path)  # dated 1980, so the bytes never vary
+                    info.create_system, info.external_attr = 3, 0o100644 << 16
+                    info.file_size = spool.seek(0, 2)
+                    spool.seek(0)
+                    with archive.open(info, "w") as entry:
+                        shutil.copyfileobj(spool, entry)
+
+    def write(self, location: Path, tick: Tick) -> Written:
+        file = super().write(location, tick).file
+        tree = ZipTree(LocalFiles(str(location.parent)), location.name, file.size)
+        members = {
+            key: tree.blob(key, size)._replace(path=self.path) for key, size in tree.walk("")
+        }
+        return Written(file, members)
