@@ -10,7 +10,7 @@ from hubzarr._common.text import counted, format_size, listed
 from hubzarr.card.presenting import Presenter
 from hubzarr.errors import DataError, StaleIndexError, UsageError, warn
 from hubzarr.indexing.building import Indexer
-from hubzarr.indexing.model import Index, StoreEntry
+from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.snapshot import HubRepo, Target
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import scratch
@@ -113,7 +113,7 @@ def _build(state: State) -> Index:
             f"{state.repo.label} holds no Zarr store: found no zarr.json, .zgroup, .zarray or "
             "zipped store. Check the target, or add one with `hubzarr upload`."
         )
-    notes = [f"{store.name}: {note}" for store in stores for note in store.detail.get().rows.notes]
+    notes = [f"{store.name}: {note}" for store in stores for note in store.schema.notes]
     for warning in [*indexer.warnings[:10], *notes[:10]]:
         warn(warning)
     if pending:
@@ -130,7 +130,7 @@ def _build(state: State) -> Index:
     return Index.of(stores, pending)
 
 
-def _pinned(state: State, stores: list[StoreEntry], before: list[StoreEntry]) -> list[StoreEntry]:
+def _pinned(state: State, stores: list[Entry], before: list[Entry]) -> list[Entry]:
     """The owner of a store that we did not write may change it, so the index names a commit."""
     repo = state.repo
     if not isinstance(repo, HubRepo):
@@ -157,9 +157,9 @@ def _difference(state: State, built: Index) -> str:
     return "is out of date" + (f" for {listed(paths, 5)}" if paths else "")
 
 
-def _advice(label: str, on_hub: bool, stores: Sequence[StoreEntry]) -> list[str]:
+def _advice(label: str, on_hub: bool, stores: Sequence[Entry]) -> list[str]:
     loose = [store for store in stores if not store.managed and store.folder is not None]
-    arrays = [array for store in loose for array in store.detail.get().arrays.values()]
+    arrays = [array for store in loose for array in store.arrays.values()]
     sizes = [piece.blob.size for array in arrays for piece in array.pieces().values()]
     scattered = len(sizes) > max(_FEW_FILES, 4 * len(arrays)) or len(sizes) > 16 * len(arrays)
     if not scattered or sum(sizes) > _SMALL_FILE * len(sizes):

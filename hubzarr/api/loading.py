@@ -11,7 +11,7 @@ from hubzarr.indexing.catalog import DataFiles
 from hubzarr.indexing.opening import IndexedStore
 from hubzarr.indexing.snapshot import HubRepo, Target, open_repo
 from hubzarr.read.dataset import Dataset
-from hubzarr.read.query import View
+from hubzarr.read.query import Query
 from hubzarr.read.table import Table
 from hubzarr.storage.hub.address import Token
 
@@ -61,18 +61,18 @@ def load(
         repo = CachedRepo(repo.address, repo.revision)
     chosen = catalog.open_split(repo, config, split, data_files, index)
     table = Table.of(repo, chosen, decode)
-    view = View.of(table, columns, budget, sparse)
-    _tell_what_is_missing(view, chose_columns=columns is not None)
+    query = Query.of(table, columns, budget, sparse)
+    _tell_what_is_missing(query, chose_columns=columns is not None)
     if cached:
         from hubzarr.indexing.cached import download
 
-        download(repo, chosen, None if columns is None else view.planner.names)
-    return Dataset(view)
+        download(repo, chosen, None if columns is None else query.scheduler.names)
+    return Dataset(query)
 
 
-def _tell_what_is_missing(view: View, chose_columns: bool) -> None:
-    table, encodings = view.table, {column.encoding for column in view.schema().values()}
-    notes = table.first.entry.detail.get().rows.notes
+def _tell_what_is_missing(query: Query, chose_columns: bool) -> None:
+    table, encodings = query.table, {column.encoding for column in query.schema().values()}
+    notes = table.first.entry.schema.notes
     if notes and not encodings:
         raise DataError(f"{table.label} has no column that can be read. {' '.join(notes[:5])}")
     for note in () if chose_columns else notes:

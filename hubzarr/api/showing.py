@@ -45,7 +45,7 @@ def _split_info(split: Split) -> dict[str, Any]:
             name: {key: kind[key] for key in ("dtype", "shape", "dims", "encoding")}
             for name, kind in split.columns.get().items()
         },
-        "static": list(stores[0].detail.get().rows.static),
+        "static": list(stores[0].schema.static),
         "stores": [
             {"name": s.name, "path": s.path, "rows": s.rows, "bytes": s.bytes, "files": s.files}
             for s in stores

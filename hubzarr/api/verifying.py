@@ -16,7 +16,7 @@ from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.grid import Grid, Selection, boxed, overlapping
 from hubzarr.arrays.spec import parse_spec
 from hubzarr.errors import DataError, UsageError
-from hubzarr.indexing.model import StoreEntry
+from hubzarr.indexing.model import Entry
 from hubzarr.indexing.opening import IndexedStore
 from hubzarr.indexing.snapshot import Repo, Target, open_repo
 from hubzarr.storage.hub.address import Token
@@ -83,7 +83,7 @@ def _mismatch_with_index(repo: Repo, problems: Sequence[str]) -> DataError:
     return DataError("\n".join(lines))
 
 
-def _file_problems(state: State, stores: Sequence[StoreEntry]) -> list[str]:
+def _file_problems(state: State, stores: Sequence[Entry]) -> list[str]:
     files = {path: file for store in stores for path, file in store.all_files().items()}
 
     def problem(path: str) -> str | None:
@@ -101,12 +101,12 @@ def _file_problems(state: State, stores: Sequence[StoreEntry]) -> list[str]:
     return [text for text in problems if text]
 
 
-def _unlisted(holdings: Holdings, store: StoreEntry, state: State) -> Iterator[str]:
+def _unlisted(holdings: Holdings, store: Entry, state: State) -> Iterator[str]:
     """Files that stock readers would take for chunks, whether the index has them or not."""
     if store.managed:
         yield from holdings.zarr_files(store.path)
     elif store.folder is not None:
-        for path, entry in store.detail.get().arrays.items():
+        for path, entry in store.arrays.items():
             folder = as_folder(join(store.folder, path))
             if not state.survey.tree.has_folder(folder[:-1]):
                 continue
@@ -115,9 +115,7 @@ def _unlisted(holdings: Holdings, store: StoreEntry, state: State) -> Iterator[s
             yield from (folder + name for name, cell in zip(names, cells, strict=True) if cell >= 0)
 
 
-def _counterpart(
-    repo: Repo, source: Source, stores: Sequence[StoreEntry], count: int
-) -> StoreEntry:
+def _counterpart(repo: Repo, source: Source, stores: Sequence[Entry], count: int) -> Entry:
     if len(stores) == 1 and count == 1:
         return stores[0]
     found = [s for s in stores if source.name in (s.name, stem(s.path))]
@@ -135,7 +133,7 @@ def _counterpart(
     return found[0]
 
 
-def _compare_store(repo: Repo, entry: StoreEntry, source: Source) -> int:
+def _compare_store(repo: Repo, entry: Entry, source: Source) -> int:
     store, arrays = IndexedStore(repo, entry), source.store.arrays
     for error in source.store.unreadable.values():
         raise error

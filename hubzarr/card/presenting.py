@@ -10,11 +10,11 @@ from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.card.overview import ArrayFacts, ColumnFacts, Overview, SplitFacts, StoreFacts
 from hubzarr.card.repo_files import viewer_files
 from hubzarr.errors import warn
-from hubzarr.indexing.model import Index, Split, StoreEntry
+from hubzarr.indexing.model import Entry, Index, Split
 from hubzarr.indexing.opening import IndexedStore, OpenStore
 from hubzarr.indexing.snapshot import Repo
 from hubzarr.read.dataset import Dataset
-from hubzarr.read.query import View
+from hubzarr.read.query import Query
 from hubzarr.read.table import Table
 from hubzarr.storage.repo import State
 from hubzarr.write.shapes import DECODED_BYTES
@@ -38,7 +38,7 @@ class Presenter:
     def __call__(
         self, state: State, index: Index, changed: bool
     ) -> tuple[Mapping[str, bytes], Sequence[str]]:
-        def open_store(entry: StoreEntry) -> OpenStore:
+        def open_store(entry: Entry) -> OpenStore:
             return self._unpublished.get(entry.key) or IndexedStore(state.repo, entry)
 
         facts = overview(state.repo, index, open_store)
@@ -58,14 +58,14 @@ class Presenter:
         return files, made.obsolete
 
 
-def overview(repo: Repo, index: Index, open_store: Callable[[StoreEntry], OpenStore]) -> Overview:
+def overview(repo: Repo, index: Index, open_store: Callable[[Entry], OpenStore]) -> Overview:
     return Overview(
         repo.repo_id, [_split_facts(Table(repo.label, s, open_store)) for s in index.splits]
     )
 
 
 def _head(table: Table, names: Sequence[str], count: int) -> Mapping[str, Any]:
-    batch: Mapping[str, Any] = Dataset(View.of(table, names, _PREVIEW_MEMORY))[:count]
+    batch: Mapping[str, Any] = Dataset(Query.of(table, names, _PREVIEW_MEMORY))[:count]
     return batch
 
 
@@ -77,7 +77,7 @@ def _split_facts(table: Table) -> SplitFacts:
         detail = entry.detail.get()
         specs = {path: parse_spec(array.metadata, path) for path, array in detail.arrays.items()}
         first = first or specs
-        axes = detail.rows.axes()
+        axes = detail.schema.axes()
         stores.append(_store_facts(entry, specs))
         arrays += [
             ArrayFacts(
@@ -119,7 +119,7 @@ def _text(spec: ArraySpec | None, *names: str) -> str:
 
 def _column_facts(table: Table, name: str, specs: Mapping[str, ArraySpec]) -> ColumnFacts:
     column = table.schema[name]
-    recipe = table.first.entry.detail.get().rows.columns.get(name, {})
+    recipe = table.first.entry.schema.columns.get(name, {})
     spec = specs.get(recipe["array"]) if "array" in recipe else None
     size = math.prod(length or 0 for length in column.shape) * column.dtype.itemsize
     # Each store has its own origin of time, and readers get dates anyway.
@@ -137,7 +137,7 @@ def _column_facts(table: Table, name: str, specs: Mapping[str, ArraySpec]) -> Co
     )
 
 
-def _store_facts(entry: StoreEntry, specs: Mapping[str, ArraySpec]) -> StoreFacts:
+def _store_facts(entry: Entry, specs: Mapping[str, ArraySpec]) -> StoreFacts:
     detail = entry.detail.get()
     root = detail.groups.get("") or next((spec.document for spec in specs.values()), {})
     return StoreFacts(
@@ -150,7 +150,7 @@ def _store_facts(entry: StoreEntry, specs: Mapping[str, ArraySpec]) -> StoreFact
         folder=entry.folder,
         zips=entry.zips,
         root_in_zip=entry.root_in_zip,
-        dask_chunks=dask_chunks(specs.values(), detail.rows.dim),
+        dask_chunks=dask_chunks(specs.values(), detail.schema.dim),
     )
 
 

@@ -12,7 +12,7 @@ from hubzarr.arrays.dtypes import Array
 from hubzarr.indexing import grouping
 from hubzarr.indexing.conventions import Hierarchy, describe
 from hubzarr.indexing.entries import make_entry
-from hubzarr.indexing.model import StoreEntry
+from hubzarr.indexing.model import Entry
 from hubzarr.indexing.snapshot import Survey
 from hubzarr.storage.blobs import Blob, read_blob
 from hubzarr.storage.hashes import File
@@ -34,7 +34,7 @@ class Indexer:
         skip: Iterable[str] = (),
         *,
         hashed: bool = True,
-    ) -> list[StoreEntry]:
+    ) -> list[Entry]:
         """Index the wanted stores. Without ``hashed``, files are known by their size alone."""
         tree = self.survey.tree
         located = wanted(locate_stores(self.scanner, tree, skip=skip))
@@ -45,13 +45,13 @@ class Indexer:
         managed = [store for store in stores if store.managed]
         foreign = [store for store in stores if not store.managed]
         places = grouping.assign(
-            [grouping.Unplaced(s.name, s.path, s.detail.get().rows) for s in foreign],
-            [(s.config, s.split, s.detail.get().rows) for s in managed],
+            [grouping.Unplaced(s.name, s.path, s.schema) for s in foreign],
+            [(s.config, s.split, s.schema) for s in managed],
         )
         pairs = zip(foreign, places, strict=True)
         return managed + [replace(s, config=config, split=split) for s, (config, split) in pairs]
 
-    def _entry(self, located: Located, hashed: bool) -> StoreEntry:
+    def _entry(self, located: Located, hashed: bool) -> Entry:
         store, place, choices = merge(self.scanner, located.parts), located.place, located.record
         attributes = {path: group.get("attributes") or {} for path, group in store.groups.items()}
         hierarchy = Hierarchy(store.label, attributes, store.arrays, self._read)

@@ -70,7 +70,7 @@ def download(repo: Repo, split: Split, columns: Sequence[str] | None) -> None:
     wanted: dict[tuple[Files, str], int] = {}
     for entry in split.stores():
         store, sizes = IndexedStore(repo, entry), entry.all_files()
-        rows = store.detail.rows
+        rows = store.detail.schema
         recipes = [*rows.columns.values(), *rows.static.values()]
         if columns is not None:
             recipes = [

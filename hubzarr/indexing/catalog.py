@@ -12,13 +12,13 @@ from hubzarr._common.text import listed, natural_key
 from hubzarr.errors import DataError, UnknownNameError, UsageError, warn
 from hubzarr.indexing.building import Indexer
 from hubzarr.indexing.entries import Placement
-from hubzarr.indexing.model import DEFAULT_SPLIT, Index, Split, StoreEntry
+from hubzarr.indexing.model import DEFAULT_SPLIT, Entry, Index, Split
 from hubzarr.indexing.parsing import parse_index
 from hubzarr.indexing.snapshot import FolderRepo, HubRepo, Repo, Target
 from hubzarr.stores.sources import Located
 
 DataFiles = str | Sequence[str] | Mapping[str, str | Sequence[str]]
-Named = TypeVar("Named", StoreEntry, Placement)
+Named = TypeVar("Named", Entry, Placement)
 
 _advised: set[str] = set()
 
@@ -56,7 +56,7 @@ def open_split(
 
 def choose_store(
     index: Index, label: str, config: str | None, split: str | None, name: str | None
-) -> StoreEntry:
+) -> Entry:
     """The store of this name or path, or the split's only one."""
     if name is not None:
         splits = [s for s in index.splits if config in (None, s.config) and split in (None, s.name)]
@@ -145,7 +145,7 @@ def _matching(
     known = [
         store for each in index.splits if config in (None, each.config) for store in each.stores()
     ]
-    found: dict[tuple[str, str, str], StoreEntry] = {}
+    found: dict[tuple[str, str, str], Entry] = {}
     for pattern in patterns:
         if not (matches := _matched(pattern, known)):
             paths = sorted((store.path for store in known), key=natural_key)

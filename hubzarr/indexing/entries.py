@@ -8,8 +8,8 @@ import numpy as np
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
 from hubzarr.arrays.spec import ArraySpec
-from hubzarr.indexing.model import ArrayEntry, Detail, Lazy, Piece, StoreEntry
-from hubzarr.indexing.schema import Rows
+from hubzarr.indexing.model import ArrayEntry, Detail, Entry, Lazy, Piece
+from hubzarr.indexing.schema import Schema
 from hubzarr.storage.blobs import Blob
 from hubzarr.storage.hashes import File
 
@@ -30,13 +30,13 @@ class Placement:
 
 def make_entry(
     place: Placement,
-    rows: Rows,
+    rows: Schema,
     groups: Mapping[str, Json],
     arrays: Mapping[str, tuple[ArraySpec, Mapping[int, Blob]]],
     files: Sequence[File],
     *,
     consolidated: bool,
-) -> StoreEntry:
+) -> Entry:
     """``files`` are all of the store's files, those that the arrays' blobs point into included."""
     by_path = {file.path: file for file in sorted(files)}
     others = dict(by_path)
@@ -53,7 +53,7 @@ def make_entry(
             pieces[cell] = Piece(blob, None if blob.zipped else others.pop(blob.path), covered)
         entries[path] = ArrayEntry(spec.document, pieces)
     detail = Detail(rows, dict(sorted(groups.items())), entries, [*others.values()], consolidated)
-    return StoreEntry(
+    return Entry(
         **vars(place),
         commit=None,
         rows=rows.count,

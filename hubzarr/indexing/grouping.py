@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hubzarr._common.paths import basename, parent
 from hubzarr.indexing.joining import signature
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
-from hubzarr.indexing.schema import Rows
+from hubzarr.indexing.schema import Schema
 
 # The words and separators that `datasets` looks for.
 _KEYWORDS = {
@@ -46,11 +46,11 @@ def infer_splits(paths: Sequence[str]) -> list[str]:
 class Unplaced(NamedTuple):
     name: str
     path: str
-    rows: Rows
+    rows: Schema
 
 
 def assign(
-    stores: Sequence[Unplaced], placed: Sequence[tuple[str, str, Rows]] = ()
+    stores: Sequence[Unplaced], placed: Sequence[tuple[str, str, Schema]] = ()
 ) -> list[tuple[str, str]]:
     """A config and a split for each store, beside others that have theirs.
 
@@ -75,7 +75,7 @@ def assign(
     return [places[number] for number in range(len(stores))]
 
 
-def _kind(rows: Rows) -> frozenset[tuple[str, str]]:
+def _kind(rows: Schema) -> frozenset[tuple[str, str]]:
     return frozenset(signature(rows).items())
 
 

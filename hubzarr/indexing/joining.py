@@ -7,13 +7,13 @@ import numpy as np
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.cf import Coding
 from hubzarr.errors import DataError
-from hubzarr.indexing.schema import Recipe, Rows
+from hubzarr.indexing.schema import Recipe, Schema
 
 _TYPE_FIELDS = ("encoding", "dtype", "stored", "shape", "dims")
 _ENCODING_RANK = ("dense", "cf", "csr", "categorical", "nullable")
 
 
-def signature(rows: Rows) -> dict[str, str]:
+def signature(rows: Schema) -> dict[str, str]:
     """The facts that joined stores must share, in words."""
     facts = {"the kind of store": rows.convention, "the row dimension": repr(rows.dim)}
     if rows.convention == "ome":
@@ -44,14 +44,14 @@ def _family(recipe: Recipe, convention: str) -> str:
     return {"f": "floats", "S": "bytes"}.get(dtype.kind, "integers")
 
 
-def difference(first: Rows, second: Rows) -> tuple[str, str, str] | None:
+def difference(first: Schema, second: Schema) -> tuple[str, str, str] | None:
     """The first fact on which two stores differ, with its two values."""
     ours, theirs = signature(first), signature(second)
     differing = (fact for fact in ours | theirs if ours.get(fact) != theirs.get(fact))
     return next(((f, ours.get(f, "absent"), theirs.get(f, "absent")) for f in differing), None)
 
 
-def join_columns(stores: Sequence[tuple[str, Rows]]) -> dict[str, Recipe]:
+def join_columns(stores: Sequence[tuple[str, Schema]]) -> dict[str, Recipe]:
     """The types of the columns of named stores, read one after another."""
     first_name, first = stores[0]
     expected = signature(first)

@@ -11,7 +11,7 @@ from hubzarr._common.text import listed, natural_key
 from hubzarr._common.threads import Memo, gather
 from hubzarr.errors import DataError, UnknownNameError, UsageError
 from hubzarr.indexing.joining import join_columns
-from hubzarr.indexing.schema import Recipe, Rows
+from hubzarr.indexing.schema import Recipe, Schema
 from hubzarr.storage.blobs import Blob
 from hubzarr.storage.hashes import File
 
@@ -83,7 +83,7 @@ class ArrayEntry:
 
 @dataclass(frozen=True)
 class Detail:
-    rows: Rows
+    schema: Schema
     groups: Mapping[str, Json]
     arrays: Mapping[str, ArrayEntry]
     other_files: Sequence[File]  # metadata, zips, side files and the record
@@ -91,7 +91,7 @@ class Detail:
 
 
 @dataclass(frozen=True)
-class StoreEntry:
+class Entry:
     name: str
     config: str
     split: str
@@ -117,6 +117,18 @@ class StoreEntry:
     def key(self) -> tuple[str, str, str]:
         return self.config, self.split, self.name
 
+    @property
+    def schema(self) -> Schema:
+        return self.detail.get().schema
+
+    @property
+    def groups(self) -> Mapping[str, Json]:
+        return self.detail.get().groups
+
+    @property
+    def arrays(self) -> Mapping[str, ArrayEntry]:
+        return self.detail.get().arrays
+
     def all_files(self) -> dict[str, File]:
         detail = self.detail.get()
         pieces = (piece for array in detail.arrays.values() for piece in array.pieces().values())
@@ -132,10 +144,10 @@ class StorePage:
     rows: int
     episodes: int
     extent: Extent | None
-    stores: Lazy[list[StoreEntry]]
+    stores: Lazy[list[Entry]]
 
     @classmethod
-    def of(cls, stores: list[StoreEntry]) -> "StorePage":
+    def of(cls, stores: list[Entry]) -> "StorePage":
         extents = [store.extent for store in stores if store.extent]
         extent = None
         if extents and len(extents) == sum(store.rows > 0 for store in stores):
@@ -158,10 +170,10 @@ class Split:
     pages: Sequence[StorePage]
 
     @classmethod
-    def of(cls, config: str, name: str, stores: list[StoreEntry]) -> "Split":
+    def of(cls, config: str, name: str, stores: list[Entry]) -> "Split":
         details = gather(lambda store: store.detail.get(), stores, 8 if len(stores) < 100 else 1)
-        described = [(store.name, d.rows) for store, d in zip(stores, details, strict=True)]
-        first = details[0].rows
+        described = [(store.name, d.schema) for store, d in zip(stores, details, strict=True)]
+        first = details[0].schema
         return cls(
             config=config,
             name=name,
@@ -183,7 +195,7 @@ class Split:
     def store_count(self) -> int:
         return sum(page.count for page in self.pages)
 
-    def stores(self) -> list[StoreEntry]:
+    def stores(self) -> list[Entry]:
         return [s for page in gather(lambda page: page.stores.get(), self.pages, 16) for s in page]
 
 
@@ -194,14 +206,14 @@ class Index:
     """The paths of stores that an unfinished upload is writing."""
 
     @classmethod
-    def of(cls, stores: Iterable[StoreEntry], pending: Iterable[str] = ()) -> "Index":
-        grouped: dict[tuple[str, str], list[StoreEntry]] = {}
+    def of(cls, stores: Iterable[Entry], pending: Iterable[str] = ()) -> "Index":
+        grouped: dict[tuple[str, str], list[Entry]] = {}
         for store in sorted(stores, key=_store_order):
             grouped.setdefault((store.config, store.split), []).append(store)
         splits = [Split.of(config, name, members) for (config, name), members in grouped.items()]
         return cls(splits, Lazy(sorted(set(pending))))
 
-    def stores(self) -> Iterator[StoreEntry]:
+    def stores(self) -> Iterator[Entry]:
         return (store for split in self.splits for store in split.stores())
 
     def choose(self, label: str, config: str | None, split: str | None) -> Split:
@@ -226,7 +238,7 @@ def _choose(label: str, noun: str, names: list[str], wanted: str | None, default
     return default if wanted is None else str(wanted)
 
 
-def _store_order(store: StoreEntry) -> tuple[object, ...]:
+def _store_order(store: Entry) -> tuple[object, ...]:
     usual = ("train", "validation", "test")
     return (
         store.config != DEFAULT_CONFIG,

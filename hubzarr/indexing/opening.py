@@ -11,7 +11,7 @@ from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.spec import parse_spec
 from hubzarr.errors import DataError
-from hubzarr.indexing.model import ArrayEntry, Piece, StoreEntry
+from hubzarr.indexing.model import ArrayEntry, Entry, Piece
 from hubzarr.indexing.snapshot import FolderRepo, Repo
 from hubzarr.storage.blobs import Blob, Blobs, Files, ListedBlobs
 from hubzarr.storage.hashes import changed
@@ -50,7 +50,7 @@ class _IndexedBlobs(Blobs):
 
 
 class IndexedStore:
-    def __init__(self, repo: Repo, entry: StoreEntry) -> None:
+    def __init__(self, repo: Repo, entry: Entry) -> None:
         self.entry, self.detail = entry, entry.detail.get()
         self.label = join(repo.label, entry.path)
         self.files = repo.files(entry.commit)

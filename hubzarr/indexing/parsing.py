@@ -17,17 +17,17 @@ from hubzarr.indexing.model import (
     PAGE_FOLDER,
     ArrayEntry,
     Detail,
+    Entry,
     Extent,
     Index,
     Lazy,
     Piece,
     PiecePage,
     Split,
-    StoreEntry,
     StorePage,
     check_version,
 )
-from hubzarr.indexing.schema import Column, Recipe, Rows, arrays_of
+from hubzarr.indexing.schema import Column, Recipe, Schema, arrays_of
 from hubzarr.storage.blobs import ZIP_METHODS, Blob, Zipped
 from hubzarr.storage.hashes import File
 
@@ -173,9 +173,9 @@ class _Document:
             for name, recipe in self.types(content).items()
         }
 
-    def stores(self, content: list[Json], config: str, split: str) -> list[StoreEntry]:
+    def stores(self, content: list[Json], config: str, split: str) -> list[Entry]:
         return [
-            StoreEntry(
+            Entry(
                 name=str(fields["name"]),
                 config=config,
                 split=split,
@@ -197,7 +197,7 @@ class _Document:
         ]
 
     def detail(self, content: Json, store: Json) -> Detail:
-        rows = Rows(
+        rows = Schema(
             convention=content["convention"],
             dim=content["row_dim"],
             count=store["rows"],
@@ -213,7 +213,7 @@ class _Document:
         for name, recipe in [*rows.columns.items(), *rows.static.items()]:
             _check_recipe(name, recipe, arrays, rows.count)
         return Detail(
-            rows=rows,
+            schema=rows,
             groups={path: self.definitions[number] for path, number in content["groups"].items()},
             arrays=arrays,
             other_files=[_file(fields) for fields in content["files"]],

@@ -39,7 +39,7 @@ def arrays_of(recipe: Recipe) -> list[str]:
 
 
 @dataclass
-class Rows:
+class Schema:
     convention: str
     dim: str
     count: int

@@ -13,10 +13,10 @@ from hubzarr.indexing.model import (
     PAGE_FOLDER,
     ArrayEntry,
     Detail,
+    Entry,
     Index,
     Piece,
     Split,
-    StoreEntry,
     StorePage,
 )
 from hubzarr.indexing.schema import Recipe
@@ -145,7 +145,7 @@ class _Writer:
             )
         )
 
-    def paged_stores(self, stores: list[StoreEntry], bodies: list[Json], share: int) -> list[Json]:
+    def paged_stores(self, stores: list[Entry], bodies: list[Json], share: int) -> list[Json]:
         sizes = [_size(body) for body in bodies]
         pairs = list(zip(stores, bodies, strict=True))
         first = next(_batches(pairs, sizes, min(share, _FIRST_STORES_BYTES)))
@@ -172,7 +172,7 @@ class _Writer:
             "stores": stores,
         }
 
-    def store(self, store: StoreEntry) -> Json:
+    def store(self, store: Entry) -> Json:
         return _without_none(
             {
                 "name": store.name,
@@ -192,9 +192,9 @@ class _Writer:
             }
         )
 
-    def detail(self, store: StoreEntry) -> Json:
+    def detail(self, store: Entry) -> Json:
         detail: Detail = store.detail.get()
-        rows = detail.rows
+        rows = detail.schema
         pieces = {path: array.pieces() for path, array in detail.arrays.items()}
         crowded = self.paged and sum(map(len, pieces.values())) > _PIECES_AT_HAND
         room = max(8, _PIECES_AT_HAND // max(len(pieces), 1)) if crowded else None

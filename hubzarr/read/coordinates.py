@@ -50,7 +50,7 @@ class Coordinate:
         self.descending = bool(reader.recipe.get("descending"))
 
     def read(self, part: Part, rows: Ints) -> Array:
-        recipe = part.entry.detail.get().rows.columns.get(self.name)
+        recipe = part.entry.schema.columns.get(self.name)
         values = self.table.reader_for(part, recipe, self.column, decode=True).read(rows, ONCE)
         assert isinstance(values, np.ndarray)
         return values.astype(self.column.dtype, copy=False)

@@ -17,7 +17,7 @@ from hubzarr.indexing.schema import Column, describe_column
 from hubzarr.read import prefetch
 from hubzarr.read.cursor import Cursor
 from hubzarr.read.outputs import Row
-from hubzarr.read.query import View
+from hubzarr.read.query import Query
 from hubzarr.read.values import Block
 from hubzarr.stores.slicing import is_integer, positions
 from hubzarr.stores.visit import ChunkCache, Visit
@@ -41,92 +41,92 @@ def _whole(value: Any, name: str, least: int) -> int:
 class Dataset:
     """Rows of one split. Get one from :func:`hubzarr.load`; transforms return a new one."""
 
-    def __init__(self, view: View, epoch: int = 0) -> None:
-        self._view, self._cursor = view, Cursor(epoch)
-        self._cache = ChunkCache(view.budget.cache)
+    def __init__(self, query: Query, epoch: int = 0) -> None:
+        self._query, self._cursor = query, Cursor(epoch)
+        self._cache = ChunkCache(query.budget.cache)
         self._reads = 0
 
-    def _with(self, view: View) -> "Dataset":
-        return Dataset(view, self.epoch)
+    def _with(self, query: Query) -> "Dataset":
+        return Dataset(query, self.epoch)
 
     def __len__(self) -> int:
-        return len(self._view.order(self.epoch))
+        return len(self._query.order(self.epoch))
 
     @property
     def schema(self) -> dict[str, Column]:
         """Each column's dtype, the shape and dimension names of one row, and its encoding."""
-        return self._view.schema()
+        return self._query.schema()
 
     @property
     def column_names(self) -> list[str]:
-        return list(self._view.sources)
+        return list(self._query.fields)
 
     @property
     def static(self) -> Mapping[str, Array]:
         """The arrays with no row axis, such as latitudes or gene names, read on first use."""
-        return self._view.static
+        return self._query.static
 
     @property
     def num_shards(self) -> int:
         """The most parts that :meth:`shard` can make without splitting a chunk."""
-        return self._view.count_shards(self.epoch)
+        return self._query.count_shards(self.epoch)
 
     @property
     def epoch(self) -> int:
         return self._cursor.epoch
 
     def __iter__(self) -> Iterator[Row]:
-        return self._view.rows(self._view.order(self.epoch), self._cursor.begin())
+        return self._query.rows(self._query.order(self.epoch), self._cursor.begin())
 
     def iter(self, batch_size: int, drop_last_batch: bool = False) -> Iterator[Row]:
         """Iterate over batches, each a dict of arrays."""
-        size, order = _whole(batch_size, "batch_size", 1), self._view.order(self.epoch)
+        size, order = _whole(batch_size, "batch_size", 1), self._query.order(self.epoch)
         progress = self._cursor.begin()
         if drop_last_batch:
             order = order.slice(0, len(order) - (len(order) - progress.position) % size)
-        return self._view.batches(order, progress, size)
+        return self._query.batches(order, progress, size)
 
     def __getitem__(self, key: int | slice | Sequence[int] | Array | str) -> Any:
         """A row by number, a batch by slice or list, or a whole column by name."""
         if isinstance(key, str):
             return self._column(key)
-        order = self._view.order(self.epoch)
-        block = self._read(self._view, order.at(positions(key, len(order))))
-        output = self._view.output
+        order = self._query.order(self.epoch)
+        block = self._read(self._query, order.at(positions(key, len(order))))
+        output = self._query.output
         return next(output.rows(block)) if is_integer(key) else output.batch([block])
 
     def _column(self, name: str) -> Any:
-        view = self._view.select([name])
-        with closing(prefetch.blocks(view.planner, view.order(self.epoch))) as blocks:
-            found = list(blocks) or [self._read(view, np.empty(0, np.int64))]
-        return view.output.batch(found)[name]
+        query = self._query.select([name])
+        with closing(prefetch.blocks(query.scheduler, query.order(self.epoch))) as blocks:
+            found = list(blocks) or [self._read(query, np.empty(0, np.int64))]
+        return query.output.batch(found)[name]
 
-    def _read(self, view: View, ids: Ints) -> Block:
+    def _read(self, query: Query, ids: Ints) -> Block:
         self._reads += 1
         block = prefetch.read_items(
-            view.planner, view.planner.round_of(ids).ids, Visit(self._cache, self._reads)
+            query.scheduler, query.scheduler.round_of(ids).ids, Visit(self._cache, self._reads)
         )
         self._cache.trim(self._reads)
         return block
 
     def select_columns(self, column_names: str | Sequence[str]) -> "Dataset":
         """Keep these columns, and fetch no others. "headers.inline" is a field of a record."""
-        return self._with(self._view.select(column_names))
+        return self._with(self._query.select(column_names))
 
     def take(self, n: int) -> "Dataset":
         """The first ``n`` rows. After a shuffle, later epochs reorder these same rows."""
-        return self._with(self._view.slice(self.epoch, 0, _whole(n, "n", 0)))
+        return self._with(self._query.slice(self.epoch, 0, _whole(n, "n", 0)))
 
     def skip(self, n: int) -> "Dataset":
         """All but the first ``n`` rows, which are not fetched."""
-        return self._with(self._view.slice(self.epoch, _whole(n, "n", 0), len(self)))
+        return self._with(self._query.slice(self.epoch, _whole(n, "n", 0), len(self)))
 
     def shard(self, num_shards: int, index: int) -> "Dataset":
         """One of ``num_shards`` disjoint parts, cut between chunks where there are enough."""
         count = _whole(num_shards, "num_shards", 1)
         if _whole(index, "index", 0) >= count:
             raise UsageError(f"index must be less than num_shards ({count}), not {index}.")
-        return self._with(self._view.shard(count, int(index)))
+        return self._with(self._query.shard(count, int(index)))
 
     def shuffle(self, seed: int | None = None, buffer_size: int | None = None) -> "Dataset":
         """A seeded permutation that changes with :meth:`set_epoch`.
@@ -136,15 +136,15 @@ class Dataset:
         """
         chosen = secrets.randbits(63) if seed is None else _whole(seed, "seed", 0)
         size = None if buffer_size is None else _whole(buffer_size, "buffer_size", 1)
-        view = self._view.shuffle(self.epoch, chosen, size)
-        return self._with(replace(view, unseeded=seed is None))
+        query = self._query.shuffle(self.epoch, chosen, size)
+        return self._with(replace(query, unseeded=seed is None))
 
     def sel(self, indexers: Mapping[str, Any] | None = None, /, **keywords: Any) -> "Dataset":
         """Keep the rows whose coordinate is in a slice (ends included), in a list, or equal."""
-        view = self._view
+        query = self._query
         for name, key in {**(indexers or {}), **keywords}.items():
-            view = view.where(self.epoch, name, key)
-        return self._with(view)
+            query = query.where(self.epoch, name, key)
+        return self._with(query)
 
     def window(
         self, size: int, *, stride: int = 1, pad: tuple[int, int] = (0, 0), max_gap: Any = None
@@ -160,7 +160,7 @@ class Dataset:
                 f"pad must be (before, after), each less than the size {size}, not {pad!r}."
             )
         return self._with(
-            self._view.window(self.epoch, size, stride, (int(pad[0]), int(pad[1])), max_gap)
+            self._query.window(self.epoch, size, stride, (int(pad[0]), int(pad[1])), max_gap)
         )
 
     def patches(
@@ -183,7 +183,7 @@ class Dataset:
         if not strides.keys() <= sizes.keys():
             raise UsageError(f"stride names dimensions that size does not: {strides}.")
         steps = {dim: _whole(strides.get(dim, sizes[dim]), "stride", 1) for dim in sizes}
-        return self._with(self._view.patches(self.epoch, sizes, steps, level))
+        return self._with(self._query.patches(self.epoch, sizes, steps, level))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch, which gives a shuffled dataset another order."""
@@ -191,11 +191,11 @@ class Dataset:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iteration stands, as a little JSON."""
-        return self._cursor.state(self._view.fingerprint)
+        return self._cursor.state(self._query.fingerprint)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next iteration go on from a saved state, fetching nothing from before it."""
-        self._cursor.restore(state_dict, self._view.fingerprint)
+        self._cursor.restore(state_dict, self._query.fingerprint)
 
     def to_torch(self, batch_size: int | None = None, even: str | bool = "drop") -> "TorchDataset":
         """An ``IterableDataset`` of tensors that splits itself among ranks and workers.
@@ -208,29 +208,29 @@ class Dataset:
         size = None if batch_size is None else _whole(batch_size, "batch_size", 1)
         with needs("to_torch()", "torch"):
             from hubzarr.read.adapters.torch import TorchDataset
-        return TorchDataset(self._view, self._cursor, size, even)
+        return TorchDataset(self._query, self._cursor, size, even)
 
     def to_datasets(self) -> "datasets.IterableDataset":
         """A ``datasets.IterableDataset`` with features and several shards."""
         with needs("to_datasets()", "datasets"):
             from hubzarr.read.adapters.datasets import to_datasets
-        return to_datasets(self._view, self.epoch)
+        return to_datasets(self._query, self.epoch)
 
     def to_arrow(self) -> "pyarrow.RecordBatchReader":
         """The rows as Arrow batches, for DuckDB or Polars."""
         from hubzarr.read.adapters.arrow import to_reader
 
-        return to_reader(self._view, self.epoch)
+        return to_reader(self._query, self.epoch)
 
     def _title(self) -> str:
-        split = self._view.table.split
-        return f"{self._view.table.label} ({split.config}/{split.name})"
+        split = self._query.table.split
+        return f"{self._query.table.label} ({split.config}/{split.name})"
 
     def __repr__(self) -> str:
-        schema, view = self.schema, self._view
-        noun = view.items.noun
+        schema, query = self.schema, self._query
+        noun = query.items.noun
         count = f"{len(self):,} {noun}{'' if len(self) == 1 else 'es' if noun == 'patch' else 's'}"
-        lines = [f"<hubzarr.Dataset {self._title()}: {count} along {view.table.split.row_dim!r}>"]
+        lines = [f"<hubzarr.Dataset {self._title()}: {count} along {query.table.split.row_dim!r}>"]
         shown = dict(itertools.islice(schema.items(), 20))
         width = max(map(len, shown), default=0)
         for name, column in shown.items():

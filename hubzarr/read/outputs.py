@@ -18,53 +18,53 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Source:
+class Field:
     """Where an output column comes from: a stored column, or a field of its records."""
 
     column: str
-    fields: tuple[str, ...] = ()
+    path: tuple[str, ...] = ()
 
     def of(self, columns: Mapping[str, Values]) -> Values:
         values: Any = columns[self.column]
-        for field in self.fields:
-            values = np.ascontiguousarray(values[field])
+        for name in self.path:
+            values = np.ascontiguousarray(values[name])
         return values  # type: ignore[no-any-return]
 
     def type_of(self, column: Column) -> Column:
-        for field in self.fields:
-            dtype = column.dtype[field]
-            dims = (*column.dims, *(f"{field}_{axis}" for axis in range(len(dtype.shape))))
+        for name in self.path:
+            dtype = column.dtype[name]
+            dims = (*column.dims, *(f"{name}_{axis}" for axis in range(len(dtype.shape))))
             column = Column(dtype.base, (*column.shape, *dtype.shape), dims, column.encoding)
         return column
 
 
 def pick(
     label: str,
-    available: Mapping[str, Source],
-    dtype_of: Callable[[Source], DType],
+    available: Mapping[str, Field],
+    dtype_of: Callable[[Field], DType],
     names: str | Sequence[str],
-) -> dict[str, Source]:
+) -> dict[str, Field]:
     """Look up columns by name; "headers.inline" is a field of the column "headers"."""
 
-    def find(name: str) -> Source | None:
+    def find(name: str) -> Field | None:
         if name in available:
             return available[name]
         for at in (k for k, character in enumerate(name) if character == "."):
             outer = find(name[:at])
             if outer and name[at + 1 :] in (dtype_of(outer).names or ()):
-                return Source(outer.column, (*outer.fields, name[at + 1 :]))
+                return Field(outer.column, (*outer.path, name[at + 1 :]))
         return None
 
     picked = {}
     for name in [names] if isinstance(names, str) else names:
-        if not (source := find(name) if isinstance(name, str) else None):
+        if not (field := find(name) if isinstance(name, str) else None):
             close = difflib.get_close_matches(str(name), available, 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise UnknownNameError(
                 f"{label} has no column {name!r}.{hint} Its columns are {listed(available, 30)}; "
                 "arrays with no row axis are in .static."
             )
-        picked[name] = source
+        picked[name] = field
     if not picked:
         raise UsageError(f"No column was chosen. Name some of {listed(available)}.")
     return picked
@@ -72,12 +72,12 @@ def pick(
 
 @dataclass(frozen=True)
 class Output:
-    sources: Mapping[str, Source]
+    fields: Mapping[str, Field]
     as_lists: frozenset[str]  # columns of images
     sparse: bool
 
     def _columns(self, block: Block) -> Block:
-        columns = {name: source.of(block.columns) for name, source in self.sources.items()}
+        columns = {name: field.of(block.columns) for name, field in self.fields.items()}
         return Block(columns, block.count, block.index)
 
     def _finish(self, name: str, values: Values) -> Any:
@@ -90,7 +90,7 @@ class Output:
 
     def _join(self, parts: list[dict[str, Values]]) -> Row:
         joined = {
-            name: value_ops.concatenate([part[name] for part in parts]) for name in self.sources
+            name: value_ops.concatenate([part[name] for part in parts]) for name in self.fields
         }
         return {name: self._finish(name, values) for name, values in joined.items()}
 

@@ -12,25 +12,25 @@ from hubzarr._common.threads import spawn
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.errors import HubzarrError
 from hubzarr.read.order import Order
-from hubzarr.read.schedule import Planner, Round
+from hubzarr.read.schedule import Round, Scheduler
 from hubzarr.read.values import Block
 from hubzarr.stores.visit import ChunkCache, Visit
 
 _MOST_ROUNDS = 16
 
 
-def read_items(planner: Planner, ids: Ints, visit: Visit) -> Block:
+def read_items(scheduler: Scheduler, ids: Ints, visit: Visit) -> Block:
     """Read items that may be in any order, and may repeat."""
     if (np.diff(ids) > 0).all():
-        return planner.items.read(ids, planner.names, visit)
+        return scheduler.items.read(ids, scheduler.names, visit)
     distinct, order = np.unique(ids, return_inverse=True)
-    return planner.items.read(distinct, planner.names, visit).reordered(order)
+    return scheduler.items.read(distinct, scheduler.names, visit).reordered(order)
 
 
-def blocks(planner: Planner, order: Order, position: int = 0) -> Generator[Block]:
+def blocks(scheduler: Scheduler, order: Order, position: int = 0) -> Generator[Block]:
     """Yield the items of ``order`` from ``position`` on. Closing this stops all reading."""
-    cache = ChunkCache(planner.budget.cache, recycle=True)
-    rounds, stamps = planner.rounds(order, position), itertools.count()
+    cache = ChunkCache(scheduler.budget.cache, recycle=True)
+    rounds, stamps = scheduler.rounds(order, position), itertools.count()
     flying: deque[tuple[Future[Block], float]] = deque()
     upcoming: Round | None = None
 
@@ -45,12 +45,12 @@ def blocks(planner: Planner, order: Order, position: int = 0) -> Generator[Block
                 flying.append((failed, 0))
                 return
             used = held + sum(size for _, size in flying)
-            if upcoming is None or (used and used + upcoming.bytes > 1.1 * planner.budget.rounds):
+            if upcoming is None or (used and used + upcoming.bytes > 1.1 * scheduler.budget.rounds):
                 return
             stamp = next(stamps)
             visit = Visit(cache, stamp, eager=stamp == 0 and order.mixing is None)
             flying.append(
-                (spawn(partial(read_items, planner, upcoming.ids, visit)), upcoming.bytes)
+                (spawn(partial(read_items, scheduler, upcoming.ids, visit)), upcoming.bytes)
             )
             upcoming = None
 

@@ -18,20 +18,20 @@ from hubzarr.read import coordinates, prefetch
 from hubzarr.read.cursor import Progress
 from hubzarr.read.items import Items
 from hubzarr.read.order import Arrangement, Order
-from hubzarr.read.outputs import Output, Row, Source, pick
+from hubzarr.read.outputs import Field, Output, Row, pick
 from hubzarr.read.patches import ArrayPatches, ImagePatches, Patches
 from hubzarr.read.runs import Runs
-from hubzarr.read.schedule import Budget, Planner
+from hubzarr.read.schedule import Budget, Scheduler
 from hubzarr.read.static import Static
 from hubzarr.read.table import Table
 from hubzarr.read.windows import Windows, stretches
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Query:
     items: Items
     arrangement: Arrangement
-    sources: Mapping[str, Source]
+    fields: Mapping[str, Field]
     static: Static
     budget: Budget
     sparse: bool = False
@@ -46,39 +46,39 @@ class View:
         columns: str | Sequence[str] | None,
         max_memory: int,
         sparse: bool = False,
-    ) -> "View":
-        sources = {name: Source(name) for name in table.schema}
+    ) -> "Query":
+        fields = {name: Field(name) for name in table.schema}
         everything = Arrangement(Runs.of([0], [len(table)]))
-        view = cls(Items(table), everything, sources, Static(table), Budget(max_memory), sparse)
+        query = cls(Items(table), everything, fields, Static(table), Budget(max_memory), sparse)
         if columns is not None:
-            view = view.select(columns)
+            query = query.select(columns)
         table.first.entry.detail.get()  # a damaged index must not pass for a missing codec
         readable = {}
-        for name, source in view.sources.items():
+        for name, field in query.fields.items():
             try:
-                table.require_codecs(source.column)
-                readable[name] = source
+                table.require_codecs(field.column)
+                readable[name] = field
             except DataError as error:
-                if columns is not None or len(sources) == 1:
+                if columns is not None or len(fields) == 1:
                     raise
                 warn(f"The column {name!r} is left out. {error}")
-        return replace(view, sources=readable)
+        return replace(query, fields=readable)
 
     @property
     def table(self) -> Table:
         return self.items.table
 
     @cached_property
-    def planner(self) -> Planner:
-        names = list(dict.fromkeys(source.column for source in self.sources.values()))
-        return Planner(self.items, names, self.budget)
+    def scheduler(self) -> Scheduler:
+        names = list(dict.fromkeys(field.column for field in self.fields.values()))
+        return Scheduler(self.items, names, self.budget)
 
     @cached_property
     def output(self) -> Output:
         images = frozenset(
             name for name, column in self.schema().items() if column.encoding == "image"
         )
-        return Output(self.sources, images, self.sparse)
+        return Output(self.fields, images, self.sparse)
 
     @cached_property
     def _orders(self) -> Memo[Order]:
@@ -88,46 +88,46 @@ class View:
     def fingerprint(self) -> str:
         return jsonio.fingerprint([self.table.split.digest, self.steps])
 
-    def _type_of(self, source: Source) -> Column:
-        return source.type_of(self.items.column(source.column))
+    def _type_of(self, field: Field) -> Column:
+        return field.type_of(self.items.column(field.column))
 
     def schema(self) -> dict[str, Column]:
-        return {name: self._type_of(source) for name, source in self.sources.items()}
+        return {name: self._type_of(field) for name, field in self.fields.items()}
 
     def element(self, name: str) -> DType:
         """The dtype of a column; for one of objects, of what the objects came from."""
-        source = self.sources[name]
-        dtype = self._type_of(source).dtype
+        field = self.fields[name]
+        dtype = self._type_of(field).dtype
         if not dtype.hasobject:
             return dtype
-        first = self.table.reader(self.table.first, source.column).element
+        first = self.table.reader(self.table.first, field.column).element
         if first.kind not in "iufb":
             return first
         # Categories may be numbers in one store and text in the next.
-        every = {self.table.reader(part, source.column).element for part in self.table.parts()}
+        every = {self.table.reader(part, field.column).element for part in self.table.parts()}
         return np.result_type(*every) if all(each.kind in "iufb" for each in every) else TEXT
 
     def order(self, epoch: int) -> Order:
         return self._orders.get(epoch, lambda: self.arrangement.order(epoch))
 
     def rows(self, order: Order, progress: Progress) -> Iterator[Row]:
-        with closing(prefetch.blocks(self.planner, order, progress.position)) as blocks:
+        with closing(prefetch.blocks(self.scheduler, order, progress.position)) as blocks:
             for rows in map(self.output.rows, blocks):
                 for row in rows:
                     progress.position += 1
                     yield row
 
     def batches(self, order: Order, progress: Progress, size: int) -> Iterator[Row]:
-        with closing(prefetch.blocks(self.planner, order, progress.position)) as blocks:
+        with closing(prefetch.blocks(self.scheduler, order, progress.position)) as blocks:
             for batch, count in self.output.batches(blocks, size):
                 progress.position += count
                 yield batch
 
     def count_shards(self, epoch: int) -> int:
         runs = self.arrangement.members(epoch)
-        return max(len(Order(runs).chunk_bounds(self.planner.chunk_starts(runs))) - 1, 1)
+        return max(len(Order(runs).chunk_bounds(self.scheduler.chunk_starts(runs))) - 1, 1)
 
-    def _then(self, arrangement: Arrangement, *step: Any) -> "View":
+    def _then(self, arrangement: Arrangement, *step: Any) -> "Query":
         # Cuts depend on the columns and the budget, so the outcome is what identifies an order.
         runs, mixing = arrangement.runs, arrangement.mixing
         arrays = [runs.starts, runs.stops, *([mixing.cuts] if mixing else [])]
@@ -136,40 +136,40 @@ class View:
         described = [*step, outcome.hexdigest()[:16], mixing and mixing.pool]
         return replace(self, arrangement=arrangement, steps=(*self.steps, described))
 
-    def _holding(self, runs: Runs, *step: Any) -> "View":
-        """A view of other items, which stays shuffled if this one is."""
+    def _holding(self, runs: Runs, *step: Any) -> "Query":
+        """A query of other items, which stays shuffled if this one is."""
         mixing = self.arrangement.mixing
         if mixing is not None:
-            mixing = self.planner.mixing(runs, mixing.seed[0], self.buffer_size)
+            mixing = self.scheduler.mixing(runs, mixing.seed[0], self.buffer_size)
         return self._then(Arrangement(runs, mixing), *step)
 
-    def select(self, names: str | Sequence[str]) -> "View":
-        sources = pick(self.table.label, self.sources, lambda s: self._type_of(s).dtype, names)
-        return replace(self, sources=sources)
+    def select(self, names: str | Sequence[str]) -> "Query":
+        fields = pick(self.table.label, self.fields, lambda s: self._type_of(s).dtype, names)
+        return replace(self, fields=fields)
 
-    def slice(self, epoch: int, start: int, stop: int) -> "View":
+    def slice(self, epoch: int, start: int, stop: int) -> "Query":
         mixed = self.arrangement.mixing is not None
         return self._then(
             self.arrangement.slice(epoch, start, stop), "slice", start, stop, mixed * epoch
         )
 
-    def shard(self, parts: int, index: int) -> "View":
-        boundaries = self.planner.chunk_starts(self.arrangement.runs)
+    def shard(self, parts: int, index: int) -> "Query":
+        boundaries = self.scheduler.chunk_starts(self.arrangement.runs)
         return self._then(self.arrangement.shard(parts, index, boundaries), "shard", parts, index)
 
-    def shuffle(self, epoch: int, seed: int, buffer_size: int | None) -> "View":
+    def shuffle(self, epoch: int, seed: int, buffer_size: int | None) -> "Query":
         runs = self.arrangement.members(epoch)
-        arrangement = Arrangement(runs, self.planner.mixing(runs, seed, buffer_size))
+        arrangement = Arrangement(runs, self.scheduler.mixing(runs, seed, buffer_size))
         return replace(self._then(arrangement, "shuffle", seed), buffer_size=buffer_size)
 
-    def where(self, epoch: int, name: str, key: Any) -> "View":
+    def where(self, epoch: int, name: str, key: Any) -> "Query":
         members = self.arrangement.members(epoch)
         rows = coordinates.select(self.table, self.items.covered(members), name, key)
         return self._holding(members.intersect(self.items.within(rows)), "sel")
 
     def window(
         self, epoch: int, size: int, stride: int, pad: tuple[int, int], max_gap: Any
-    ) -> "View":
+    ) -> "Query":
         arrangement = self.arrangement
         scattered = arrangement.mixing is not None and (arrangement.pinned or arrangement.shards)
         if type(self.items) is not Items or scattered:
@@ -188,8 +188,8 @@ class View:
 
     def patches(
         self, epoch: int, size: dict[str, int], stride: dict[str, int], level: int
-    ) -> "View":
-        members, names = self.arrangement.members(epoch), self.planner.names
+    ) -> "Query":
+        members, names = self.arrangement.members(epoch), self.scheduler.names
         images = self.table.split.convention == "ome"
         if isinstance(self.items, Patches) or (images and type(self.items) is not Items):
             raise UsageError("patches() tiles rows, or windows of arrays. Call it once, on those.")

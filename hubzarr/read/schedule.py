@@ -68,7 +68,7 @@ class _Profile:
     light: list[Cost]  # the other columns, whose chunks are left to the cache
 
 
-class Planner:
+class Scheduler:
     def __init__(self, items: Items, names: Sequence[str], budget: Budget) -> None:
         self.items, self.names, self.budget = items, names, budget
         self._profiles: Memo[_Profile] = Memo()

@@ -23,7 +23,7 @@ class Static(Mapping[str, Array]):
 
     @property
     def _recipes(self) -> dict[str, Recipe]:
-        return self._table.first.entry.detail.get().rows.static
+        return self._table.first.entry.schema.static
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._recipes)
@@ -52,7 +52,7 @@ class Static(Mapping[str, Array]):
 
     def require_agreement(self, name: str) -> None:
         first = self._table.first
-        if self._table.decode and first.entry.detail.get().rows.anchors.get(name, UNREAD) != UNREAD:
+        if self._table.decode and first.entry.schema.anchors.get(name, UNREAD) != UNREAD:
             return  # the index has compared the grids already
         if dissenter := self._dissenters.get(name, lambda: self._dissenter(name)):
             raise DataError(
@@ -71,7 +71,7 @@ class Static(Mapping[str, Array]):
         )
 
     def _values(self, part: Part, name: str) -> Array | None:
-        if (recipe := part.entry.detail.get().rows.static.get(name)) is None:
+        if (recipe := part.entry.schema.static.get(name)) is None:
             return None
         decode = self._table.decode
         reader = self._table.reader_for(part, recipe, Column.of(recipe, decode), decode)
@@ -82,7 +82,7 @@ class Static(Mapping[str, Array]):
 def _contents(part: Part, name: str) -> object:
     """A key that is equal for stores which the index shows to hold the same bytes."""
     detail = part.entry.detail.get()
-    recipe = detail.rows.static.get(name, {})
+    recipe = detail.schema.static.get(name, {})
     facts: list[object] = [recipe]
     for array in (detail.arrays[path] for path in arrays_of(recipe)):
         pieces = array.pieces().items()

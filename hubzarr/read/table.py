@@ -14,7 +14,7 @@ from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.spec import explained, parse_spec
 from hubzarr.errors import DataError
-from hubzarr.indexing.model import Extent, Split, StoreEntry
+from hubzarr.indexing.model import Entry, Extent, Split
 from hubzarr.indexing.opening import IndexedStore, OpenStore
 from hubzarr.indexing.schema import Column, Recipe, arrays_of
 from hubzarr.indexing.snapshot import FolderRepo, Repo
@@ -29,7 +29,7 @@ from hubzarr.stores.visit import Visit
 class Part:
     """One store, and where its rows lie in the table."""
 
-    entry: StoreEntry
+    entry: Entry
     start: int
     first_episode: int
 
@@ -43,7 +43,7 @@ class Table:
         self,
         label: str,
         split: Split,
-        open_store: Callable[[StoreEntry], OpenStore],
+        open_store: Callable[[Entry], OpenStore],
         *,
         decode: bool = True,
         trust_extents: bool = True,
@@ -117,7 +117,7 @@ class Table:
         """Raise if this machine cannot decode a column, going by the first store's metadata."""
         entry = self.first.entry
         detail = entry.detail.get()
-        for path in arrays_of(detail.rows.columns.get(name, {}))[:4]:  # a plate has thousands
+        for path in arrays_of(detail.schema.columns.get(name, {}))[:4]:  # a plate has thousands
             label = join(self.label, entry.path, path)
             with explained(label):
                 parse_spec(detail.arrays[path].metadata, label).codec.require()
@@ -127,7 +127,7 @@ class Table:
 
     def reader(self, part: Part, name: str) -> Reader:
         def open_reader() -> Reader:
-            recipe = part.entry.detail.get().rows.columns.get(name)
+            recipe = part.entry.schema.columns.get(name)
             return self.reader_for(part, recipe, self.schema[name], self.decode)
 
         return self._readers.get((part.entry.key, name), open_reader)

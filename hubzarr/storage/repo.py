@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from hubzarr.errors import DataError, HubError
 from hubzarr.indexing.building import Indexer
-from hubzarr.indexing.model import INDEX_FILE, Index, NewerFormatError, StoreEntry
+from hubzarr.indexing.model import INDEX_FILE, Entry, Index, NewerFormatError
 from hubzarr.indexing.snapshot import Repo, Survey
 from hubzarr.storage import transport
 from hubzarr.storage.blobs import Blob, read_blob
@@ -78,7 +78,7 @@ class State:
     def index(self) -> Index | None:
         return self.repo.index() if INDEX_FILE in self.survey.sizes else None
 
-    def salvaged_index(self) -> tuple[list[StoreEntry], list[str]]:
+    def salvaged_index(self) -> tuple[list[Entry], list[str]]:
         """The stores and the pending paths of the index, or nothing if it is damaged."""
         try:
             if self.index is None:
@@ -93,7 +93,7 @@ class State:
             return [], []
 
     @cached_property
-    def stores(self) -> list[StoreEntry]:
+    def stores(self) -> list[Entry]:
         """Without an index, our own stores are found again, so that none drops out of the next."""
         if self.index is not None:
             return list(self.index.stores())

@@ -15,15 +15,15 @@ from hubzarr.arrays.spec import parse_spec
 from hubzarr.errors import DataError
 from hubzarr.indexing import joining
 from hubzarr.indexing.conventions.replay import ENDS
-from hubzarr.indexing.model import ArrayEntry, StoreEntry
+from hubzarr.indexing.model import ArrayEntry, Entry
 from hubzarr.indexing.opening import IndexedStore
-from hubzarr.indexing.schema import Recipe, Rows
+from hubzarr.indexing.schema import Recipe, Schema
 from hubzarr.storage.blobs import ListedBlobs
 from hubzarr.storage.hashes import File
 from hubzarr.stores import record
 from hubzarr.stores.reading import Readable, ZarrArray
 from hubzarr.write import metadata
-from hubzarr.write.draft_arrays import PlannedArray, Segment, same_bits
+from hubzarr.write.draft_arrays import DraftArray, Segment, same_bits
 from hubzarr.write.drafts import Draft, make_draft
 from hubzarr.write.recoding import InexactError, Recode, finer_units
 
@@ -47,7 +47,7 @@ def content_digest(draft: Draft) -> str:
     digest = hashlib.sha256()
     for path, array in draft.arrays.items():
         fields = [array.spec.document.get(key) for key in ("shape", "data_type", "fill_value")]
-        recipe = draft.rows.columns.get(path) or draft.rows.static.get(path) or {}
+        recipe = draft.schema.columns.get(path) or draft.schema.static.get(path) or {}
         digest.update(jsonio.dumps([path, fields, recipe.get("coding")]))
         for box, values in _batches(array.segments[0].source):
             digest.update(repr(box).encode())
@@ -59,7 +59,7 @@ def content_digest(draft: Draft) -> str:
 
 def draft_of_packed(store: IndexedStore) -> Draft:
     """A store that hubzarr wrote, as the draft that it could have been made from."""
-    rows, arrays = store.detail.rows, {}
+    rows, arrays = store.detail.schema, {}
     axes = rows.axes()
     for path in store.detail.arrays:
         source = store.array(path)
@@ -71,7 +71,7 @@ def draft_of_packed(store: IndexedStore) -> Draft:
         segment = Segment(
             source, True, tail=_tail(source, store.detail.arrays[path], axes.get(path))
         )
-        arrays[path] = PlannedArray(source.label, spec, [segment], axis=axes.get(path, 0))
+        arrays[path] = DraftArray(source.label, spec, [segment], axis=axes.get(path, 0))
     return Draft(store.label, dict(store.detail.groups), arrays, rows)
 
 
@@ -90,28 +90,28 @@ def _tail(array: ZarrArray, entry: ArrayEntry, axis: int | None) -> ZarrArray | 
 
 def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
     refusal = f"Cannot append {new.label} to {old.label}"
-    if found := joining.difference(old.rows, new.rows):
+    if found := joining.difference(old.schema, new.schema):
         raise DataError(
             f"{refusal}: {found[0]} is {found[2]} in the new data and {found[1]} in the old. "
             f"{WAY_OUT} and with --config NAME."
         )
-    _require_later(old.rows, new.rows, refusal)
+    _require_later(old.schema, new.schema, refusal)
     arrays = dict(old.arrays) | _episodes(old, new)
-    for path in new.rows.static:
+    for path in new.schema.static:
         if path in old.arrays and arrays[path] is not old.arrays[path]:
             continue
-        if path not in old.rows.static or not same_values(_static(old, path), _static(new, path)):
+        if path not in old.schema.static or not same_values(_static(old, path), _static(new, path)):
             raise DataError(
                 f"{refusal}: {path!r}, which has no rows, differs between them. {WAY_OUT}."
             )
 
     too_coarse = []
-    for name, recipe in old.rows.columns.items():
+    for name, recipe in old.schema.columns.items():
         if "array" in recipe:
             path = recipe["array"]
             try:
                 arrays[path] = _extended(
-                    old.arrays[path], new.arrays[path], recipe, new.rows.columns[name]
+                    old.arrays[path], new.arrays[path], recipe, new.schema.columns[name]
                 )
             except InexactError as error:
                 is_time = "units" in recipe.get("coding", {})
@@ -126,8 +126,8 @@ def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
         arrays |= _refined(old, new, units, refusal)
 
     draft = replace(make_draft(old.label, old.groups, arrays, row_dim), side_files=old.side_files)
-    if draft.rows.count != old.rows.count + new.rows.count or joining.difference(
-        old.rows, draft.rows
+    if draft.schema.count != old.schema.count + new.schema.count or joining.difference(
+        old.schema, draft.schema
     ):
         raise DataError(f"{refusal}: together they would have other columns. {WAY_OUT}.")
     return draft
@@ -145,11 +145,11 @@ def _decoded(array: Readable, recipe: Recipe, like: Recipe | None = None) -> Arr
 
 
 def _static(draft: Draft, name: str) -> Array:
-    recipe = draft.rows.static[name]
+    recipe = draft.schema.static[name]
     return _decoded(draft.arrays[recipe["array"]], recipe)
 
 
-def is_timed(rows: Rows) -> bool:
+def is_timed(rows: Schema) -> bool:
     """Whether the rows are steps of time, which must never repeat."""
     if rows.coordinate is None:
         return False
@@ -161,7 +161,7 @@ def is_timed(rows: Rows) -> bool:
     )
 
 
-def _require_later(old: Rows, new: Rows, refusal: str) -> None:
+def _require_later(old: Schema, new: Schema, refusal: str) -> None:
     if is_timed(old) and old.extent and new.extent and new.extent[0] <= old.extent[1]:
         raise DataError(
             f"{refusal}: its {old.coordinate!r} values overlap the old ones, or come before them. "
@@ -169,9 +169,7 @@ def _require_later(old: Rows, new: Rows, refusal: str) -> None:
         )
 
 
-def _extended(
-    old: PlannedArray, new: PlannedArray, recipe: Recipe, new_recipe: Recipe
-) -> PlannedArray:
+def _extended(old: DraftArray, new: DraftArray, recipe: Recipe, new_recipe: Recipe) -> DraftArray:
     if recipe["axis"] != new_recipe["axis"]:
         raise DataError(f"The rows of {new.label} lie on another axis than before. Transpose it.")
     source, spec = new.segments[0].source, old.spec
@@ -193,7 +191,7 @@ def _extended(
     if not copy or offset % spec.chunks[old.axis]:
         reason = "the new rows are fitted to the store's chunks and encoding"
     segments = [*old.segments, Segment(source, copy, offset, convert)]
-    return PlannedArray(
+    return DraftArray(
         old.label,
         parse_spec(spec.document | {"shape": shape}, old.label),
         segments,
@@ -202,7 +200,7 @@ def _extended(
     )
 
 
-def _rewritten(old: PlannedArray, values: Array, attrs: jsonio.Json, reason: str) -> PlannedArray:
+def _rewritten(old: DraftArray, values: Array, attrs: jsonio.Json, reason: str) -> DraftArray:
     """A small array with new values in all of its rows."""
     source = ZarrArray.in_memory(old.label, values)
     same_type = values.dtype == old.spec.dtype
@@ -211,20 +209,20 @@ def _rewritten(old: PlannedArray, values: Array, attrs: jsonio.Json, reason: str
     )
     codecs = old.spec.document["codecs"] if same_type else metadata.default_codecs(values.dtype)
     document = metadata.array_document(spec, old.spec.chunks, codecs) | {"attributes": attrs}
-    return PlannedArray(
+    return DraftArray(
         old.label, parse_spec(document, old.label), [Segment(source, False)], reason, old.axis
     )
 
 
-def _refined(old: Draft, new: Draft, units: str, refusal: str) -> dict[str, PlannedArray]:
+def _refined(old: Draft, new: Draft, units: str, refusal: str) -> dict[str, DraftArray]:
     """Rewrite every column in these time units, so that a coordinate and its bounds stay alike."""
     recipes = {
-        n: r for n, r in old.rows.columns.items() if r.get("coding", {}).get("units") == units
+        n: r for n, r in old.schema.columns.items() if r.get("coding", {}).get("units") == units
     }
     values = {
         name: np.concatenate(
             [
-                _decoded(draft.arrays[name], draft.rows.columns[name], recipe)
+                _decoded(draft.arrays[name], draft.schema.columns[name], recipe)
                 for draft in (old, new)
             ],
             recipe["axis"],
@@ -252,19 +250,19 @@ def _refined(old: Draft, new: Draft, units: str, refusal: str) -> dict[str, Plan
     return arrays
 
 
-def _episodes(old: Draft, new: Draft) -> dict[str, PlannedArray]:
+def _episodes(old: Draft, new: Draft) -> dict[str, DraftArray]:
     """A replay buffer's arrays that have an entry for each episode."""
-    if old.rows.convention != "replay":
+    if old.schema.convention != "replay":
         return {}
     ends = [draft.arrays[ENDS].read().astype(np.int64) for draft in (old, new)]
-    if "episode" not in old.rows.columns or old.rows.episodes != len(ends[0]):
+    if "episode" not in old.schema.columns or old.schema.episodes != len(ends[0]):
         raise DataError(
             f"The last episode of {old.label} has no end, so none can follow it. {WAY_OUT}."
         )
-    joined = np.concatenate([ends[0], ends[1] + old.rows.count])
+    joined = np.concatenate([ends[0], ends[1] + old.schema.count])
     reason = "it has an entry for each episode"
     arrays = {ENDS: _rewritten(old.arrays[ENDS], joined, old.arrays[ENDS].spec.attrs, reason)}
-    for path in old.rows.static.keys() & new.rows.static.keys() - {ENDS}:
+    for path in old.schema.static.keys() & new.schema.static.keys() - {ENDS}:
         first, second = old.arrays[path], new.arrays[path]
         shapes = [(len(each), *first.spec.shape[1:]) for each in ends]
         if path.startswith("meta/") and [first.spec.shape, second.spec.shape] == shapes:
@@ -274,7 +272,7 @@ def _episodes(old: Draft, new: Draft) -> dict[str, PlannedArray]:
     return arrays
 
 
-def unchanged_files(old: StoreEntry, draft: Draft) -> dict[str, File]:
+def unchanged_files(old: Entry, draft: Draft) -> dict[str, File]:
     """The files of a store that ``draft``, which extends it, leaves as they are."""
     detail = old.detail.get()
     kept = [f for f in detail.other_files if not f.path.endswith(("/zarr.json", record.SUFFIX))]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from hubzarr._common.paths import ancestors, as_folder, join, stem
 from hubzarr.errors import HubError
-from hubzarr.indexing.model import INDEX_FILE, PAGE_FOLDER, Index, StoreEntry
+from hubzarr.indexing.model import INDEX_FILE, PAGE_FOLDER, Entry, Index
 from hubzarr.indexing.writing import index_files
 from hubzarr.storage.changes import (
     Change,
@@ -36,8 +36,8 @@ class StoreChange:
 
     key: tuple[str, str, str] | None  # None for one that was never finished
     path: str
-    before: StoreEntry | None  # as it was when this change was planned
-    after: StoreEntry | None
+    before: Entry | None  # as it was when this change was planned
+    after: Entry | None
     files: dict[str, Put] = field(default_factory=dict)
 
 
@@ -141,9 +141,7 @@ class _Gap:
     surplus: list[str]
 
     @classmethod
-    def of(
-        cls, store: StoreChange, old: StoreEntry | None, state: State, holdings: Holdings
-    ) -> "_Gap":
+    def of(cls, store: StoreChange, old: Entry | None, state: State, holdings: Holdings) -> "_Gap":
         there = set(old.all_files() if old else ())
         if not old or old.managed or store.after:
             there.update(holdings.zarr_files(store.path))
@@ -216,7 +214,7 @@ def _swap(gaps: Sequence[_Gap]) -> list[Change]:
 
 def _require_no_conflict(
     destination: Destination,
-    current: Mapping[tuple[str, str, str], StoreEntry],
+    current: Mapping[tuple[str, str, str], Entry],
     stores: Iterable[StoreChange],
 ) -> None:
     by_base = {stem(entry.path): entry for entry in current.values()}

@@ -35,7 +35,7 @@ class Segment:
 
 
 @dataclass(frozen=True, eq=False)
-class PlannedArray:
+class DraftArray:
     label: str
     spec: ArraySpec
     segments: Sequence[Segment]
@@ -103,7 +103,7 @@ class PlannedArray:
         )
         return overlapping(source.grid, low, high)
 
-    def subset(self, ids: Ints) -> "PlannedArray":
+    def subset(self, ids: Ints) -> "DraftArray":
         """An array that can make these chunks, and pickles small."""
         segments = [
             replace(s, source=s.source.subset(self._needed(s, ids)), tail=None)

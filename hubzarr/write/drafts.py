@@ -14,12 +14,12 @@ from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.spec import ArraySpec, explained, parse_spec
 from hubzarr.errors import DataError, UsageError
 from hubzarr.indexing.conventions import Hierarchy, describe
-from hubzarr.indexing.schema import Rows
+from hubzarr.indexing.schema import Schema
 from hubzarr.storage.blobs import Blob, Files
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.scanning import Store
 from hubzarr.write import groups, metadata
-from hubzarr.write.draft_arrays import PlannedArray, Segment
+from hubzarr.write.draft_arrays import DraftArray, Segment
 
 Rechunk = Mapping[str | int, int]
 
@@ -33,18 +33,18 @@ _UNPORTABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")  # control characters, or 
 class Draft:
     label: str
     groups: dict[str, Json]
-    arrays: dict[str, PlannedArray]
-    rows: Rows
+    arrays: dict[str, DraftArray]
+    schema: Schema
     side_files: dict[str, tuple[Files, Blob]] = field(default_factory=dict)
 
-    def array(self, path: str) -> PlannedArray:
+    def array(self, path: str) -> DraftArray:
         return self.arrays[path]
 
 
 def make_draft(
     label: str,
     documents: dict[str, Json],
-    arrays: dict[str, PlannedArray],
+    arrays: dict[str, DraftArray],
     row_dim: str | int | None,
 ) -> Draft:
     attributes = {path: group["attributes"] for path, group in documents.items()}
@@ -109,7 +109,7 @@ def require_known_dims(drafts: Sequence[Draft], rechunk: Rechunk) -> None:
 
 def _plan_array(
     path: str, source: ZarrArray, rechunk: Rechunk, dims: list[str] | None
-) -> PlannedArray:
+) -> DraftArray:
     source.require_codecs()
     spec = source.spec
     codecs = spec.codec.standard() if spec.grid.regular else "its chunks differ in size"
@@ -122,7 +122,7 @@ def _plan_array(
         document = metadata.array_document(spec, chunks, chain, dims)
 
     _check_chunks(source, decode=reason is not None)
-    return PlannedArray(
+    return DraftArray(
         source.label, parse_spec(document, source.label), [Segment(source, not reason)], reason
     )
 

@@ -22,7 +22,7 @@ from hubzarr.write.options import Options
 from hubzarr.write.placing import Intent, decide, draft_sources, taken
 from hubzarr.write.plan import Plan
 from hubzarr.write.sending import Sender
-from hubzarr.write.uploads import PlannedStore
+from hubzarr.write.uploads import StoreUpload
 
 _RESENDS = 3
 
@@ -90,7 +90,7 @@ def transfer(
 
 
 def _recognise_repeats(
-    sender: Sender, state: State, intents: Sequence[Intent], stores: Sequence[PlannedStore]
+    sender: Sender, state: State, intents: Sequence[Intent], stores: Sequence[StoreUpload]
 ) -> None:
     """Without --overwrite, a name that exists must hold this very content."""
     repeats = [
@@ -131,7 +131,7 @@ def _send_and_publish(
     sender: Sender,
     state: State,
     sources: Sequence[Source],
-    moving: Sequence[tuple[Intent, PlannedStore]],
+    moving: Sequence[tuple[Intent, StoreUpload]],
     paths: Sequence[str],
     name: str,
     preview: bool | None,

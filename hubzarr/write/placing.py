@@ -11,9 +11,9 @@ from hubzarr._common.threads import gather
 from hubzarr.errors import DataError, UsageError
 from hubzarr.indexing import grouping
 from hubzarr.indexing.joining import join_columns
-from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT, StoreEntry
+from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT, Entry
 from hubzarr.indexing.opening import IndexedStore
-from hubzarr.indexing.schema import Rows
+from hubzarr.indexing.schema import Schema
 from hubzarr.storage.blobs import Blob, read_blob
 from hubzarr.storage.hashes import File
 from hubzarr.storage.repo import Destination, State
@@ -33,7 +33,7 @@ _ROOMY_FOLDER = limits.FOLDER_ENTRIES * 9 // 10
 class Intent:
     draft: Draft
     choices: Record
-    old: StoreEntry | None = None
+    old: Entry | None = None
     action: str = "add"  # or replace, append, unchanged
     base: str = ""  # its path in the repo, without an extension
     kept: dict[str, File] = field(default_factory=dict)
@@ -107,7 +107,8 @@ def _splits(
         k for k, origin in enumerate(origins) if origin.in_repo is not None and not origin.record
     ]
     unplaced = [
-        grouping.Unplaced(sources[k].name, origins[k].in_repo or "", drafts[k].rows) for k in loose
+        grouping.Unplaced(sources[k].name, origins[k].in_repo or "", drafts[k].schema)
+        for k in loose
     ]
     for number, place in zip(loose, grouping.assign(unplaced), strict=True):
         places[number] = place
@@ -185,22 +186,22 @@ def _append(
 
     before = choices.appended
     for source, new in zip(sources, drafts, strict=True):
-        _require_appendable(new.rows, source.store.label)
-        if draft is not None and new.rows.dim != draft.rows.dim and options.row_dim is None:
+        _require_appendable(new.schema, source.store.label)
+        if draft is not None and new.schema.dim != draft.schema.dim and options.row_dim is None:
             new = draft_of(
                 source.store,
                 options.chunks,
-                draft.rows.dim if draft.rows.dim in _dims(new) else None,
+                draft.schema.dim if draft.schema.dim in _dims(new) else None,
             )
         digest = appending.content_digest(new)
         if digest in choices.appended and not options.force:
-            hint = "" if appending.is_timed(new.rows) else " Pass --force to add its rows again."
+            hint = "" if appending.is_timed(new.schema) else " Pass --force to add its rows again."
             notes.append(
                 f"{source.store.label} has been appended already, so nothing is added.{hint}"
             )
             continue
-        if draft is not None and choices.row_dim is None and draft.rows.convention == "xarray":
-            choices = replace(choices, row_dim=draft.rows.dim)  # or growth might change the guess
+        if draft is not None and choices.row_dim is None and draft.schema.convention == "xarray":
+            choices = replace(choices, row_dim=draft.schema.dim)  # or growth might change the guess
         if draft is not None and new.side_files:
             notes.append(
                 f"An append adds rows only, not {listed(new.side_files, 3)} from "
@@ -219,7 +220,7 @@ def _dims(draft: Draft) -> set[str]:
     return {dim for array in draft.arrays.values() for dim in array.spec.dim_names}
 
 
-def _require_appendable(rows: Rows, label: str) -> None:
+def _require_appendable(rows: Schema, label: str) -> None:
     if rows.convention not in appending.APPENDABLE:
         raise UsageError(
             f"--append extends plain, xarray and replay stores, but {label} is {rows.convention}. "
@@ -227,8 +228,8 @@ def _require_appendable(rows: Rows, label: str) -> None:
         )
 
 
-def _reopen(label: str, state: State, old: StoreEntry) -> tuple[Draft, Record]:
-    _require_appendable(old.detail.get().rows, f"{old.name!r} in {label}")
+def _reopen(label: str, state: State, old: Entry) -> tuple[Draft, Record]:
+    _require_appendable(old.schema, f"{old.name!r} in {label}")
     if not old.managed or old.zips:
         kind = "is kept in zips" if old.managed else "was not written by hubzarr"
         raise UsageError(
@@ -304,11 +305,11 @@ def _place(
 
 def _require_joinable(state: State, intents: Sequence[Intent]) -> None:
     ours = {intent.key for intent in intents}
-    splits: dict[tuple[str, str], list[tuple[str, Rows]]] = {}
+    splits: dict[tuple[str, str], list[tuple[str, Schema]]] = {}
     for store in state.stores:
         if store.key not in ours and (store.config, store.split) not in splits:
-            splits[store.config, store.split] = [(store.name, store.detail.get().rows)]
+            splits[store.config, store.split] = [(store.name, store.schema)]
     for intent in intents:
-        splits.setdefault(intent.key[:2], []).append((intent.choices.name, intent.draft.rows))
+        splits.setdefault(intent.key[:2], []).append((intent.choices.name, intent.draft.schema))
     for members in splits.values():
         join_columns(members)

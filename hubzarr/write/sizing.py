@@ -21,7 +21,7 @@ from hubzarr.write.options import Options
 from hubzarr.write.placing import Intent
 from hubzarr.write.plan import ArrayPlan, Plan, StorePlan
 from hubzarr.write.sending import in_jobs
-from hubzarr.write.uploads import PlannedStore, outline_of
+from hubzarr.write.uploads import StoreUpload, outline_of
 
 COSTLY_ROW_BYTES = 64 * 10**6
 _DEFAULT_MEMORY = 256 * 10**6
@@ -42,7 +42,7 @@ def _surroundings(state: State, intents: Sequence[Intent], preview: bool) -> set
     return paths | {f"viewer/{k}" for k in range(len(tables), 1 + len(splits)) if preview}
 
 
-def _pages(stores: Sequence[PlannedStore], state: State) -> int:
+def _pages(stores: Sequence[StoreUpload], state: State) -> int:
     """At most about this many more pages will the index have."""
     files = [[array.files(s.layout.counts[p]) for p, array in s.footprints.items()] for s in stores]
     size = sum(1500 + 500 * len(counts) + 300 * sum(counts) for counts in files)
@@ -55,7 +55,7 @@ def _pages(stores: Sequence[PlannedStore], state: State) -> int:
 
 def lay_out(
     state: State, intents: Sequence[Intent], options: Options, preview: bool
-) -> tuple[list[PlannedStore], set[str]]:
+) -> tuple[list[StoreUpload], set[str]]:
     """The planned stores, and all the paths that the destination will then hold."""
     around = _surroundings(state, intents, preview)
     outlines = [outline_of(intent.draft, intent.old, options.append) for intent in intents]
@@ -63,7 +63,7 @@ def lay_out(
     while True:
         layouts = fit(outlines, options.shard_size, options.max_files - len(around) - pages)
         stores = [
-            PlannedStore(
+            StoreUpload(
                 intent.draft, layout, intent.choices, intent.base, intent.kept, outline.arrays
             )
             for intent, layout, outline in zip(intents, layouts, outlines, strict=True)
@@ -92,24 +92,27 @@ def _fullest_folder(label: str, paths: set[str]) -> tuple[str, int]:
     return folder, counts[folder]
 
 
-def _advice(store: PlannedStore) -> list[str]:
-    draft, notes = store.draft, [f"{store.choices.name}: {note}" for note in store.draft.rows.notes]
+def _advice(store: StoreUpload) -> list[str]:
+    draft, notes = (
+        store.draft,
+        [f"{store.choices.name}: {note}" for note in store.draft.schema.notes],
+    )
     stored, decoded, longest = 0.0, 0, 1
-    for recipe in draft.rows.columns.values():
+    for recipe in draft.schema.columns.values():
         if (array := draft.arrays.get(recipe.get("array", "/"))) and len(array.ids):
             chunks = array.spec.grid.size // array.spec.grid.counts[array.axis]
             cost = array.stored_bytes / len(array.ids) * min(chunks, len(array.ids))
             longest = array.spec.chunks[array.axis] if 2 * cost > stored else longest
             stored, decoded = stored + cost, decoded + chunks * array.spec.chunk_bytes
     if stored > COSTLY_ROW_BYTES or decoded > _DEFAULT_MEMORY:
-        remedy = f"Pass --chunks {draft.rows.dim}=1, or another short length"
+        remedy = f"Pass --chunks {draft.schema.dim}=1, or another short length"
         if longest == 1:
             remedy = "Read it with patches(), and pass --chunks to tile its other dimensions"
         notes.append(
             f"Reading one row of {store.choices.name} will download {format_size(stored)} and "
             f"decode {format_size(decoded)}. {remedy}."
         )
-    if chunks_option := dask_chunks(store.specs.values(), draft.rows.dim):
+    if chunks_option := dask_chunks(store.specs.values(), draft.schema.dim):
         notes.append(
             f"To fit --max-files, shards of {store.choices.name} decode to more than 512 MB, and "
             f"stock xarray makes each one Dask task. Open it with chunks={chunks_option}."
@@ -117,7 +120,7 @@ def _advice(store: PlannedStore) -> list[str]:
     return notes
 
 
-def _store_plan(intent: Intent, store: PlannedStore) -> StorePlan:
+def _store_plan(intent: Intent, store: StoreUpload) -> StorePlan:
     arrays = []
     for path, array in store.draft.arrays.items():
         spec, files = store.specs[path], store.footprints[path].files(store.layout.counts[path])
@@ -136,7 +139,7 @@ def _store_plan(intent: Intent, store: PlannedStore) -> StorePlan:
                 array.reason,
             )
         )
-    rows = store.draft.rows
+    rows = store.draft.schema
     return StorePlan(
         name=store.choices.name,
         config=store.choices.config,
@@ -170,7 +173,7 @@ def summarize(
     state: State,
     sources: Sequence[Source],
     intents: Sequence[Intent],
-    stores: Sequence[PlannedStore],
+    stores: Sequence[StoreUpload],
     paths: set[str],
     notes: Sequence[str],
 ) -> Plan:

@@ -18,7 +18,7 @@ from hubzarr.storage.blobs import Blob, Files
 from hubzarr.storage.folder.tree import LocalFiles
 from hubzarr.storage.hashes import File
 from hubzarr.stores.archive import ZipTree
-from hubzarr.write.draft_arrays import PlannedArray
+from hubzarr.write.draft_arrays import DraftArray
 
 Tick = Callable[[], object]
 """Called now and then while a file is written; it raises to stop the work."""
@@ -76,7 +76,7 @@ class CopyTask(Task):
 
 @dataclass(frozen=True, eq=False)
 class ShardTask(Task):
-    array: PlannedArray
+    array: DraftArray
     ids: Ints
 
     def portable(self) -> Task:

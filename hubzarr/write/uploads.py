@@ -12,21 +12,21 @@ from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.spec import ArraySpec, consolidated, parse_spec
 from hubzarr.indexing.entries import Placement, make_entry
-from hubzarr.indexing.model import StoreEntry
+from hubzarr.indexing.model import Entry
 from hubzarr.storage.blobs import Blob
 from hubzarr.storage.hashes import File
 from hubzarr.stores import record
 from hubzarr.stores.record import Record
 from hubzarr.write import metadata
-from hubzarr.write.draft_arrays import PlannedArray
+from hubzarr.write.draft_arrays import DraftArray
 from hubzarr.write.drafts import Draft
 from hubzarr.write.layout import Layout, Outline
 from hubzarr.write.shapes import Footprint
 from hubzarr.write.tasks import BytesTask, CopyTask, ShardTask, Task, Written, ZipTask
 
 
-def outline_of(draft: Draft, old: StoreEntry | None, appending: bool) -> Outline:
-    before = old.detail.get().arrays if old and old.managed else {}
+def outline_of(draft: Draft, old: Entry | None, appending: bool) -> Outline:
+    before = old.arrays if old and old.managed else {}
     arrays = {}
     for path, array in draft.arrays.items():
         previous = parse_spec(before[path].metadata, path) if path in before else None
@@ -38,7 +38,7 @@ def outline_of(draft: Draft, old: StoreEntry | None, appending: bool) -> Outline
     return Outline(draft.label, [*draft.groups], arrays, sizes, may_zip=not appending)
 
 
-def _footprint(array: PlannedArray, previous: Shape | None) -> Footprint:
+def _footprint(array: DraftArray, previous: Shape | None) -> Footprint:
     spec = array.spec
     ids = None if len(array.ids) == spec.grid.size else array.ids
     return Footprint(
@@ -53,7 +53,7 @@ def _footprint(array: PlannedArray, previous: Shape | None) -> Footprint:
 
 
 @dataclass(frozen=True, eq=False)
-class PlannedStore:
+class StoreUpload:
     draft: Draft
     layout: Layout
     choices: Record
@@ -76,7 +76,7 @@ class PlannedStore:
 
     @cached_property
     def specs(self) -> dict[str, ArraySpec]:
-        specs, with_rows = {}, self.draft.rows.axes()
+        specs, with_rows = {}, self.draft.schema.axes()
         for path, array in self.draft.arrays.items():
             specs[path] = array.spec
             # zarr 3.1 cannot read sharded records, so spare it where a shard would gain nothing.
@@ -161,7 +161,7 @@ class PlannedStore:
         size = sum(member.size + 76 + 2 * len(member.path) for member in members)
         return ZipTask(self.place.zips[number], size, members, comment)
 
-    def entry(self, written: Mapping[str, Written]) -> StoreEntry:
+    def entry(self, written: Mapping[str, Written]) -> Entry:
         """The index entry, just as indexing the finished files would make it."""
         own = [written[task.path] for task in self.tasks]
         files = [*self.kept.values(), *(each.file for each in own)]
@@ -181,5 +181,5 @@ class PlannedStore:
             found = zip(cells, keys[path], strict=True)
             arrays[path] = spec, {cell: blobs[key] for cell, key in found if cell >= 0}
         return make_entry(
-            self.place, self.draft.rows, self.draft.groups, arrays, files, consolidated=True
+            self.place, self.draft.schema, self.draft.groups, arrays, files, consolidated=True
         )

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from hubzarr.arrays import dtypes
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, dense
-from hubzarr.indexing.schema import Recipe, Rows
+from hubzarr.indexing.schema import Recipe, Schema
 
 _PER_CELL = ("X", "layers", "raw/X", "obs", "obsm")
 _STATIC = ("var", "varm", "raw/var", "raw/varm", "uns")
 
 
-def describe(store: Hierarchy) -> Rows | None:
+def describe(store: Hierarchy) -> Schema | None:
     index = _index(store, "obs")
     if index is None or "var" not in store.groups or len(index["shape"]) != 1:
         return None
-    rows = Rows("anndata", "obs", index["shape"][0], {})
+    rows = Schema("anndata", "obs", index["shape"][0], {})
     for top in _PER_CELL:
         for path, recipe in _elements(store, top):
             if recipe["encoding"] == "csc":

@@ -13,7 +13,7 @@ from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UsageError
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, dense
-from hubzarr.indexing.schema import Recipe, Rows
+from hubzarr.indexing.schema import Recipe, Schema
 
 _TIME_NAMES = {"time", "t", "date", "datetime", "timestamp", "valid_time", "init_time", "times"}
 _SAMPLE_NAMES = {
@@ -23,7 +23,7 @@ _SAMPLE_NAMES = {
 } | {"index", "batch", "n_samples"}
 
 
-def describe(store: Hierarchy, row_dim: str | int | None) -> Rows | None:
+def describe(store: Hierarchy, row_dim: str | int | None) -> Schema | None:
     specs = {path: store.arrays[path].spec for path in store.paths()}
     named = {path: spec for path, spec in specs.items() if spec.dims and all(spec.dims)}
     unnamed = [path for path, spec in specs.items() if spec.dims and path not in named]
@@ -38,7 +38,7 @@ def describe(store: Hierarchy, row_dim: str | int | None) -> Rows | None:
             lengths[spec.shape[spec.dims.index(dim)]] += spec.nbytes
     count = max(lengths, key=lambda length: (lengths[length], length))
 
-    rows = Rows("plain" if unnamed else "xarray", dim, count, {})
+    rows = Schema("plain" if unnamed else "xarray", dim, count, {})
     bounds = _bounds(specs)
     for path, spec in specs.items():
         if path in unnamed:
@@ -134,7 +134,7 @@ def _variable(store: Hierarchy, path: str, axis: int | None, inherited: Json | N
     return recipe | {"encoding": "cf"} | types
 
 
-def _coordinate(rows: Rows, specs: dict[str, ArraySpec]) -> str | None:
+def _coordinate(rows: Schema, specs: dict[str, ArraySpec]) -> str | None:
     vectors = [name for name, recipe in rows.columns.items() if not recipe["shape"]]
     own = [name for name in vectors if basename(name) == rows.dim]
     clocks = [
@@ -143,7 +143,7 @@ def _coordinate(rows: Rows, specs: dict[str, ArraySpec]) -> str | None:
     return min(own or clocks, key=lambda name: name.count("/"), default=None)
 
 
-def _grid(rows: Rows, specs: dict[str, ArraySpec]) -> list[str]:
+def _grid(rows: Schema, specs: dict[str, ArraySpec]) -> list[str]:
     """The static variables that say where a column's values lie."""
     names = set()
     for path, recipe in rows.columns.items():

@@ -8,7 +8,7 @@ import numpy as np
 from hubzarr._common.jsonio import Json
 from hubzarr._common.text import natural_key
 from hubzarr.indexing.conventions.hierarchy import Hierarchy
-from hubzarr.indexing.schema import Recipe, Rows
+from hubzarr.indexing.schema import Recipe, Schema
 
 
 def metadata(attrs: Json) -> Json:
@@ -32,7 +32,7 @@ def axis_names(multiscale: Json, ndim: int) -> list[str]:
     return names if len(names) == ndim else [f"dim_{axis}" for axis in range(ndim)]
 
 
-def describe(store: Hierarchy) -> Rows | None:
+def describe(store: Hierarchy) -> Schema | None:
     groups = sorted(store.groups, key=natural_key)
     pyramids = {path: pyramid for path in groups if (pyramid := _pyramid(store, path))}
     labels: dict[str, dict[str, Json]] = {}
@@ -55,7 +55,7 @@ def describe(store: Hierarchy) -> Rows | None:
         ]
         columns["well"] = _constant(["/".join(parent.split("/")[-2:]) for parent in parents], "|O")
         columns["field"] = _constant(fields, "<i8")
-    return Rows("ome", "image", len(pyramids), columns)
+    return Schema("ome", "image", len(pyramids), columns)
 
 
 def _pyramid(store: Hierarchy, path: str) -> Json | None:

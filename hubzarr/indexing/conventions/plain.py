@@ -3,10 +3,10 @@
 from hubzarr._common.text import listed
 from hubzarr.errors import UsageError
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, commonest_length
-from hubzarr.indexing.schema import Rows
+from hubzarr.indexing.schema import Schema
 
 
-def describe(store: Hierarchy, row_dim: str | int | None) -> Rows:
+def describe(store: Hierarchy, row_dim: str | int | None) -> Schema:
     paths = store.paths()
     specs = sorted((store.arrays[path].spec for path in paths), key=lambda spec: -spec.nbytes)
     axes = {name: axis for spec in reversed(specs) for axis, name in enumerate(spec.dim_names)}
@@ -24,4 +24,6 @@ def describe(store: Hierarchy, row_dim: str | int | None) -> Rows:
         for name, recipe in columns.items()
         if name == "time" and not recipe["shape"] and str(recipe["dtype"])[1] in "iufMm"
     ]
-    return Rows("plain", next(names, "dim_0"), count, columns, coordinate=next(iter(clocks), None))
+    return Schema(
+        "plain", next(names, "dim_0"), count, columns, coordinate=next(iter(clocks), None)
+    )

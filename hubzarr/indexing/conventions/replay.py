@@ -3,19 +3,19 @@
 import numpy as np
 
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, commonest_length, dense
-from hubzarr.indexing.schema import Rows
+from hubzarr.indexing.schema import Schema
 
 ENDS = "meta/episode_ends"
 
 
-def describe(store: Hierarchy) -> Rows | None:
+def describe(store: Hierarchy) -> Schema | None:
     paths = [path for path in store.paths() if not path.startswith("meta/")]
     spec = store.arrays[ENDS].spec if ENDS in store.arrays else None
     if spec is None or not paths or len(spec.shape) != 1 or spec.dtype.kind not in "iu":
         return None
     ends = store.stored(ENDS)
     count = commonest_length(store, paths)
-    rows = Rows("replay", "step", count, along_axis(store, paths, 0, count))
+    rows = Schema("replay", "step", count, along_axis(store, paths, 0, count))
     rows.static[ENDS] = dense(store, ENDS)
     if ends is None or (np.diff(ends.astype(np.int64), prepend=0, append=count) < 0).any():
         rows.notes.append(

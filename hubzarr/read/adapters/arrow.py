@@ -13,7 +13,7 @@ from hubzarr.errors import UsageError
 from hubzarr.read.adapters.pixels import loaded
 from hubzarr.read.cursor import Progress
 from hubzarr.read.order import Order
-from hubzarr.read.query import View
+from hubzarr.read.query import Query
 
 _BATCH_BYTES = 16 * 2**20
 
@@ -71,26 +71,26 @@ def _array(values: Array, kind: pa.DataType) -> pa.Array:
     return pa.array(data, kind, mask=mask)
 
 
-def arrow_schema(view: View) -> pa.Schema:
+def arrow_schema(query: Query) -> pa.Schema:
     fields = []
-    for name, column in view.schema().items():
+    for name, column in query.schema().items():
         if None in column.shape:
             raise UsageError(
                 f"The images in {name!r} differ in size, and a table needs one. Tile them with "
                 "patches(), or leave them out with select_columns()."
             )
-        fields.append((name, arrow_type(view.element(name), column.shape)))
+        fields.append((name, arrow_type(query.element(name), column.shape)))
     return pa.schema(fields)
 
 
-def record_batches(view: View, order: Order, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    columns = view.schema().values()
+def record_batches(query: Query, order: Order, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    columns = query.schema().values()
     row_bytes = sum(
         math.prod(size or 1 for size in c.shape) * dtypes.item_bytes(c.dtype) for c in columns
     )
-    size = min(max(min(_BATCH_BYTES, view.budget.round) // max(row_bytes, 1), 1), 65_536)
-    for batch in view.batches(order, Progress(), size):
-        arrays = [_column(batch[field.name], field.type, view.budget.total) for field in schema]
+    size = min(max(min(_BATCH_BYTES, query.budget.round) // max(row_bytes, 1), 1), 65_536)
+    for batch in query.batches(order, Progress(), size):
+        arrays = [_column(batch[field.name], field.type, query.budget.total) for field in schema]
         yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
@@ -105,8 +105,8 @@ def _column(values: Any, kind: pa.DataType, budget: int) -> pa.Array:
     )
 
 
-def to_reader(view: View, epoch: int) -> pa.RecordBatchReader:
-    schema = arrow_schema(view)
+def to_reader(query: Query, epoch: int) -> pa.RecordBatchReader:
+    schema = arrow_schema(query)
     return pa.RecordBatchReader.from_batches(
-        schema, record_batches(view, view.order(epoch), schema)
+        schema, record_batches(query, query.order(epoch), schema)
     )

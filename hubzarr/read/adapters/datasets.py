@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hubzarr.read.adapters.arrow import arrow_schema, record_batches
-from hubzarr.read.query import View
+from hubzarr.read.query import Query
 
 _MOST_SHARDS = 32
 _BLOCKS_IN_A_SHARD = 8
@@ -41,25 +41,27 @@ def _values(array: pa.Array) -> list[Any]:
     return list(array.to_pylist())
 
 
-def _examples(view: View, epoch: int, count: int, shards: list[int]) -> Iterator[dict[str, Any]]:
-    schema = arrow_schema(view)
+def _examples(query: Query, epoch: int, count: int, shards: list[int]) -> Iterator[dict[str, Any]]:
+    schema = arrow_schema(query)
     for index in shards:
-        part = view.shard(count, index)
+        part = query.shard(count, index)
         for batch in record_batches(part, part.order(epoch), schema):
             for values in zip(*map(_values, batch.columns), strict=True):
                 yield dict(zip(schema.names, values, strict=True))
 
 
-def _count_shards(view: View, epoch: int) -> int:
-    count, order = min(view.count_shards(epoch), _MOST_SHARDS), view.order(epoch)
+def _count_shards(query: Query, epoch: int) -> int:
+    count, order = min(query.count_shards(epoch), _MOST_SHARDS), query.order(epoch)
     if order.mixing is None:
         return count
     # Shards are read one after another, so each needs enough blocks of its own to mix.
     return min(count, max(len(order.whole().block_bounds) // _BLOCKS_IN_A_SHARD, 2))
 
 
-def to_datasets(view: View, epoch: int) -> datasets.IterableDataset:
-    features = datasets.Features({field.name: _feature(field.type) for field in arrow_schema(view)})
-    count = _count_shards(view, epoch)
-    arguments = {"view": view, "epoch": epoch, "count": count, "shards": list(range(count))}
+def to_datasets(query: Query, epoch: int) -> datasets.IterableDataset:
+    features = datasets.Features(
+        {field.name: _feature(field.type) for field in arrow_schema(query)}
+    )
+    count = _count_shards(query, epoch)
+    arguments = {"query": query, "epoch": epoch, "count": count, "shards": list(range(count))}
     return datasets.IterableDataset.from_generator(_examples, features, arguments)

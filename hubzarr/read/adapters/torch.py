@@ -18,7 +18,7 @@ from hubzarr.read.adapters.pixels import loaded
 from hubzarr.read.cursor import Cursor
 from hubzarr.read.order import Order
 from hubzarr.read.outputs import Row
-from hubzarr.read.query import View
+from hubzarr.read.query import Query
 
 
 class _Place(NamedTuple):
@@ -45,9 +45,9 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     """Rows or batches of tensors. Get one from :meth:`hubzarr.Dataset.to_torch`."""
 
     def __init__(
-        self, view: View, parent: Cursor, batch_size: int | None, even: str | bool
+        self, query: Query, parent: Cursor, batch_size: int | None, even: str | bool
     ) -> None:
-        self._view, self._batch_size, self._even = view, batch_size, even
+        self._query, self._batch_size, self._even = query, batch_size, even
         self._cursor = parent.copy()
         self._state_is_parents = parent.resuming
         # In shared memory, so that persistent workers see a new epoch too.
@@ -68,16 +68,16 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def _check_ranks(self) -> None:
         rank, ranks, worker, _ = self._place()
-        if ranks > 1 and self._view.unseeded:
+        if ranks > 1 and self._query.unseeded:
             raise UsageError("Ranks must agree on the order. Pass a seed to shuffle().")
         if ranks == 1 or self._warned:
             return
-        extra = len(self._view.order(int(self._epoch))) % ranks
+        extra = len(self._query.order(int(self._epoch))) % ranks
         self._warned = True
         if extra and self._even == "drop" and rank == worker == 0:
             warn(
                 f"To give {ranks} ranks as many batches each, every epoch drops "
-                f"{counted(extra, self._view.items.noun)}. even='pad' repeats some instead, and "
+                f"{counted(extra, self._query.items.noun)}. even='pad' repeats some instead, and "
                 "even=False gives each exactly once."
             )
 
@@ -88,7 +88,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def _rank_share(self, epoch: int) -> Order:
         rank, ranks, _, _ = self._place()
-        order = self._view.order(epoch)
+        order = self._query.order(epoch)
         if self._even == "drop":
             order = order.without(len(order) % ranks)
         start = len(order) * rank // ranks
@@ -100,7 +100,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         _, ranks, worker, workers = self._place()
         order = self._rank_share(epoch)
         if ranks == 1 and workers > 1 and self._batch_size is None:
-            starts = self._view.planner.chunk_starts(self._view.arrangement.runs)
+            starts = self._query.scheduler.chunk_starts(self._query.arrangement.runs)
             return order.shard(workers, worker, starts)
         # Whole batches, dealt alike on every rank, so that only one of them is short.
         size = self._batch_size or 1
@@ -122,18 +122,18 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             )
         order, progress = self._worker_share(self._cursor.epoch), self._cursor.begin()
         if self._batch_size is None:
-            return self._tensors(self._view.rows(order, progress))
-        return self._tensors(self._view.batches(order, progress, self._batch_size))
+            return self._tensors(self._query.rows(order, progress))
+        return self._tensors(self._query.batches(order, progress, self._batch_size))
 
     def _tensors(self, rows: Iterator[Row]) -> Iterator[Row]:
-        view, budget = self._view, self._view.budget.total
+        query, budget = self._query, self._query.budget.total
         masked, blanks = [], {}
-        for name, column in view.schema().items():
+        for name, column in query.schema().items():
             if not column.dtype.hasobject:
                 if column.encoding == "nullable":
                     masked.append(name)
             elif self._batch_size is None:
-                blanks[name] = math.nan if view.element(name).kind in "iufb" else ""
+                blanks[name] = math.nan if query.element(name).kind in "iufb" else ""
         for row in rows:
             for name in masked:  # tensors have no mask
                 row[name] = np.ma.filled(np.ma.asarray(row[name]).astype(np.float64), np.nan)
@@ -143,7 +143,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def _fingerprint(self) -> str:
         return jsonio.fingerprint(
-            [self._view.fingerprint, list(self._place()), self._batch_size, self._even]
+            [self._query.fingerprint, list(self._place()), self._batch_size, self._even]
         )
 
     def state_dict(self) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class _Stores:
 
     def paths(self, part: Part) -> dict[str, str]:
         """The group's arrays by name, and the coordinates that it inherits."""
-        arrays = part.entry.detail.get().arrays
+        arrays = part.entry.arrays
         own = {basename(path) or "data": path for path in arrays if parent(path) == self.group}
         if self.group:
             store = self.table.store(part)
@@ -83,7 +83,7 @@ class _Stores:
 
     def raw(self, part: Part) -> xr.Dataset:
         detail, store = part.entry.detail.get(), self.table.store(part)
-        axes = detail.rows.axes()
+        axes = detail.schema.axes()
         variables = {
             name: self._variable(name, store.array(path), axes.get(path))
             for name, path in self.paths(part).items()
@@ -146,7 +146,7 @@ class _Joined:
 
     def _read(self, part: Part, rows: Indices, others: list[Any]) -> Array:
         # Stores may have the row dimension on different axes.
-        axis = part.entry.detail.get().rows.columns[self._column]["axis"]
+        axis = part.entry.schema.columns[self._column]["axis"]
         at = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
         variable = self._stores.variables(part).variables[self._name]
         values = np.moveaxis(
@@ -197,7 +197,7 @@ def open_dataset(table: Table, group: str | None, options: Mapping[str, Any]) ->
 
 def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.Variable:
     table = stores.table
-    recipe = table.first.entry.detail.get().rows.columns.get(column)
+    recipe = table.first.entry.schema.columns.get(column)
     read: Callable[[tuple[Any, ...]], Array]
     if recipe is None:
         shape, dtype, read = first.shape, first.dtype, _Agreed(Static(table), column, first)
@@ -232,7 +232,7 @@ def _require_alike_if_undecoded(stores: _Stores, name: str, column: str) -> None
         fields += ["units", "calendar"]
     if not fields:
         return
-    recipes = (part.entry.detail.get().rows.columns[column] for part in stores.table.parts())
+    recipes = (part.entry.schema.columns[column] for part in stores.table.parts())
     codings = (recipe.get("coding", {}) for recipe in recipes)
     if len({repr([coding.get(field) for field in fields]) for coding in codings}) > 1:
         raise UsageError(
