@@ -1,0 +1,19 @@
+"""Judge an index by the JSON Schema in docs/."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "index.schema.json").read_text())
+
+
+def index_files(folder):
+    paths = [folder / "hubzarr.json", *folder.glob(".hubzarr/pages/*")]
+    return {path.name: path.read_bytes() for path in paths}
+
+
+def assert_valid(folder):
+    for data in index_files(folder).values():
+        jsonschema.validate(json.loads(data, parse_constant=pytest.fail), SCHEMA)

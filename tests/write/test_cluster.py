@@ -1,0 +1,70 @@
+"""Workers of a Dask cluster pack and send the shards, and only the driver publishes."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+import hubzarr
+from hubzarr import HubzarrError
+from hubzarr.testing import Fault, LocalHub
+from hubzarr.write import sending
+from hubzarr.write.tasks import ShardTask
+from support.publishing import SMALL, folder_files, joined, loaded, same, snapshot, source
+from support.stores import REPO, run
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def hub():
+    with LocalHub() as hub:
+        yield hub
+
+
+@pytest.fixture(scope="module")
+def client(hub):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    quiet = {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+    with (
+        distributed.LocalCluster(n_workers=2, **options, **quiet) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_the_command_appends_through_a_scheduler(hub, client, tmp_path):
+    (first, old), (second, new) = source(tmp_path, 93), source(tmp_path, 40, seed=1)
+    options = ["--append", "--shard-size", 1500, "--scheduler", client.scheduler.address]
+    for store in (first, second):
+        assert run("upload", store, "org/daily", *options).exit_code == 0
+    assert same(loaded("org/daily"), joined(old, new))
+
+
+def test_packing_on_a_cluster_gives_the_same_folder(client, tmp_path):
+    store, _ = source(tmp_path)
+    hubzarr.pack(store, tmp_path / "here", chunks="0=7", **SMALL)
+    hubzarr.pack(store, tmp_path / "there", chunks="0=7", client=client, **SMALL)
+    assert folder_files(tmp_path / "there") == folder_files(tmp_path / "here")
+
+
+def test_a_worker_that_cannot_read_the_source_says_so(client, tmp_path):
+    store, _ = source(tmp_path)
+    (store / "image/3.0.0").write_bytes(b"damaged" * 9)
+    with pytest.raises(HubzarrError, match=r"3\.0\.0"):
+        hubzarr.upload(store, "org/damaged", client=client)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_killed_worker_changes_no_byte(hub, client, tmp_path, monkeypatch):
+    (store, _), scratch = source(tmp_path, 300), tmp_path / "scratch"
+    hubzarr.upload(store, "org/local", **SMALL)
+    monkeypatch.setattr(sending, "_JOB_FILES", 1)
+    monkeypatch.delattr(ShardTask, "fill")  # so that the driver cannot pack
+    workers = set(client.run(os.getpid).values())
+    hub.faults.append(Fault(lambda _: os.kill(min(workers), signal.SIGKILL), "upload", skip=4))
+    plan = hubzarr.upload(store, REPO, client=client, scratch_dir=scratch, **SMALL)
+    assert min(workers) not in client.run(os.getpid).values()
+    assert snapshot(hub) | {"README.md": b""} == snapshot(hub, "org/local") | {"README.md": b""}
+    assert (plan.commits, len(hub.commits(REPO)), list(scratch.iterdir())) == (2, 3, [])
