@@ -104,7 +104,7 @@ class Dataset:
     def _read(self, query: Query, ids: Ints) -> Block:
         self._reads += 1
         block = prefetch.read_items(
-            query.scheduler, query.scheduler.round_of(ids).ids, Visit(self._cache, self._reads)
+            query.scheduler, query.scheduler.read_of(ids).ids, Visit(self._cache, self._reads)
         )
         self._cache.trim(self._reads)
         return block

@@ -1,4 +1,4 @@
-"""Read rounds in the background, as far ahead as the memory budget allows."""
+"""Run reads in the background, as far ahead as the memory budget allows."""
 
 import itertools
 from collections import deque
@@ -12,11 +12,11 @@ from hubzarr._common.threads import spawn
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.errors import HubzarrError
 from hubzarr.read.order import Order
-from hubzarr.read.schedule import Round, Scheduler
+from hubzarr.read.schedule import Read, Scheduler
 from hubzarr.read.values import Block
 from hubzarr.stores.visit import ChunkCache, Visit
 
-_MOST_ROUNDS = 16
+_MOST_READS = 16
 
 
 def read_items(scheduler: Scheduler, ids: Ints, visit: Visit) -> Block:
@@ -30,22 +30,22 @@ def read_items(scheduler: Scheduler, ids: Ints, visit: Visit) -> Block:
 def blocks(scheduler: Scheduler, order: Order, position: int = 0) -> Generator[Block]:
     """Yield the items of ``order`` from ``position`` on. Closing this stops all reading."""
     cache = ChunkCache(scheduler.budget.cache, recycle=True)
-    rounds, stamps = scheduler.rounds(order, position), itertools.count()
+    reads, stamps = scheduler.reads(order, position), itertools.count()
     flying: deque[tuple[Future[Block], float]] = deque()
-    upcoming: Round | None = None
+    upcoming: Read | None = None
 
     def launch(most: int, held: float) -> None:
         nonlocal upcoming
         while len(flying) < most:
             try:
-                upcoming = upcoming or next(rounds, None)
+                upcoming = upcoming or next(reads, None)
             except HubzarrError as error:  # it belongs after the rows that are already under way
                 failed: Future[Block] = Future()
                 failed.set_exception(error)
                 flying.append((failed, 0))
                 return
             used = held + sum(size for _, size in flying)
-            if upcoming is None or (used and used + upcoming.bytes > 1.1 * scheduler.budget.rounds):
+            if upcoming is None or (used and used + upcoming.bytes > 1.1 * scheduler.budget.reads):
                 return
             stamp = next(stamps)
             visit = Visit(cache, stamp, eager=stamp == 0 and order.mixing is None)
@@ -59,7 +59,7 @@ def blocks(scheduler: Scheduler, order: Order, position: int = 0) -> Generator[B
         launch(1 if order.mixing is None else 2, 0)
         for stamp in itertools.count():
             if not flying:
-                launch(_MOST_ROUNDS, 0)
+                launch(_MOST_READS, 0)
             if not flying:
                 return
             future, size = flying[0]
@@ -67,7 +67,7 @@ def blocks(scheduler: Scheduler, order: Order, position: int = 0) -> Generator[B
             flying.popleft()
             del future
             cache.trim(stamp)
-            launch(_MOST_ROUNDS, size)
+            launch(_MOST_READS, size)
             yield ready.pop()  # no reference stays here, so the consumer alone keeps it alive
     finally:
         cache.close()

@@ -17,8 +17,8 @@ from hubzarr.read.order import Mixing, Order
 from hubzarr.read.runs import Runs
 from hubzarr.read.table import Part
 
-_ROUND_BYTES = 16 * 2**20
-_ROUND_ITEMS = 65_536
+_READ_BYTES = 16 * 2**20
+_READ_ITEMS = 65_536
 _USUAL_POOL_ITEMS = 2**17  # more would not mix better, and picking would miss the CPU's cache
 _MOST_POOL_ITEMS = 2**21
 _BLOCKS_IN_A_POOL = 32
@@ -34,7 +34,7 @@ class Budget:
     total: int
 
     @property
-    def rounds(self) -> int:
+    def reads(self) -> int:
         return self.total // 2
 
     @property
@@ -42,16 +42,16 @@ class Budget:
         return self.total // 4
 
     @property
-    def round(self) -> int:
-        return min(_ROUND_BYTES, self.rounds // 8)
+    def read(self) -> int:
+        return min(_READ_BYTES, self.reads // 8)
 
     @property
     def pool(self) -> int:
-        return self.rounds // 2  # one is being handed out while the next one arrives
+        return self.reads // 2  # one is being handed out while the next one arrives
 
 
 @dataclass(frozen=True)
-class Round:
+class Read:
     """Items that are read together."""
 
     ids: Ints  # in the order in which they are handed out
@@ -117,7 +117,7 @@ class Scheduler:
             chosen = np.searchsorted(seams, np.arange(seams[0], seams[-1], size))
             cuts = np.union1d(seams[chosen], seams[-1:])
         else:
-            items = min(target / profile.item_bytes, _ROUND_ITEMS)
+            items = min(target / profile.item_bytes, _READ_ITEMS)
             chunks = max(items / profile.items_per_row / profile.step, 1)
             if in_order:  # batch sizes are powers of two, and a batch within a block needs no copy
                 chunks = 2 ** int(math.log2(1.05 * chunks))
@@ -126,38 +126,38 @@ class Scheduler:
             )
             cuts = np.unique(self.items.first_at(rows))
             if profile.items_per_row == 1:
-                room = max(room, self.budget.rounds)
+                room = max(room, self.budget.reads)
         # Where that is too much to hold as items, the cache carries chunks from block to block.
         lengths = np.diff(cuts)
         counts = np.where(lengths * profile.item_bytes > room, -(-lengths // size), 1)
         inner = np.repeat(cuts[:-1], counts) + spread(np.zeros_like(counts), counts) * size
         return np.append(inner, cuts[-1])
 
-    def rounds(self, order: Order, position: int) -> Iterator[Round]:
+    def reads(self, order: Order, position: int) -> Iterator[Read]:
         """The reads that hand out ``order`` from ``position`` on."""
         if order.mixing is not None:
-            yield from map(self.round_of, order.pools(position))
+            yield from map(self.read_of, order.pools(position))
             return
         first = True
         while position < len(order):
             item = order.runs.at(np.array([position]))
             row = int(self.items.row_of(item)[0])
             part = self.items.table.part_at(row)
-            cuts = self._cuts(part, self.budget.round, in_order=True)
+            cuts = self._cuts(part, self.budget.read, in_order=True)
             if first:  # only the chunks of the first row, so that it arrives at once
                 step = self._profile(part).step
                 edge = min(row + step - (row - part.start) % step, part.stop)
                 cuts, first = np.union1d(cuts, self.items.first_at(np.array([edge]))), False
             for stop in map(int, np.unique(order.runs.rank(cuts[cuts > item]))):
-                yield self.round_of(order.runs.slice(position, stop).ids())
+                yield self.read_of(order.runs.slice(position, stop).ids())
                 position = stop
 
-    def round_of(self, ids: Ints) -> Round:
+    def read_of(self, ids: Ints) -> Read:
         rows = self.items.row_of(ids)
         parts = [part for part, _ in self.items.table.divide(np.sort(rows))]
         for part in parts:
             self.require_room(part)
-        return Round(ids, len(ids) * max((self._profile(p).item_bytes for p in parts), default=0))
+        return Read(ids, len(ids) * max((self._profile(p).item_bytes for p in parts), default=0))
 
     def _parts(self, runs: Runs) -> list[Part]:
         return self.items.table.parts(self.items.covered(runs))

@@ -88,7 +88,7 @@ def record_batches(query: Query, order: Order, schema: pa.Schema) -> Iterator[pa
     row_bytes = sum(
         math.prod(size or 1 for size in c.shape) * dtypes.item_bytes(c.dtype) for c in columns
     )
-    size = min(max(min(_BATCH_BYTES, query.budget.round) // max(row_bytes, 1), 1), 65_536)
+    size = min(max(min(_BATCH_BYTES, query.budget.read) // max(row_bytes, 1), 1), 65_536)
     for batch in query.batches(order, Progress(), size):
         arrays = [_column(batch[field.name], field.type, query.budget.total) for field in schema]
         yield pa.RecordBatch.from_arrays(arrays, schema=schema)
