@@ -167,8 +167,13 @@ class Memo(Forkable, Generic[R]):
         return Memo, (self._capacity,)
 
     def get(
-        self, key: Hashable, compute: Callable[[], R], weigh: Callable[[R], int] = lambda _: 1
+        self,
+        key: Hashable,
+        compute: Callable[[], R],
+        weigh: Callable[[R], int] = lambda _: 1,
+        keep: Callable[[R], R] = lambda value: value,
     ) -> R:
+        """The caller that computes a value gets all of it; others get what ``keep`` leaves."""
         with self._lock:
             if key in self._values:
                 self._values.move_to_end(key)
@@ -179,7 +184,7 @@ class Memo(Forkable, Generic[R]):
         if other is not None:
             return other.result()
         try:
-            value = compute()
+            value = keep(fresh := compute())
         except BaseException as error:
             with self._lock:
                 del self._pending[key]
@@ -192,7 +197,7 @@ class Memo(Forkable, Generic[R]):
             while self._weight > self._capacity and len(self._values) > 1:
                 self._weight -= self._values.popitem(last=False)[1][1]
         mine.set_result(value)
-        return value
+        return fresh
 
     def discard(self, key: Hashable, value: R) -> None:
         """Forget ``value``, unless another thread has replaced it already."""

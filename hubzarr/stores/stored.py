@@ -1,7 +1,6 @@
 """An array in storage: find the bytes of its chunks and fetch them in few requests."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -11,6 +10,7 @@ import numpy as np
 from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.frames import Buffer
+from hubzarr.arrays.ranges import Head, Piece, plan_head, plan_ranges
 from hubzarr.arrays.sharding import Sharding
 from hubzarr.arrays.spec import ArraySpec, explained
 from hubzarr.errors import DataError
@@ -20,9 +20,6 @@ from hubzarr.stores.visit import ONCE, Visit
 
 Deliver = Callable[[list[int], list[Buffer]], None]
 """Receives chunks, with their positions in the list that was asked for, on any thread."""
-
-_PIECE_BYTES = 2 * 2**20  # of a range, decoded while it is still in the CPU's cache
-_CODEC_OVERHEAD = 96  # what compression may add to a chunk that does not compress
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,20 @@ class _Shard:
         offset = self.blob.offset
         rest = self.files.read(self.blob.path, offset + start + len(known), offset + stop)
         return known + rest if known else rest
+
+    def fetch(self, pieces: list[Piece], deliver: Deliver) -> None:
+        """Read one range, and hand over each piece as it arrives."""
+        waiting, start, offset = iter(pieces), pieces[0].edges[0], self.blob.offset
+
+        def receive(data: Buffer) -> None:
+            piece = next(waiting)
+            deliver(piece.positions, piece.split(data))
+
+        if len(pieces) == 1:
+            receive(self.read(start, pieces[0].edges[-1]))
+        else:
+            cuts = [offset + piece.edges[-1] for piece in pieces]
+            self.files.stream(self.blob.path, offset + start, cuts, receive)
 
     def weight(self) -> int:
         inflated = self.blob.size if isinstance(self.files, blob_io.MemoryFiles) else 0
@@ -94,7 +105,7 @@ class StoredArray:
         def count(item: tuple[Ints, Blob | None]) -> Ints:
             corner, blob = item
             assert blob is not None
-            sizes = self._shard(sharding, blob).table[:, 1]
+            sizes = self._shard(sharding, blob, Head()).table[:, 1]
             slots = np.flatnonzero(sizes >= 0)
             coords = corner + np.argwhere((sizes >= 0).reshape(sharding.counts))
             inside = (coords < np.array(grid.counts, np.int64)).all(axis=1)
@@ -158,95 +169,39 @@ class StoredArray:
         visit: Visit,
     ) -> None:
         visit.check()
-        shard = self._shard(sharding, blob, *self._head(sharding, blob, coords, visit))
+        head = Head()
+        if self.files.remote:
+            head = plan_head(self.spec, coords, blob.size, blob_io.RANGE_BYTES, visit.eager)
+        shard = self._shard(sharding, blob, head)
         entries = shard.table[sharding.slots(coords)]
-        order = np.argsort(entries[:, 0], kind="stable")
-        order = order[entries[order, 1] >= 0]
-        if len(empty := order[entries[order, 1] == 0]):
-            raise self.damaged(int(self.spec.grid.ids(coords[empty])[0]), "it is empty")
-        starts, stops = entries[order, 0], entries[order].sum(axis=1)
-        positions = positions[order]
+        if len(empty := np.flatnonzero(entries[:, 1] == 0)):
+            first = entries[empty, 0].argmin()
+            raise self.damaged(int(self.spec.grid.ids(coords[empty])[first]), "it is empty")
 
-        def hand_over(chunks: range, data: Buffer) -> None:
-            part, origin, body = (
-                slice(chunks.start, chunks.stop),
-                starts[chunks.start],
-                memoryview(data),
-            )
-            cuts = map(slice, (starts[part] - origin).tolist(), (stops[part] - origin).tolist())
-            deliver(positions[part].tolist(), list(map(body.__getitem__, cuts)))
-
-        def fetch(run: range) -> None:
+        def fetch(pieces: list[Piece]) -> None:
             visit.check()
-            start, stop = int(starts[run.start]), int(stops[run.stop - 1])
-            if start < len(shard.head) or stop - start <= _PIECE_BYTES:
-                hand_over(run, shard.read(start, stop))
-                return
-            pieces = _even_parts(run, (stop - start) // _PIECE_BYTES + 1)
-            cuts = [shard.blob.offset + int(stops[piece.stop - 1]) for piece in pieces]
-            waiting = iter(pieces)
-            shard.files.stream(
-                shard.blob.path,
-                shard.blob.offset + start,
-                cuts,
-                lambda data: hand_over(next(waiting), data),
-            )
+            shard.fetch(pieces, deliver)
 
-        gather(fetch, _runs(starts, stops), self.files.width)
+        ranges = plan_ranges(entries, positions, blob_io.RANGE_BYTES, len(shard.head))
+        gather(fetch, ranges, self.files.width)
 
-    def _head(self, sharding: Sharding, blob: Blob, coords: Ints, visit: Visit) -> tuple[int, bool]:
-        """How much of a shard to ask for before its table says where the chunks are."""
-        if not self.files.remote:
-            return 0, False
-        counts = np.array(sharding.counts, np.int64)
-        corner = coords[0] // counts * counts
-        held = np.minimum(counts, np.array(self.spec.grid.counts, np.int64) - corner).prod()
-        if len(coords) == held and blob.size <= blob_io.RANGE_BYTES:
-            return blob.size, False
-        if visit.eager and sharding.at_start and (coords[0] == corner).all():
-            size = self.spec.chunk_bytes
-            chunks = len(coords) * (size + size // 128 + _CODEC_OVERHEAD)
-            return min(blob.size, sharding.table_bytes + min(chunks, 4 * blob_io.RANGE_BYTES)), True
-        return 0, False
-
-    def _shard(
-        self, sharding: Sharding, stored: Blob, head_bytes: int = 0, surplus: bool = False
-    ) -> _Shard:
-        """Load the table, with ``head_bytes`` that are kept if a later read may want some."""
-        fresh: list[_Shard] = []
+    def _shard(self, sharding: Sharding, stored: Blob, head: Head) -> _Shard:
+        """Load the table once, with a head that is kept only if a later read may want some."""
 
         def load() -> _Shard:
             files, blob = blob_io.seekable(self.files, stored)
-            head = (
-                files.read(blob.path, blob.offset, blob.offset + head_bytes) if head_bytes else b""
-            )
+            data = files.read(blob.path, blob.offset, blob.offset + head.size) if head.size else b""
+            shard = _Shard(files, blob, np.empty(0, np.int64), data)
             try:
-                tableless = _Shard(files, blob, np.empty(0, np.int64), head)
-                data = tableless.read(*sharding.table_range(blob.size))
-                fresh.append(_Shard(files, blob, sharding.parse_table(data, blob.size), head))
+                table = shard.read(*sharding.table_range(blob.size))
+                return replace(shard, table=sharding.parse_table(table, blob.size))
             except ValueError as error:
                 raise DataError(
                     f"The shard {blob_io.blob_label(self.files, stored)} is damaged: {error}. "
                     "Restore it or write it again."
                 ) from None
-            return fresh[0] if surplus else replace(fresh[0], head=b"")
 
-        known = _shards.get((self.identity, stored), load, _Shard.weight)
-        return fresh[0] if fresh else known
+        def keep(shard: _Shard) -> _Shard:
+            return shard if head.surplus else replace(shard, head=b"")
 
-
-def _runs(starts: Ints, stops: Ints) -> Sequence[range]:
-    """Cut chunks, sorted by offset, into runs that lie end to end and fit one range."""
-    if not len(starts):
-        return []
-    gaps = np.flatnonzero(starts[1:] != stops[:-1]) + 1
-    runs = []
-    for low, high in itertools.pairwise([0, *gaps.tolist(), len(starts)]):
-        size = int(stops[high - 1] - starts[low])
-        runs += _even_parts(range(low, high), size // blob_io.RANGE_BYTES + 1)
-    return runs
-
-
-def _even_parts(whole: range, count: int) -> list[range]:
-    count = min(count, len(whole))
-    return [whole[len(whole) * k // count : len(whole) * (k + 1) // count] for k in range(count)]
+        return _shards.get((self.identity, stored), load, _Shard.weight, keep)
