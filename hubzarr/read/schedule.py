@@ -25,6 +25,9 @@ _BLOCKS_IN_A_POOL = 32
 _FEWEST_BLOCKS = 8
 _WORTHWHILE_BYTES = 2 * 10**6
 _MOST_BOUNDARIES = 2**20
+_NEAR_ENOUGH = 1.05  # a block may outgrow its target by this factor to reach a power of two
+_HEAVY_RATIO = 4  # a column is heavy unless the heaviest has more than this many times its bytes
+_BLOCK_TO_REACH = 4  # a block is this many times as long as its windows reach into the next
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,9 @@ class Read:
 
 
 @dataclass(frozen=True)
-class _Profile:
+class Profile:
+    """What reading the items of one store takes, in decoded bytes."""
+
     item_bytes: float
     step: int  # rows between the chunk boundaries of the columns that make up the bulk
     slab_bytes: int
@@ -68,25 +73,52 @@ class _Profile:
     light: list[Cost]  # the other columns, whose chunks are left to the cache
 
 
+def block_rows(profile: Profile, target_bytes: float, in_order: bool) -> int:
+    """The rows of a block of about ``target_bytes``: whole chunks, and at least one."""
+    items = min(target_bytes / profile.item_bytes, _READ_ITEMS)
+    chunks = max(items / profile.items_per_row / profile.step, 1)
+    if in_order:  # batch sizes are powers of two, and a batch within a block needs no copy
+        chunks = 2 ** int(math.log2(_NEAR_ENOUGH * chunks))
+    return int(chunks) * profile.step
+
+
+def split_large(cuts: Ints, item_bytes: float, most_bytes: float, part_items: int) -> Ints:
+    """Cut each block of more than ``most_bytes`` again, every ``part_items``."""
+    lengths = np.diff(cuts)
+    counts = np.where(lengths * item_bytes > most_bytes, -(-lengths // part_items), 1)
+    inner = np.repeat(cuts[:-1], counts) + spread(np.zeros_like(counts), counts) * part_items
+    return np.append(inner, cuts[-1])
+
+
+def block_items(
+    pool_items: int, room_items: int, item_bytes: float, heavy: int, least_items: float
+) -> float:
+    """The items in a block of a shuffle, whose bulk lies in ``heavy`` columns."""
+    usual = pool_items / _BLOCKS_IN_A_POOL
+    # Every column of a block is a request, and small ones cost more CPU than their bytes.
+    worthwhile = min(_WORTHWHILE_BYTES * heavy / item_bytes, 2 * usual)
+    return max(usual, worthwhile, min(least_items, room_items / _FEWEST_BLOCKS))
+
+
 class Scheduler:
     def __init__(self, items: Items, names: Sequence[str], budget: Budget) -> None:
         self.items, self.names, self.budget = items, names, budget
-        self._profiles: Memo[_Profile] = Memo()
+        self._profiles: Memo[Profile] = Memo()
 
-    def _profile(self, part: Part) -> _Profile:
+    def _profile(self, part: Part) -> Profile:
         return self._profiles.get(part.start, lambda: self._measure(part))
 
-    def _measure(self, part: Part) -> _Profile:
+    def _measure(self, part: Part) -> Profile:
         costs = [self.items.cost(part, name) for name in self.names] or [Cost()]
         heaviest = max(cost.row_bytes for cost in costs)
-        heavy = [cost for cost in costs if 4 * cost.row_bytes >= heaviest]
-        return _Profile(
+        heavy = [cost for cost in costs if _HEAVY_RATIO * cost.row_bytes >= heaviest]
+        return Profile(
             item_bytes=sum(cost.row_bytes for cost in costs),
             step=min(max(cost.chunk_rows for cost in heavy), part.entry.rows),
             slab_bytes=sum(cost.slab_bytes for cost in costs),
             items_per_row=self._density(part),
             heavy=len(heavy),
-            light=[cost for cost in costs if 4 * cost.row_bytes < heaviest],
+            light=[cost for cost in costs if _HEAVY_RATIO * cost.row_bytes < heaviest],
         )
 
     def _density(self, part: Part) -> float:
@@ -108,30 +140,21 @@ class Scheduler:
                 "parts of rows with patches(), or upload again with smaller --chunks."
             )
 
-    def _cuts(self, part: Part, target: float, in_order: bool = False) -> Ints:
-        """The items of a store at which blocks of about ``target`` bytes start, and its end."""
+    def _cuts(self, part: Part, target_bytes: float, in_order: bool = False) -> Ints:
+        """The items of a store at which blocks of about ``target_bytes`` start, and its end."""
         profile = self._profile(part)
-        size = max(int(target / profile.item_bytes), 1)
-        room = max(2 * target, self.budget.pool)
+        target_items = max(int(target_bytes / profile.item_bytes), 1)
+        most_bytes = max(2 * target_bytes, self.budget.pool)
         if (seams := self.items.seams(part)) is not None:
-            chosen = np.searchsorted(seams, np.arange(seams[0], seams[-1], size))
+            chosen = np.searchsorted(seams, np.arange(seams[0], seams[-1], target_items))
             cuts = np.union1d(seams[chosen], seams[-1:])
         else:
-            items = min(target / profile.item_bytes, _READ_ITEMS)
-            chunks = max(items / profile.items_per_row / profile.step, 1)
-            if in_order:  # batch sizes are powers of two, and a batch within a block needs no copy
-                chunks = 2 ** int(math.log2(1.05 * chunks))
-            rows = np.append(
-                np.arange(part.start, part.stop, int(chunks) * profile.step), part.stop
-            )
-            cuts = np.unique(self.items.first_at(rows))
+            rows = np.arange(part.start, part.stop, block_rows(profile, target_bytes, in_order))
+            cuts = np.unique(self.items.first_at(np.append(rows, part.stop)))
             if profile.items_per_row == 1:
-                room = max(room, self.budget.reads)
+                most_bytes = max(most_bytes, self.budget.reads)
         # Where that is too much to hold as items, the cache carries chunks from block to block.
-        lengths = np.diff(cuts)
-        counts = np.where(lengths * profile.item_bytes > room, -(-lengths // size), 1)
-        inner = np.repeat(cuts[:-1], counts) + spread(np.zeros_like(counts), counts) * size
-        return np.append(inner, cuts[-1])
+        return split_large(cuts, profile.item_bytes, most_bytes, target_items)
 
     def reads(self, order: Order, position: int) -> Iterator[Read]:
         """The reads that hand out ``order`` from ``position`` on."""
@@ -183,36 +206,33 @@ class Scheduler:
         profiles = [self._profile(part) for part in parts]
         weights = [p.entry.rows * q.items_per_row for p, q in zip(parts, profiles, strict=True)]
         item_bytes = float(np.average([q.item_bytes for q in profiles], weights=weights))
-        room = min(max(int(self.budget.pool / item_bytes), 1), _MOST_POOL_ITEMS)
-        if buffer_size is not None and min(buffer_size, len(runs)) > room:
+        room_items = min(max(int(self.budget.pool / item_bytes), 1), _MOST_POOL_ITEMS)
+        if buffer_size is not None and min(buffer_size, len(runs)) > room_items:
             warn(
-                f"max_memory leaves room to mix {room:,} {self.items.noun}s, "
+                f"max_memory leaves room to mix {room_items:,} {self.items.noun}s, "
                 f"not the buffer_size of {buffer_size:,}. Raise max_memory to mix more."
             )
-        pool = min(buffer_size or _USUAL_POOL_ITEMS, room, len(runs))
-        block = max(
-            pool / _BLOCKS_IN_A_POOL,
-            # Every column of a block is a request, and small ones cost more CPU than their bytes.
-            min(_WORTHWHILE_BYTES * profiles[0].heavy / item_bytes, 2 * pool / _BLOCKS_IN_A_POOL),
-            min(self._least_block(parts, item_bytes), room / _FEWEST_BLOCKS),
-        )
+        pool_items = min(buffer_size or _USUAL_POOL_ITEMS, room_items, len(runs))
+        least_items = self._least_block(parts, item_bytes)
+        block = block_items(pool_items, room_items, item_bytes, profiles[0].heavy, least_items)
         cuts = np.unique(np.concatenate([self._cuts(part, block * item_bytes) for part in parts]))
         typical = len(runs) / max(len(Order(runs).chunk_bounds(cuts)) - 1, 1)
-        if len(runs) > room and room < 2 * typical:
+        if len(runs) > room_items and room_items < 2 * typical:
             warn(
                 "The chunks are so large beside max_memory that shuffle() holds one block at a "
                 "time and mixes little. Raise max_memory, or upload again with smaller --chunks."
             )
         # However small the buffer, a batch should draw on many places.
         blocks = 2 * _FEWEST_BLOCKS if buffer_size else _BLOCKS_IN_A_POOL
-        return Mixing((seed,), cuts, max(pool, min(math.ceil(blocks * typical), room)))
+        pool_items = max(pool_items, min(math.ceil(blocks * typical), room_items))
+        return Mixing((seed,), cuts, pool_items)
 
     def _least_block(self, parts: list[Part], item_bytes: float) -> float:
         """The items that a block needs so that it does not mostly fetch its neighbours' bytes."""
         first = self._profile(parts[0])
         # The last windows of a block reach into the next one, and fetch whole chunks of it.
         reach = ceil_div(self.items.span - 1, first.step) * first.step
-        overlap = 4 * reach * first.items_per_row
+        overlap = _BLOCK_TO_REACH * reach * first.items_per_row
         light_bytes = sum(
             cost.row_bytes * part.entry.rows for part in parts for cost in self._profile(part).light
         )
