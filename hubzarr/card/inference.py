@@ -82,7 +82,7 @@ def is_data(path: str) -> bool:
     return any(suffix in FORMATS for suffix in suffixes(path))
 
 
-def is_metadata(path: str) -> bool:
+def is_metadata_table(path: str) -> bool:
     return basename(path) in _METADATA
 
 
@@ -99,10 +99,10 @@ def infer(paths: Iterable[str]) -> Loaded | None:
 
     def is_read(path: str) -> bool:
         formats = {FORMATS.get(suffix) for suffix in suffixes(path)}
-        return bool(formats & {name, "zip"}) or (name in _FOLDERS and is_metadata(path))
+        return bool(formats & {name, "zip"}) or (name in _FOLDERS and is_metadata_table(path))
 
     # Metadata adds no rows, so its place among the files does not matter.
-    order = is_metadata if name in _FOLDERS else lambda path: False
+    order = is_metadata_table if name in _FOLDERS else lambda path: False
     return Loaded(
         name, {split: sorted(filter(is_read, files), key=order) for split, files in splits.items()}
     )
@@ -137,7 +137,7 @@ def _split_patterns() -> Iterator[dict[str, list[str]]]:
 
 def _commonest_format(paths: list[str]) -> str | None:
     counts = Counter(
-        (suffix, is_metadata(path))
+        (suffix, is_metadata_table(path))
         for path in paths
         for suffix in suffixes(path)
         if suffix in FORMATS

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hubzarr._common.paths import parent
-from hubzarr.card.inference import Loaded, infer, is_data, is_metadata, is_visible, suffixes
+from hubzarr.card.inference import Loaded, infer, is_data, is_metadata_table, is_visible, suffixes
 from hubzarr.card.overview import Overview, StoreFacts
 from hubzarr.indexing.model import INDEX_FILE
 from hubzarr.stores import record
@@ -119,7 +119,7 @@ def _patterns(files: list[str], candidates: list[str]) -> list[str]:
             matches[pattern_of(path)].append(path)
         patterns = list(dict.fromkeys(map(pattern_of, files)))
         matched = [path for pattern in patterns for path in matches[pattern]]
-        if files in (matched, sorted(matched, key=is_metadata)):
+        if files in (matched, sorted(matched, key=is_metadata_table)):
             return patterns
     return [glob.escape(path) for path in files]
 

@@ -22,7 +22,7 @@ _BOM = "\ufeff"
 
 
 @dataclass
-class Record:
+class Additions:
     """What we added outside our part of the card, so that a later run can take it back.
 
     It is kept in our opening marker: comments in the YAML are lost when a tool rewrites that.
@@ -45,7 +45,7 @@ class Readme:
     below: str
     newline: str
     metadata: dict[str, Any]
-    record: Record | None
+    additions: Additions | None
 
     def with_plain_fences(self) -> "Readme":
         """`datasets` misses YAML that follows a BOM or a padded `---`, or ends in a lone CR."""
@@ -55,8 +55,10 @@ class Readme:
             closing=self.closing + "\n" * self.closing.endswith("\r"),
         )
 
-    def join(self, yaml_text: str, part: str, record: Record) -> bytes:
-        state = {key: value for key, value in asdict(record).items() if value or key == "preview"}
+    def join(self, yaml_text: str, part: str, additions: Additions) -> bytes:
+        state = {
+            key: value for key, value in asdict(additions).items() if value or key == "preview"
+        }
         marked = (
             f"<!-- hubzarr:begin {json.dumps(state)} -->\n{part.strip()}\n\n<!-- hubzarr:end -->"
         )
@@ -79,20 +81,20 @@ def parse_readme(content: bytes | None) -> Readme:
     metadata = _parse_metadata(yaml_text, lines_above=len(opening.splitlines()))
 
     markers = list(_MARKER.finditer(body))
-    record = None
+    additions = None
     if not markers:
         ended = not body or body.endswith(("\r", "\n"))
         above, below = body + newline * (1 if ended else 2), newline
     elif [marker[1] for marker in markers] == ["begin", "end"]:
         above, below = body[: markers[0].start()], body[markers[1].end() :]
-        record = _parse_record(markers[0][2])
+        additions = _parse_additions(markers[0][2])
     else:
         found = ", ".join(marker[1] for marker in markers)
         raise DataError(
             "README.md needs one <!-- hubzarr:begin --> line and then one <!-- hubzarr:end --> "
             f"line, but has: {found}. Restore them, or delete them and the text between them."
         )
-    return Readme(bom + opening, yaml_text, closing, above, below, newline, metadata, record)
+    return Readme(bom + opening, yaml_text, closing, above, below, newline, metadata, additions)
 
 
 def _decode(content: bytes) -> str:
@@ -129,15 +131,15 @@ def _parse_metadata(text: str, lines_above: int) -> dict[str, Any]:
     return metadata
 
 
-def _parse_record(text: str) -> Record | None:
-    """Read the record; a damaged one counts as lost, which costs the user nothing of theirs."""
+def _parse_additions(text: str) -> Additions | None:
+    """Read our marker; a damaged one counts as lost, which costs the user nothing of theirs."""
     try:
         state = json.loads(text)
     except ValueError:
         return None
     if not isinstance(state, dict):
         return None
-    defaults = asdict(Record())
-    return Record(
+    defaults = asdict(Additions())
+    return Additions(
         **{k: v for k, v in state.items() if k in defaults and type(v) is type(defaults[k])}
     )

@@ -12,7 +12,7 @@ from hubzarr.card.front_matter import set_key
 from hubzarr.card.markdown import card_tags, render_card, size_category
 from hubzarr.card.other_data import find_other_data
 from hubzarr.card.overview import Overview
-from hubzarr.card.readme import Readme, Record, parse_readme
+from hubzarr.card.readme import Additions, Readme, parse_readme
 from hubzarr.card.tables import Tables, build_tables
 from hubzarr.indexing.model import INDEX_FILE
 
@@ -33,8 +33,8 @@ def has_preview(readme: bytes | None) -> bool | None:
 
     Raises DataError if our part could not be merged into this README.
     """
-    record = parse_readme(readme).record
-    return record.preview if record else None
+    additions = parse_readme(readme).additions
+    return additions.preview if additions else None
 
 
 def viewer_files(
@@ -46,8 +46,8 @@ def viewer_files(
     """
     card = parse_readme(readme)
     paths = set(repo_paths)
-    old = card.record or _recover_record(paths)
-    new = Record(preview=old.preview if preview is None else preview)
+    old = card.additions or _recover_additions(paths)
+    new = Additions(preview=old.preview if preview is None else preview)
     old_files = {path for path in map(str, old.files) if _TABLE_PATH.fullmatch(path)}
     their_paths = paths - old_files
 
@@ -99,7 +99,7 @@ def viewer_files(
     return ViewerFiles(files, sorted((old_files & paths) - set(files)), notes)
 
 
-def _describe(overview: Overview, card: Readme, old: Record, new: Record) -> dict[str, Any]:
+def _describe(overview: Overview, card: Readme, old: Additions, new: Additions) -> dict[str, Any]:
     """Work out the tags and the size category, and note in ``new`` which of them are ours."""
     tags = _as_list(card.metadata.get("tags"))
     wanted = card_tags(overview.splits)
@@ -117,11 +117,11 @@ def _describe(overview: Overview, card: Readme, old: Record, new: Record) -> dic
     }
 
 
-def _recover_record(paths: set[str]) -> Record:
-    """Recognise our tables after the user has replaced the README, and our record with it."""
+def _recover_additions(paths: set[str]) -> Additions:
+    """Recognise our tables after the user has replaced the README, and our marker with it."""
     if {INDEX_FILE, "viewer/arrays.parquet"} <= paths:
-        return Record(files=[path for path in paths if _TABLE_PATH.fullmatch(path)])
-    return Record()
+        return Additions(files=[path for path in paths if _TABLE_PATH.fullmatch(path)])
+    return Additions()
 
 
 def _is_table(config: Any, files: set[str]) -> bool:

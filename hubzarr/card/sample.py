@@ -31,18 +31,18 @@ def read_sample(split: SplitFacts, max_columns: int = MAX_COLUMNS) -> Sample:
     """Return as many of the first rows and columns as the budget allows, perhaps none."""
     if not split.rows or not split.columns:
         return Sample(0, [], [])
-    reader = _Reader(split)
-    cells = reader.read(split.columns[:max_columns])
+    sampler = _Sampler(split)
+    cells = sampler.read(split.columns[:max_columns])
     if len(split.columns) > max_columns:
-        reader.leave_out(split.columns[max_columns:], f"it reads {max_columns} columns at most")
+        sampler.leave_out(split.columns[max_columns:], f"it reads {max_columns} columns at most")
     notes = [
         f"The preview of {split.config}/{split.name} leaves out {listed(names, 3)}: {reason}."
-        for reason, names in reader.left_out.items()
+        for reason, names in sampler.left_out.items()
     ]
     if not cells:
         return Sample(0, [], notes)
 
-    rows = reader.rows
+    rows = sampler.rows
     taken: set[str] = set()
     columns = [
         replace(column, name=unique(clip(column.name), taken), values=column.values[:rows])
@@ -51,7 +51,7 @@ def read_sample(split: SplitFacts, max_columns: int = MAX_COLUMNS) -> Sample:
     return Sample(rows, [Cells(unique("row", taken), "scalar", np.arange(rows)), *columns], notes)
 
 
-class _Reader:
+class _Sampler:
     """Spends the budget: it gives up columns that cost too much for one row, and then rows."""
 
     def __init__(self, split: SplitFacts) -> None:

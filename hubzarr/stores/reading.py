@@ -82,7 +82,7 @@ class ZarrArray(StoredArray):
         if self._is_mostly_unwritten(math.prod(len(axis.cells) for axis in axes)):
             return self._read_sparse(selection, visit)
         partial = outer_sum([(~axis.whole).astype(np.int64) for axis in axes]) > 0
-        target = _Target(spec, shape, axes, visit)
+        target = _Result(spec, shape, axes, visit)
         self._load(spec.grid.touched(axes), np.flatnonzero(partial | visit.overlaps), visit, target)
         return target.out
 
@@ -118,7 +118,7 @@ class ZarrArray(StoredArray):
             ids = np.unique(np.concatenate(touched))
             self._load(ids, np.arange(len(ids)), visit, None)
 
-    def _load(self, ids: Ints, shared: Ints, visit: Visit, target: "_Target | None") -> None:
+    def _load(self, ids: Ints, shared: Ints, visit: Visit, target: "_Result | None") -> None:
         """Decode chunks into ``target``; those at the ``shared`` positions go through the cache."""
         self.require_codecs()
         mine: dict[int, Chunk] = {}
@@ -161,7 +161,7 @@ class ZarrArray(StoredArray):
         positions: list[int],
         contents: list[Buffer],
         claims: dict[int, Chunk],
-        target: "_Target | None",
+        target: "_Result | None",
     ) -> None:
         codec, grid = self.spec.codec, self.spec.grid
         fill, offsets = (target.fill, target.offsets) if target else (None, [])
@@ -184,7 +184,7 @@ class ZarrArray(StoredArray):
             raise self.damaged(int(ids[position]), error) from None
 
 
-class _Target:
+class _Result:
     """The result of a read, and where in it each chunk goes."""
 
     def __init__(self, spec: ArraySpec, shape: Shape, axes: list[Projection], visit: Visit) -> None:

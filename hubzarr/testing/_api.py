@@ -8,8 +8,8 @@ from urllib.parse import parse_qs, quote
 from hubzarr.testing._card import card_errors
 from hubzarr.testing._http import Exchange, Refusal, Reply, json_reply
 from hubzarr.testing._repo import HEADS, PULLS, TAGS
-from hubzarr.testing._state import USER, Call, State
-from hubzarr.testing._tree import File, Folder
+from hubzarr.testing._state import USER, Call, HubState
+from hubzarr.testing._tree import Folder, GitFile
 
 # The Hub's pages hold 1,000 entries. Shorter ones catch a client that reads only the first.
 _TREE_PAGE = 250
@@ -19,7 +19,7 @@ _MAX_PATHS = 1000
 _T = TypeVar("_T")
 
 
-def whoami(state: State, exchange: Exchange) -> Reply:
+def whoami(state: HubState, exchange: Exchange) -> Reply:
     role = state.role(exchange)
     if role is None:
         raise Refusal(401, "Invalid username or password.")
@@ -27,7 +27,7 @@ def whoami(state: State, exchange: Exchange) -> Reply:
     return json_reply({"type": "user", "name": USER, "orgs": [], "auth": auth})
 
 
-def create_repo(state: State, exchange: Exchange) -> Reply:
+def create_repo(state: HubState, exchange: Exchange) -> Reply:
     state.require_writer(exchange)
     payload = exchange.json()
     if payload.get("type") != "dataset":
@@ -42,7 +42,7 @@ def create_repo(state: State, exchange: Exchange) -> Reply:
     return json_reply({"url": url})
 
 
-def validate_yaml(state: State, exchange: Exchange) -> Reply:
+def validate_yaml(state: HubState, exchange: Exchange) -> Reply:
     errors = [{"message": message} for message in card_errors(exchange.json()["content"])]
     return json_reply({"errors": errors, "warnings": []}, 400 if errors else 200)
 
@@ -205,7 +205,7 @@ def _page(
     return items[start:stop], {"Link": f'<{url}>; rel="next"'} if stop < len(items) else {}
 
 
-def _entry(call: Call, path: str, node: File | Folder) -> dict[str, Any]:
+def _entry(call: Call, path: str, node: GitFile | Folder) -> dict[str, Any]:
     if isinstance(node, Folder):
         return {"type": "directory", "path": path, "oid": node.oid, "size": 0}
     entry: dict[str, Any] = {"type": "file", "path": path, "oid": node.oid, "size": node.size}
@@ -216,7 +216,7 @@ def _entry(call: Call, path: str, node: File | Folder) -> dict[str, Any]:
     return entry
 
 
-def _blob_details(file: File) -> dict[str, Any]:
+def _blob_details(file: GitFile) -> dict[str, Any]:
     details: dict[str, Any] = {"blobId": file.oid, "size": file.size}
     if file.sha256:
         details["lfs"] = {

@@ -7,8 +7,8 @@ from pathlib import Path
 from hubzarr.testing._blobs import Blobs
 from hubzarr.testing._repo import HEADS, PULLS, Commit, Repo
 from hubzarr.testing._rules import SAMPLE_SIZE, is_lfs
-from hubzarr.testing._state import State
-from hubzarr.testing._tree import Draft, File, Folder
+from hubzarr.testing._state import HubState
+from hubzarr.testing._tree import Folder, GitFile, NextRoot
 
 
 class Contents(Mapping[str, bytes]):
@@ -44,13 +44,13 @@ def folder_files(folder: Path) -> dict[str, Path]:
 
 
 def put(
-    state: State, repo_id: str, files: Mapping[str, bytes | Path | None], revision: str
+    state: HubState, repo_id: str, files: Mapping[str, bytes | Path | None], revision: str
 ) -> Commit:
     with state.lock:
         repo = state.create_repo(repo_id)
         ref = revision if revision.startswith((HEADS, PULLS)) else HEADS + revision
         parent = repo.refs.get(ref) or repo.at("main")
-        draft = Draft(parent.root)
+        draft = NextRoot(parent.root)
         # Deletions make room first; then, as with `git add`, new rules apply to the same commit.
         for path in sorted(files, key=lambda p: (files[p] is not None, p != ".gitattributes")):
             if (source := files[path]) is not None:
@@ -62,13 +62,15 @@ def put(
     return commit
 
 
-def _store(state: State, repo: Repo, path: str, source: bytes | Path, gitattributes: str) -> File:
+def _store(
+    state: HubState, repo: Repo, path: str, source: bytes | Path, gitattributes: str
+) -> GitFile:
     with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as stream:
         sample = stream.read(SAMPLE_SIZE)
         size = stream.seek(0, io.SEEK_END)
         stream.seek(0)
         if size == 0 or not is_lfs(path, size, sample, gitattributes):
-            return File.regular(stream.read())
+            return GitFile.regular(stream.read())
         sha256, size = state.blobs.write(iter(lambda: stream.read(1 << 20), b""))
     repo.blobs[sha256] = size
-    return File.pointer(sha256, size)
+    return GitFile.pointer(sha256, size)

@@ -4,9 +4,9 @@ import os
 import re
 from urllib.parse import quote
 
-from hubzarr.testing._http import Exchange, Refusal, Reply, Span
-from hubzarr.testing._state import Call, State
-from hubzarr.testing._tree import File
+from hubzarr.testing._http import Exchange, FilePart, Refusal, Reply
+from hubzarr.testing._state import Call, HubState
+from hubzarr.testing._tree import GitFile
 
 _RANGE = re.compile(r"bytes=(\d+)-(\d*)")
 
@@ -43,7 +43,7 @@ def resolve_cache(call: Call, sabotage: str | None) -> Reply:
     return reply
 
 
-def cdn(state: State, exchange: Exchange, sabotage: str | None) -> Reply:
+def cdn(state: HubState, exchange: Exchange, sabotage: str | None) -> Reply:
     state.downloads.check(exchange)
     sha256 = exchange.segments[1]
     try:
@@ -55,15 +55,15 @@ def cdn(state: State, exchange: Exchange, sabotage: str | None) -> Reply:
     except BaseException:
         blob.close()
         raise
-    reply.body = Span(blob, start, stop - start)
+    reply.body = FilePart(blob, start, stop - start)
     return reply
 
 
-def _find(call: Call) -> tuple[str, str, File]:
+def _find(call: Call) -> tuple[str, str, GitFile]:
     revision, *names = call.args
     commit, path = call.repo.at(revision), "/".join(names)
     file = commit.root.find(path)
-    if not isinstance(file, File):
+    if not isinstance(file, GitFile):
         raise Refusal(404, "Entry not found", "EntryNotFound", {"X-Repo-Commit": commit.sha})
     return commit.sha, path, file
 

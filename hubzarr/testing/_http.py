@@ -19,7 +19,7 @@ _SMALL_BODY = 1 << 16
 
 
 @dataclass(slots=True)
-class Span:
+class FilePart:
     """Part of an open file, which is closed once sent."""
 
     file: BufferedReader
@@ -34,10 +34,10 @@ class Span:
 class Reply:
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
-    body: bytes | Span = b""
+    body: bytes | FilePart = b""
 
     def close(self) -> None:
-        if isinstance(self.body, Span):
+        if isinstance(self.body, FilePart):
             self.body.file.close()
 
 

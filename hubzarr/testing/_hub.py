@@ -15,7 +15,7 @@ from hubzarr.testing._faults import Fault
 from hubzarr.testing._log import Request, longest_chain
 from hubzarr.testing._repo import HEADS
 from hubzarr.testing._service import Service
-from hubzarr.testing._state import State
+from hubzarr.testing._state import HubState
 
 
 class LocalHub:
@@ -59,7 +59,9 @@ class LocalHub:
         self._ssl_context = ssl_context
         self._folder = Path(tempfile.mkdtemp(prefix="hubzarr-hub-"))
         self._remove_folder = weakref.finalize(self, _remove, self._folder, os.getpid())
-        self._state = State(self, self._folder, xet=xet, honour_gitattributes=honour_gitattributes)
+        self._state = HubState(
+            self, self._folder, xet=xet, honour_gitattributes=honour_gitattributes
+        )
         self._service: Service | None = None
         self._undo = ExitStack()
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from hubzarr.testing._http import Refusal
 from hubzarr.testing._rules import DEFAULT_GITATTRIBUTES
-from hubzarr.testing._tree import File, Folder
+from hubzarr.testing._tree import Folder, GitFile
 
 HEADS, TAGS, PULLS = "refs/heads/", "refs/tags/", "refs/pr/"
 
@@ -31,7 +31,7 @@ class Commit:
 
 
 class Repo:
-    """Callers hold the lock of the `State` to change a repo; reading needs none."""
+    """Callers hold the lock of the `HubState` to change a repo; reading needs none."""
 
     def __init__(self, repo_id: str, *, private: bool, gated: bool) -> None:
         self.id = repo_id
@@ -41,7 +41,7 @@ class Repo:
         self.commits: dict[str, Commit] = {}
         # Sizes by sha256 of the blobs uploaded to this repo, committed or not.
         self.blobs: dict[str, int] = {}
-        root = Folder({".gitattributes": File.regular(DEFAULT_GITATTRIBUTES.encode())})
+        root = Folder({".gitattributes": GitFile.regular(DEFAULT_GITATTRIBUTES.encode())})
         self.land(HEADS + "main", Commit(root, None, "initial commit"))
 
     def at(self, revision: str) -> Commit:
@@ -90,7 +90,7 @@ class Repo:
         pending = list(seen)
         while pending:
             for node in pending.pop().entries.values():
-                if isinstance(node, File):
+                if isinstance(node, GitFile):
                     committed.add(node.sha256)
                 elif node not in seen:
                     seen.add(node)

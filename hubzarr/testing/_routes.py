@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hubzarr.testing import _api, _downloads, _uploads
 from hubzarr.testing._http import Exchange, Refusal, Reply
-from hubzarr.testing._state import Access, Call, State
+from hubzarr.testing._state import Access, Call, HubState
 
 
 class Route(NamedTuple):
@@ -14,7 +14,7 @@ class Route(NamedTuple):
     answer: Callable[[str | None], Reply]
 
 
-_GLOBAL_ROUTES: dict[tuple[str, str], Callable[[State, Exchange], Reply]] = {
+_GLOBAL_ROUTES: dict[tuple[str, str], Callable[[HubState, Exchange], Reply]] = {
     ("GET", "whoami-v2"): _api.whoami,
     ("POST", "repos/create"): _api.create_repo,
     ("POST", "validate-yaml"): _api.validate_yaml,
@@ -40,7 +40,7 @@ _REPO_ROUTES: dict[tuple[str, str], tuple[Access, Callable[[Call], Reply]]] = {
 }
 
 
-def hub_route(state: State, exchange: Exchange) -> Route:
+def hub_route(state: HubState, exchange: Exchange) -> Route:
     def call(namespace: str, name: str, access: Access, args: list[str]) -> Call:
         return Call(state, exchange, state.open_repo(exchange, f"{namespace}/{name}", access), args)
 
@@ -71,7 +71,7 @@ def hub_route(state: State, exchange: Exchange) -> Route:
     return _refuse("api", Refusal(404, "LocalHub has no such route"))
 
 
-def cdn_route(state: State, exchange: Exchange) -> Route:
+def cdn_route(state: HubState, exchange: Exchange) -> Route:
     if exchange.method == "PUT":
         return Route("upload", lambda _: _uploads.lfs_put(state, exchange))
     if exchange.method in ("GET", "HEAD"):

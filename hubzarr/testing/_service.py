@@ -12,7 +12,7 @@ from hubzarr.testing._http import Exchange, Refusal, Reply, json_reply
 from hubzarr.testing._log import Request
 from hubzarr.testing._routes import Route, cdn_route, hub_route
 from hubzarr.testing._server import Server
-from hubzarr.testing._state import State
+from hubzarr.testing._state import HubState
 
 _logger = logging.getLogger("hubzarr.testing")
 
@@ -20,7 +20,7 @@ _logger = logging.getLogger("hubzarr.testing")
 class Service:
     """Serves the Hub on one port and its CDN on another."""
 
-    def __init__(self, state: State, context: ssl.SSLContext | None) -> None:
+    def __init__(self, state: HubState, context: ssl.SSLContext | None) -> None:
         self._state = state
         self._controls = state.controls
         self._schedule = Schedule()

@@ -14,7 +14,7 @@ from hubzarr.testing._http import Exchange, Refusal
 from hubzarr.testing._links import Signer
 from hubzarr.testing._log import Request
 from hubzarr.testing._repo import Repo
-from hubzarr.testing._tree import File, Folder
+from hubzarr.testing._tree import Folder, GitFile
 from hubzarr.testing._xet import Xet
 
 USER = "local-user"
@@ -33,7 +33,7 @@ class Controls(Protocol):
     on_commit: Callable[[str, str, str], object] | None
 
 
-class State:
+class HubState:
     def __init__(
         self, controls: Controls, folder: Path, *, xet: bool, honour_gitattributes: bool
     ) -> None:
@@ -89,7 +89,7 @@ class State:
     def gitattributes(self, root: Folder) -> str:
         return root.text(".gitattributes") if self._honour_gitattributes else ""
 
-    def xet_hash(self, file: File) -> str | None:
+    def xet_hash(self, file: GitFile) -> str | None:
         return self.xet.hashes.get(file.sha256) if self.xet and file.sha256 else None
 
     def drop_uncommitted(self) -> None:
@@ -105,7 +105,7 @@ class State:
 class Call:
     """A request to one repo. `args` holds the path segments after the route's name."""
 
-    state: State
+    state: HubState
     exchange: Exchange
     repo: Repo
     args: list[str]

@@ -14,7 +14,7 @@ def _git_id(kind: str, content: bytes) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class GitFile:
     """`content` is what git holds: the file itself, or an LFS pointer if there is a `sha256`."""
 
     content: bytes
@@ -23,11 +23,11 @@ class File:
     sha256: str | None = None
 
     @classmethod
-    def regular(cls, content: bytes) -> "File":
+    def regular(cls, content: bytes) -> "GitFile":
         return cls(content, _git_id("blob", content), len(content))
 
     @classmethod
-    def pointer(cls, sha256: str, size: int) -> "File":
+    def pointer(cls, sha256: str, size: int) -> "GitFile":
         text = f"version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {size}\n"
         return cls(text.encode(), _git_id("blob", text.encode()), size, sha256)
 
@@ -35,11 +35,11 @@ class File:
 class Folder:
     """Never changed once a commit holds it, so readers need no lock."""
 
-    def __init__(self, entries: "dict[str, File | Folder] | None" = None) -> None:
+    def __init__(self, entries: "dict[str, GitFile | Folder] | None" = None) -> None:
         self.entries = entries or {}
 
-    def find(self, path: str) -> "File | Folder | None":
-        node: File | Folder | None = self
+    def find(self, path: str) -> "GitFile | Folder | None":
+        node: GitFile | Folder | None = self
         for name in path.split("/") if path else ():
             if not isinstance(node, Folder):
                 return None
@@ -49,26 +49,26 @@ class Folder:
     def text(self, path: str) -> str:
         """Return the text of a regular file, or nothing if there is none."""
         node = self.find(path)
-        return node.content.decode(errors="replace") if isinstance(node, File) else ""
+        return node.content.decode(errors="replace") if isinstance(node, GitFile) else ""
 
-    def walk(self, prefix: str = "") -> "Iterator[tuple[str, File | Folder]]":
+    def walk(self, prefix: str = "") -> "Iterator[tuple[str, GitFile | Folder]]":
         for name, node in self.children:
             yield prefix + name, node
             if isinstance(node, Folder):
                 yield from node.walk(f"{prefix}{name}/")
 
-    def files(self) -> dict[str, File]:
-        return {path: node for path, node in self.walk() if isinstance(node, File)}
+    def files(self) -> dict[str, GitFile]:
+        return {path: node for path, node in self.walk() if isinstance(node, GitFile)}
 
     @cached_property
-    def children(self) -> "list[tuple[str, File | Folder]]":
+    def children(self) -> "list[tuple[str, GitFile | Folder]]":
         # Git sorts a folder as if its name ended in a slash.
         return sorted(
             self.entries.items(), key=lambda item: item[0] + "/" * isinstance(item[1], Folder)
         )
 
     @cached_property
-    def descendants(self) -> "list[tuple[str, File | Folder]]":
+    def descendants(self) -> "list[tuple[str, GitFile | Folder]]":
         """`walk`, kept so that each page of a listing is a slice."""
         return list(self.walk())
 
@@ -82,14 +82,14 @@ class Folder:
         return _git_id("tree", b"".join(records))
 
 
-class Draft:
+class NextRoot:
     """The next version of a tree. A folder is copied the first time it changes."""
 
     def __init__(self, base: Folder) -> None:
         self.root = Folder(dict(base.entries))
         self._copied = {self.root}
 
-    def add(self, path: str, file: File) -> None:
+    def add(self, path: str, file: GitFile) -> None:
         *parents, name = names = path.split("/")
         if not {"", ".", "..", ".git"}.isdisjoint(names):
             raise Refusal(400, f"Invalid path: {path}")
@@ -114,7 +114,7 @@ class Draft:
         chain = [self.root]
         for name in names:
             node = chain[-1].entries.get(name)
-            if isinstance(node, File):
+            if isinstance(node, GitFile):
                 raise Refusal(400, f"Invalid file change: {name} is a file, not a folder")
             if node is None or node not in self._copied:
                 node = chain[-1].entries[name] = Folder(dict(node.entries) if node else None)

@@ -8,8 +8,8 @@ from hubzarr.testing._card import card_errors
 from hubzarr.testing._http import Exchange, Refusal, Reply, json_reply
 from hubzarr.testing._repo import HEADS, PULLS, Commit, Repo
 from hubzarr.testing._rules import is_ignored, is_lfs
-from hubzarr.testing._state import Call, State
-from hubzarr.testing._tree import Draft, File, Folder
+from hubzarr.testing._state import Call, HubState
+from hubzarr.testing._tree import Folder, GitFile, NextRoot
 
 _MAX_OPERATIONS = 1000
 _MAX_FOLDER_ENTRIES = 10_000
@@ -31,7 +31,7 @@ def preupload(call: Call) -> Reply:
             "uploadMode": "lfs" if lfs else "regular",
             "shouldIgnore": is_ignored(path, gitignore),
         }
-        if isinstance(stored := root.find(path), File):
+        if isinstance(stored := root.find(path), GitFile):
             answer["oid"] = stored.sha256 or stored.oid
         answers.append(answer)
     return json_reply({"files": answers})
@@ -52,7 +52,7 @@ def lfs_batch(call: Call) -> Reply:
     return json_reply({"transfer": "basic", "objects": answers})
 
 
-def lfs_put(state: State, exchange: Exchange) -> Reply:
+def lfs_put(state: HubState, exchange: Exchange) -> Reply:
     state.uploads.check(exchange)
     _, namespace, name, sha256 = exchange.segments
     _, size = state.blobs.write(exchange.blocks, sha256)
@@ -86,7 +86,7 @@ def commit(call: Call) -> Reply:
         if state.xet:
             wanted = {line["value"]["oid"] for line in operations if line["key"] == "lfsFile"}
             repo.blobs.update(state.xet.collect(repo.id, wanted - repo.blobs.keys()))
-        draft = Draft(parent.root)
+        draft = NextRoot(parent.root)
         for line in operations:
             _apply(repo, draft, line["key"], line["value"])
         if draft.widest_folder() > _MAX_FOLDER_ENTRIES:
@@ -111,7 +111,7 @@ def commit(call: Call) -> Reply:
     return json_reply(answer)
 
 
-def _apply(repo: Repo, draft: Draft, operation: str, value: dict[str, Any]) -> None:
+def _apply(repo: Repo, draft: NextRoot, operation: str, value: dict[str, Any]) -> None:
     path = value["path"]
     if operation == "file":
         draft.add(path, _regular_file(path, value))
@@ -124,9 +124,9 @@ def _apply(repo: Repo, draft: Draft, operation: str, value: dict[str, Any]) -> N
                 "Your push was rejected because an LFS pointer pointed to a file that does not "
                 f"exist. Offending file: {path}",
             )
-        draft.add(path, File.pointer(value["oid"], size))
+        draft.add(path, GitFile.pointer(value["oid"], size))
     elif operation in ("deletedFile", "deletedFolder"):
-        kind, path = (File, path) if operation == "deletedFile" else (Folder, path.rstrip("/"))
+        kind, path = (GitFile, path) if operation == "deletedFile" else (Folder, path.rstrip("/"))
         if not path or not isinstance(draft.root.find(path), kind):
             message = f"A {kind.__name__.lower()} with the name {path} does not exist"
             raise Refusal(404, message, "EntryNotFound")
@@ -135,7 +135,7 @@ def _apply(repo: Repo, draft: Draft, operation: str, value: dict[str, Any]) -> N
         raise Refusal(400, f"Unknown operation: {operation}")
 
 
-def _regular_file(path: str, value: dict[str, Any]) -> File:
+def _regular_file(path: str, value: dict[str, Any]) -> GitFile:
     text = value["content"]
     content = b64decode(text) if value.get("encoding") == "base64" else text.encode()
     if len(content) > _MAX_REGULAR_SIZE:
@@ -146,4 +146,4 @@ def _regular_file(path: str, value: dict[str, Any]) -> File:
         )
     if path == "README.md" and (errors := card_errors(content.decode(errors="replace"))):
         raise Refusal(400, f"Invalid metadata in README.md: {errors[0]}")
-    return File.regular(content)
+    return GitFile.regular(content)
