@@ -45,6 +45,8 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Pool(Forkable):
+    """Daemon threads, started as tasks need them, up to ``MAX_THREADS``."""
+
     def reset(self) -> None:
         self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._lock = threading.Lock()

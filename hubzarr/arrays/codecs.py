@@ -25,6 +25,8 @@ _VLEN = ("vlen-utf8", "vlen-bytes")
 
 
 class ChunkCodec(ABC):
+    """All that lies between the stored bytes of a chunk and its values."""
+
     @abstractmethod
     def decode(self, data: Buffer, shape: Shape) -> Array:
         """Return the chunk's values, perhaps as a read-only view or in another byte order."""

@@ -22,6 +22,8 @@ def named(codec: Json | str) -> tuple[str, Json]:
 
 @dataclass(frozen=True)
 class Sharding:
+    """How an array's chunks are grouped into shards, and how a shard's table is laid out."""
+
     counts: Shape  # chunks in a shard, along each axis of the array
     axes: Shape  # the table runs through the axes in this order, slowest first
     at_start: bool

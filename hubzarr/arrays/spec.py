@@ -25,6 +25,8 @@ _V3_FIELDS = {"chunk_grid", "chunk_key_encoding", "data_type", "fill_value", "at
 
 @dataclass(frozen=True)
 class ArraySpec:
+    """What an array's metadata says, whichever format it is in."""
+
     document: Json  # zarr.json, or .zarray with .zattrs under "attributes"
     dtype: DType  # in native byte order
     fill: Array

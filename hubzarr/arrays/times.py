@@ -110,6 +110,8 @@ def instant(date: Any) -> int:
 
 @dataclass(frozen=True)
 class TimeUnits:
+    """A step of time, counted from a date in a calendar."""
+
     text: str
     calendar: str
     step: int  # nanoseconds

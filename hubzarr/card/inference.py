@@ -70,6 +70,8 @@ _HIDDEN = re.compile(r"(^|/)(\.|__[^/]*/)")
 
 @dataclass(frozen=True)
 class Loaded:
+    """The files that `load_dataset` would read, and their format."""
+
     format: str
     splits: dict[str, list[str]]  # the files, in the order of their rows
 

@@ -20,6 +20,8 @@ _TABLE_SUFFIXES = {"csv", "tsv", "parquet", "arrow", "jsonl"}
 
 @dataclass(frozen=True)
 class OtherData:
+    """Files of the user's that `load_dataset` reads."""
+
     files: list[str]
     pin: dict[str, Any] | None  # a config that names them, if our files would change the result
 

@@ -9,6 +9,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class ColumnFacts:
+    """What is shown of a column."""
+
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]  # of one row; None where rows differ
@@ -22,6 +24,8 @@ class ColumnFacts:
 
 @dataclass(frozen=True)
 class ArrayFacts:
+    """What is shown of an array in a store."""
+
     store: str  # the store's name
     path: str  # within the store; "" for a root array
     shape: tuple[int, ...]
@@ -37,6 +41,8 @@ class ArrayFacts:
 
 @dataclass(frozen=True)
 class StoreFacts:
+    """What is shown of a store, and what a stock reader needs to open it."""
+
     name: str
     rows: int
     bytes: int
@@ -51,6 +57,8 @@ class StoreFacts:
 
 @dataclass(frozen=True)
 class SplitFacts:
+    """What is shown of a split, and a way to read its first rows."""
+
     config: str
     name: str
     convention: str  # plain, xarray, anndata, ome or replay
@@ -67,5 +75,7 @@ class SplitFacts:
 
 @dataclass(frozen=True)
 class Overview:
+    """What is shown of a repo: all its splits."""
+
     repo_id: str | None  # None for a folder
     splits: Sequence[SplitFacts]

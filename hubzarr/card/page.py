@@ -26,6 +26,8 @@ _MIN_BARS = 12
 
 @dataclass(frozen=True)
 class _Node:
+    """One line in the page's tree of groups and arrays."""
+
     depth: int
     name: str
     array: MergedArray | None  # None for a group

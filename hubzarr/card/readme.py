@@ -38,6 +38,8 @@ class Additions:
 
 @dataclass(frozen=True)
 class Readme:
+    """A README without our part: its YAML, the user's text and what we last added."""
+
     opening: str  # up to the YAML, with any byte-order mark
     yaml_text: str
     closing: str

@@ -23,6 +23,8 @@ _OVERRIDES = ".huggingface.yaml"  # its keys replace those of the card
 
 @dataclass(frozen=True)
 class ViewerFiles:
+    """What to write and delete to bring the card and the tables up to date."""
+
     files: dict[str, bytes]  # README.md and viewer/*.parquet, as they should be in the repo
     obsolete: list[str]  # files that an earlier run wrote and that should go
     notes: list[str]  # for the user

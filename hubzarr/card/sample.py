@@ -22,6 +22,8 @@ _READERS = 8
 
 @dataclass(frozen=True)
 class Sample:
+    """The first rows of a split, as cells of the preview."""
+
     rows: int
     columns: list[Cells]  # the first holds the row numbers
     notes: list[str]

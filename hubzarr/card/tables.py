@@ -28,6 +28,8 @@ _PAGE_MIN_ROWS = 10  # below this it cuts cells short in place of dropping rows
 
 @dataclass
 class Tables:
+    """The viewer's Parquet files, with the configs that name them."""
+
     files: dict[str, bytes] = field(default_factory=dict)
     configs: list[dict[str, Any]] = field(default_factory=list)
     shown: dict[tuple[str, str], int] = field(default_factory=dict)  # rows, by config and split

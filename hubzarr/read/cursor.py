@@ -11,10 +11,14 @@ _STATE_VERSION = 1
 
 @dataclass(slots=True)
 class Progress:
+    """How far one iteration has come."""
+
     position: int = 0  # items handed out
 
 
 class Cursor:
+    """A dataset's epoch, and the progress of its latest iteration."""
+
     def __init__(self, epoch: int = 0) -> None:
         self.epoch = epoch
         self.listeners: list[Callable[[int], object]] = []

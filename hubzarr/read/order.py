@@ -58,6 +58,8 @@ class Mixing:
 
 @dataclass(frozen=True, eq=False)
 class Order:
+    """Items in the sequence in which one epoch hands them out."""
+
     runs: Runs  # in the order of fetching: ascending, unless mixed
     mixing: Mixing | None = None
     window: tuple[int, int] | None = None  # of a mixed order, only these positions count

@@ -72,6 +72,8 @@ def pick(
 
 @dataclass(frozen=True)
 class Output:
+    """The names and forms that columns take in rows and batches."""
+
     fields: Mapping[str, Field]
     as_lists: frozenset[str]  # columns of images
     sparse: bool

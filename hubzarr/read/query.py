@@ -29,6 +29,8 @@ from hubzarr.read.windows import Windows, stretches
 
 @dataclass(frozen=True, eq=False)
 class Query:
+    """A dataset's immutable state. Each transform returns a new one."""
+
     items: Items
     arrangement: Arrangement
     fields: Mapping[str, Field]

@@ -12,6 +12,8 @@ from hubzarr.arrays.grid import spread
 
 @dataclass(frozen=True, eq=False)
 class Runs:
+    """A sequence of numbers: ``range(start, stop)`` for each pair, end to end."""
+
     starts: Ints
     stops: Ints
 

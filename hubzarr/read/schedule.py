@@ -101,6 +101,8 @@ def block_items(
 
 
 class Scheduler:
+    """Sizes the reads and shuffles of some columns, from what they cost in each store."""
+
     def __init__(self, items: Items, names: Sequence[str], budget: Budget) -> None:
         self.items, self.names, self.budget = items, names, budget
         self._profiles: Memo[Profile] = Memo()

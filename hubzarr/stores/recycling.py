@@ -17,6 +17,8 @@ _SMALLEST = 2**20
 
 
 class Recycler:
+    """An allocator of arrays that keeps up to ``capacity`` freed bytes for reuse."""
+
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._free: deque[Array] = deque()  # its methods are atomic, and a finalizer must not lock

@@ -24,6 +24,8 @@ Deliver = Callable[[list[int], list[Buffer]], None]
 
 @dataclass(frozen=True)
 class _Shard:
+    """A shard whose table has been read."""
+
     files: Files
     blob: Blob
     table: Ints
@@ -60,6 +62,8 @@ _shards: Memo[_Shard] = Memo(capacity=64 * 2**20)
 
 
 class StoredArray:
+    """An array whose chunks can be counted and fetched, still encoded."""
+
     def __init__(self, label: str, spec: ArraySpec, files: Files, blobs: Blobs) -> None:
         self.label, self.spec, self.files, self.blobs = label, spec, files, blobs
         self.identity = object()  # keys this array's entries in shared caches

@@ -10,6 +10,8 @@ from hubzarr.testing._http import Refusal
 
 
 class Blobs:
+    """The folder that holds the large files of every repo."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir()

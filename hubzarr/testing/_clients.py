@@ -145,6 +145,8 @@ class _ImportWatcher:
         on_import = self._on_import
 
         class Loader(SourceFileLoader):
+            """Calls back once the module has run."""
+
             def exec_module(self, module: ModuleType) -> None:
                 super().exec_module(module)
                 on_import(module)

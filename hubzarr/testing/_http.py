@@ -32,6 +32,8 @@ class FilePart:
 
 @dataclass(slots=True)
 class Reply:
+    """What to send in answer to a request."""
+
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | FilePart = b""

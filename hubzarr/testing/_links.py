@@ -9,6 +9,8 @@ from hubzarr.testing._http import Exchange, Refusal
 
 
 class Signer:
+    """Signs and checks links with a key that can be revoked."""
+
     def __init__(self) -> None:
         self.revoke_all()
 

@@ -14,6 +14,8 @@ HEADS, TAGS, PULLS = "refs/heads/", "refs/tags/", "refs/pr/"
 
 @dataclass(frozen=True, eq=False)
 class Commit:
+    """One version of a repo's files."""
+
     root: Folder
     parent: "Commit | None" = field(repr=False)
     title: str

@@ -9,6 +9,8 @@ from hubzarr.testing._state import Access, Call, HubState
 
 
 class Route(NamedTuple):
+    """The kind of a request, and the function that answers it."""
+
     kind: str
     # Takes the action of the fault in force, which only the downloads look at.
     answer: Callable[[str | None], Reply]

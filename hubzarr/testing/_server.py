@@ -16,6 +16,8 @@ _servers: "weakref.WeakSet[Server]" = weakref.WeakSet()
 
 
 class Server:
+    """Listens on a free port, and passes each request to ``handle``."""
+
     def __init__(self, handle: Callable[[Exchange], None], context: ssl.SSLContext | None) -> None:
         self._handle = handle
         self._context = context

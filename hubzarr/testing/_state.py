@@ -34,6 +34,8 @@ class Controls(Protocol):
 
 
 class HubState:
+    """All that one hub holds."""
+
     def __init__(
         self, controls: Controls, folder: Path, *, xet: bool, honour_gitattributes: bool
     ) -> None:

@@ -20,12 +20,16 @@ _HAS_VERIFICATION, _HAS_SHA256 = 1 << 31, 1 << 30
 
 
 class _Upload(NamedTuple):
+    """A file that a client has put into a Xet store."""
+
     store: Path
     xet_hash: str
     size: int
 
 
 class Xet:
+    """The folders that clients use as Xet stores, and the copying between them and the blobs."""
+
     def __init__(self, folder: Path, blobs: Blobs) -> None:
         folder.mkdir()
         self._folder = folder

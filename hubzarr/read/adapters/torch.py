@@ -22,6 +22,8 @@ from hubzarr.read.query import Query
 
 
 class _Place(NamedTuple):
+    """Which worker of which rank this is, and of how many."""
+
     rank: int
     ranks: int
     worker: int

@@ -11,6 +11,8 @@ from xarray.backends import BackendEntrypoint
 
 
 class HubzarrBackend(BackendEntrypoint):
+    """The engine that xarray finds under the name "hubzarr"."""
+
     description = "Open a Zarr dataset on the Hugging Face Hub, or a packed folder, with hubzarr"
 
     def open_dataset(

@@ -73,6 +73,8 @@ def _document(spec: ArraySpec) -> Json:
 
 
 class HubzarrStore(Store):
+    """One store of a repo, as zarr-python reads it."""
+
     supports_writes = False
     supports_deletes = False
     supports_listing = True
