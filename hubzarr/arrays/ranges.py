@@ -1,6 +1,6 @@
 """Which byte ranges of a shard hold which chunks. Pure: nothing here reads data."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,39 +14,47 @@ _CODEC_OVERHEAD = 96  # bytes that compression may add to a chunk, beyond 1/128 
 _RANGES_IN_A_HEAD = 4
 
 
-class Piece(NamedTuple):
+class RangePiece(NamedTuple):
     """Chunks that lie end to end in a shard, and are handed over together."""
 
     positions: list[int]  # in the list that was asked for
-    edges: list[int]  # the byte at which each starts, and then the end of the last
+    sizes: list[int]
+    start: int
+    stop: int
 
     def split(self, data: Buffer) -> list[Buffer]:
-        body, origin = memoryview(data), self.edges[0]
-        return [body[start - origin : stop - origin] for start, stop in pairwise(self.edges)]
+        cuts = list(accumulate(self.sizes, initial=0))
+        return list(map(memoryview(data).__getitem__, map(slice, cuts, cuts[1:])))
 
 
 def plan_ranges(
     entries: Ints, positions: Ints, range_bytes: int, head_bytes: int = 0
-) -> list[list[Piece]]:
+) -> list[list[RangePiece]]:
     """The ranges, each in pieces, that hold just the chunks with these rows of a shard's table.
 
     Absent chunks are left out. A range that starts in the head, which is in hand, is one piece.
     """
     order = np.argsort(entries[:, 0], kind="stable")
     order = order[entries[order, 1] >= 0]
-    offsets, ends = entries[order, 0], entries[order].sum(axis=1)
-    gaps = np.flatnonzero(offsets[1:] != ends[:-1]) + 1
-    asked, starts, stops = positions[order].tolist(), offsets.tolist(), ends.tolist()
+    starts, sizes = entries[order].T
+    stops, asked = starts + sizes, positions[order]
+    gaps = np.flatnonzero(starts[1:] != stops[:-1]) + 1
 
     def cut(low: int, high: int, size: int) -> list[tuple[int, int]]:
         """Parts with even numbers of chunks, and less than ``size`` bytes on average."""
-        count = min((stops[high - 1] - starts[low]) // size + 1, high - low)
+        count = min((stops.item(high - 1) - starts.item(low)) // size + 1, high - low)
+        if count == 1:  # as for most scattered chunks, where the general case would take longer
+            return [(low, high)]
         return list(pairwise(low + (high - low) * k // count for k in range(count + 1)))
 
-    def pieces(low: int, high: int) -> list[Piece]:
-        whole = starts[low] < head_bytes or stops[high - 1] - starts[low] <= _PIECE_BYTES
+    def pieces(low: int, high: int) -> list[RangePiece]:
+        start = starts.item(low)
+        whole = start < head_bytes or stops.item(high - 1) - start <= _PIECE_BYTES
         parts = [(low, high)] if whole else cut(low, high, _PIECE_BYTES)
-        return [Piece(asked[a:b], [starts[a], *stops[a:b]]) for a, b in parts]
+        return [
+            RangePiece(asked[a:b].tolist(), sizes[a:b].tolist(), starts.item(a), stops.item(b - 1))
+            for a, b in parts
+        ]
 
     runs = pairwise([0, *gaps.tolist(), len(order)]) if len(order) else ()
     return [pieces(*part) for run in runs for part in cut(*run, range_bytes)]

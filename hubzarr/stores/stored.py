@@ -10,7 +10,7 @@ import numpy as np
 from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.ranges import Head, Piece, plan_head, plan_ranges
+from hubzarr.arrays.ranges import Head, RangePiece, plan_head, plan_ranges
 from hubzarr.arrays.sharding import Sharding
 from hubzarr.arrays.spec import ArraySpec, explained
 from hubzarr.errors import DataError
@@ -39,18 +39,18 @@ class _Shard:
         rest = self.files.read(self.blob.path, offset + start + len(known), offset + stop)
         return known + rest if known else rest
 
-    def fetch(self, pieces: list[Piece], deliver: Deliver) -> None:
+    def fetch(self, pieces: list[RangePiece], deliver: Deliver) -> None:
         """Read one range, and hand over each piece as it arrives."""
-        waiting, start, offset = iter(pieces), pieces[0].edges[0], self.blob.offset
+        waiting, start, offset = iter(pieces), pieces[0].start, self.blob.offset
 
         def receive(data: Buffer) -> None:
             piece = next(waiting)
             deliver(piece.positions, piece.split(data))
 
         if len(pieces) == 1:
-            receive(self.read(start, pieces[0].edges[-1]))
+            receive(self.read(start, pieces[0].stop))
         else:
-            cuts = [offset + piece.edges[-1] for piece in pieces]
+            cuts = [offset + piece.stop for piece in pieces]
             self.files.stream(self.blob.path, offset + start, cuts, receive)
 
     def weight(self) -> int:
@@ -182,7 +182,7 @@ class StoredArray:
             first = entries[empty, 0].argmin()
             raise self.damaged(int(self.spec.grid.ids(coords[empty])[first]), "it is empty")
 
-        def fetch(pieces: list[Piece]) -> None:
+        def fetch(pieces: list[RangePiece]) -> None:
             visit.check()
             shard.fetch(pieces, deliver)
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from hubzarr.arrays.ranges import Head, Piece, plan_head, plan_ranges
+from hubzarr.arrays.ranges import Head, RangePiece, plan_head, plan_ranges
 from hubzarr.arrays.spec import parse_spec
 
 MIB = 2**20
@@ -27,8 +27,8 @@ def chunks_in(ranges):
 
 def test_neighbours_share_a_range_and_a_gap_starts_another():
     assert plan([(30, 5), (10, 4), (-1, -1), (14, 6)]) == [
-        [Piece([1, 3], [10, 14, 20])],
-        [Piece([0], [30, 35])],
+        [RangePiece([1, 3], [4, 6], 10, 20)],
+        [RangePiece([0], [5], 30, 35)],
     ]
 
 
@@ -38,7 +38,7 @@ def test_no_chunks_need_no_range(entries):
 
 
 def test_chunks_that_share_their_bytes_are_both_served():
-    assert plan([(5, 3), (5, 3)]) == [[Piece([0], [5, 8])], [Piece([1], [5, 8])]]
+    assert plan([(5, 3), (5, 3)]) == [[RangePiece([0], [3], 5, 8)], [RangePiece([1], [3], 5, 8)]]
 
 
 def test_a_long_run_is_cut_evenly_into_ranges_and_those_into_pieces():
@@ -55,7 +55,9 @@ def test_a_range_that_starts_in_the_head_is_one_piece():
 
 
 def test_a_piece_splits_its_bytes_into_chunks():
-    assert list(map(bytes, Piece([7, 2], [10, 12, 15]).split(b"abcde"))) == [b"ab", b"cde"]
+    piece = RangePiece([7, 2], [2, 3], 10, 15)
+
+    assert list(map(bytes, piece.split(b"abcde"))) == [b"ab", b"cde"]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -69,17 +71,15 @@ def test_ranges_hold_each_wanted_chunk_once_and_nothing_else(seed):
 
     ranges = plan_ranges(entries, positions, 8 * MIB, int(rng.integers(sizes.sum())))
 
-    served = [
-        (position, start, stop - start)
-        for piece in itertools.chain(*ranges)
-        for position, (start, stop) in zip(
-            piece.positions, itertools.pairwise(piece.edges), strict=True
-        )
-    ]
+    served = []
+    for piece in itertools.chain(*ranges):
+        *starts, stop = itertools.accumulate(piece.sizes, initial=piece.start)
+        served += zip(piece.positions, starts, piece.sizes, strict=True)
+        assert stop == piece.stop
     wanted = [(at, *entry) for at, entry in zip(positions, entries, strict=True) if entry[1] >= 0]
     assert served == sorted(wanted, key=lambda chunk: chunk[1])
     for pieces in ranges:
-        assert all(a.edges[-1] == b.edges[0] for a, b in itertools.pairwise(pieces))
+        assert all(a.stop == b.start for a, b in itertools.pairwise(pieces))
     runs = 1 + sum(a[1] + a[2] != b[1] for a, b in itertools.pairwise(served))
     assert runs <= len(ranges) <= runs + sum(size for *_, size in served) // (8 * MIB)
 
