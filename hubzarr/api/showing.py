@@ -11,6 +11,7 @@ from hubzarr._common.text import counted, format_size, listed, table
 from hubzarr._common.wording import row_meaning
 from hubzarr.indexing import catalog
 from hubzarr.indexing.model import FORMAT_VERSION, Split
+from hubzarr.indexing.recipes import ColumnType
 from hubzarr.indexing.schema import Column, describe_column
 from hubzarr.indexing.snapshot import Target, open_repo
 from hubzarr.storage.hub.address import Token
@@ -42,7 +43,7 @@ def _split_info(split: Split) -> dict[str, Any]:
         "bytes": split.bytes,
         "files": split.files,
         "columns": {
-            name: {key: kind[key] for key in ("dtype", "shape", "dims", "encoding")}
+            name: {key: kind.to_json()[key] for key in ("dtype", "shape", "dims", "encoding")}
             for name, kind in split.columns.get().items()
         },
         "static": list(stores[0].schema.static),
@@ -64,7 +65,8 @@ def format_info(facts: dict[str, Any]) -> str:
     lines = [facts["target"] + (f" at {facts['commit'][:12]}" if facts["commit"] else "")]
     for split in facts["splits"][:_MOST_SPLITS]:
         columns = [
-            (name, describe_column(Column.of(kind))) for name, kind in split["columns"].items()
+            (name, describe_column(Column.of(ColumnType.from_json(kind))))
+            for name, kind in split["columns"].items()
         ]
         stores = [
             (s["path"] or ".", f"{s['rows']:,}", format_size(s["bytes"]), f"{s['files']:,}")

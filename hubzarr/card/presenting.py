@@ -119,11 +119,11 @@ def _text(spec: ArraySpec | None, *names: str) -> str:
 
 def _column_facts(table: Table, name: str, specs: Mapping[str, ArraySpec]) -> ColumnFacts:
     column = table.schema[name]
-    recipe = table.first.entry.schema.columns.get(name, {})
-    spec = specs.get(recipe["array"]) if "array" in recipe else None
+    recipe = table.first.entry.schema.columns.get(name)
+    spec = specs.get(recipe.array) if recipe and recipe.array is not None else None
     size = math.prod(length or 0 for length in column.shape) * column.dtype.itemsize
     # Each store has its own origin of time, and readers get dates anyway.
-    units = "" if "units" in recipe.get("coding", {}) else _text(spec, "units")
+    units = "" if recipe and recipe.is_time else _text(spec, "units")
     return ColumnFacts(
         name=name,
         dtype=column.dtype,
@@ -133,7 +133,7 @@ def _column_facts(table: Table, name: str, specs: Mapping[str, ArraySpec]) -> Co
         units=units,
         description=_text(spec, *_DESCRIPTIONS),
         row_bytes=0 if column.encoding == "image" else size,
-        chunk_rows=spec.chunks[recipe["axis"]] if spec else 1,
+        chunk_rows=spec.chunks[recipe.axis or 0] if recipe and spec else 1,
     )
 
 

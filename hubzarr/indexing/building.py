@@ -56,10 +56,10 @@ class Indexer:
         attributes = {path: group.get("attributes") or {} for path, group in store.groups.items()}
         hierarchy = Hierarchy(store.label, attributes, store.arrays, self._read)
         rows = describe(hierarchy, choices.row_dim if choices else None)
-        rows.notes += [
+        rows.notes.extend(
             f"{path or 'The array'} is left out. {_cause(error)}"
             for path, error in store.unreadable.items()
-        ]
+        )
         self.warnings += store.warnings
 
         arrays = {path: (array.spec, array.blobs.all()) for path, array in store.arrays.items()}

@@ -15,7 +15,6 @@ from hubzarr.errors import UnreachableError, warn
 from hubzarr.indexing.model import INDEX_FILE, Index, Split
 from hubzarr.indexing.opening import IndexedStore
 from hubzarr.indexing.parsing import parse_index
-from hubzarr.indexing.schema import arrays_of
 from hubzarr.indexing.snapshot import HubRepo, Repo
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage.blobs import Files
@@ -73,10 +72,9 @@ def download(repo: Repo, split: Split, columns: Sequence[str] | None) -> None:
         rows = store.detail.schema
         recipes = [*rows.columns.values(), *rows.static.values()]
         if columns is not None:
-            recipes = [
-                rows.columns.get(name or "", {}) for name in (*columns, rows.coordinate, "episode")
-            ]
-        arrays = {path for recipe in recipes for path in arrays_of(recipe)}
+            names = (*columns, rows.coordinate, "episode")
+            recipes = [rows.columns[name] for name in names if name in rows.columns]
+        arrays = {path for recipe in recipes for path in recipe.arrays}
         wanted |= {(store.files, path): sizes[path].size for path in store.file_paths(arrays)}
 
     with byte_bar("Downloading", sum(wanted.values())) as advance, disable_progress_bars():

@@ -40,7 +40,7 @@ def make_entry(
     """``files`` are all of the store's files, those that the arrays' blobs point into included."""
     by_path = {file.path: file for file in sorted(files)}
     others = dict(by_path)
-    axes = {r["array"]: r["axis"] for r in rows.columns.values() if "axis" in r and "array" in r}
+    axes = {r.array: r.axis for r in rows.columns.values() if r.array is not None}
     entries = {}
     for path, (spec, blobs) in sorted(arrays.items()):
         cells = sorted(blobs)

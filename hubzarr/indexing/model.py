@@ -11,7 +11,8 @@ from hubzarr._common.text import listed, natural_key
 from hubzarr._common.threads import Memo, gather
 from hubzarr.errors import DataError, UnknownNameError, UsageError
 from hubzarr.indexing.joining import join_columns
-from hubzarr.indexing.schema import Recipe, Schema
+from hubzarr.indexing.recipes import ColumnType
+from hubzarr.indexing.schema import Schema
 from hubzarr.storage.blobs import Blob
 from hubzarr.storage.hashes import File
 
@@ -38,7 +39,7 @@ def check_version(document: Json, label: str) -> None:
 
 
 class NewerFormatError(DataError):
-    pass
+    """An index or a record that a later hubzarr wrote."""
 
 
 class Lazy(Generic[T]):
@@ -65,6 +66,8 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class PiecePage:
+    """An array's pieces from cell ``first`` to cell ``last``, loaded together."""
+
     first: int
     last: int
     pieces: Lazy[dict[int, Piece]]
@@ -72,6 +75,8 @@ class PiecePage:
 
 @dataclass(frozen=True)
 class ArrayEntry:
+    """What the index says of an array: its metadata, and where its pieces lie."""
+
     metadata: Json
     at_hand: dict[int, Piece]  # by number in the array's grid of files
     pages: Sequence[PiecePage] = ()
@@ -83,6 +88,8 @@ class ArrayEntry:
 
 @dataclass(frozen=True)
 class Detail:
+    """The part of an entry that is needed only to open the store."""
+
     schema: Schema
     groups: Mapping[str, Json]
     arrays: Mapping[str, ArrayEntry]
@@ -92,6 +99,8 @@ class Detail:
 
 @dataclass(frozen=True)
 class Entry:
+    """What the index says of a store."""
+
     name: str
     config: str
     split: str
@@ -158,6 +167,8 @@ class StorePage:
 
 @dataclass(frozen=True)
 class Split:
+    """Stores that are read one after another, and the columns that they have together."""
+
     config: str
     name: str
     convention: str
@@ -166,14 +177,13 @@ class Split:
     bytes: int
     files: int
     digest: str
-    columns: Lazy[dict[str, Recipe]]
+    columns: Lazy[dict[str, ColumnType]]
     pages: Sequence[StorePage]
 
     @classmethod
     def of(cls, config: str, name: str, stores: list[Entry]) -> "Split":
-        details = gather(lambda store: store.detail.get(), stores, 8 if len(stores) < 100 else 1)
-        described = [(store.name, d.schema) for store, d in zip(stores, details, strict=True)]
-        first = details[0].schema
+        described = gather(lambda s: (s.name, s.schema), stores, 8 if len(stores) < 100 else 1)
+        first = stores[0].schema
         return cls(
             config=config,
             name=name,
@@ -201,6 +211,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Index:
+    """All that is known of a repo's stores, split by split."""
+
     splits: Sequence[Split] = ()
     pending: Lazy[list[str]] = field(default_factory=lambda: Lazy([]))
     """The paths of stores that an unfinished upload is writing."""

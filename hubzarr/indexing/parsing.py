@@ -27,7 +27,8 @@ from hubzarr.indexing.model import (
     StorePage,
     check_version,
 )
-from hubzarr.indexing.schema import Column, Recipe, Schema, arrays_of
+from hubzarr.indexing.recipes import ColumnType, Recipe
+from hubzarr.indexing.schema import Schema
 from hubzarr.storage.blobs import ZIP_METHODS, Blob, Zipped
 from hubzarr.storage.hashes import File
 
@@ -95,6 +96,8 @@ def _file(fields: Json) -> File:
 
 @dataclass(frozen=True)
 class _Document:
+    """The root or one page of an index, with the definitions that it refers to."""
+
     label: str
     read_file: ReadFile
     definitions: list[Json]
@@ -158,20 +161,11 @@ class _Document:
             raise ValueError(f"the rows of the split {name!r} do not add up")
         return split
 
-    def types(self, content: Json) -> dict[str, Recipe]:
-        recipes = {name: self.definitions[number] for name, number in content.items()}
-        for number in set(content.values()):
-            Column.of(self.definitions[number])
-        return recipes
+    def types(self, content: Json) -> dict[str, ColumnType]:
+        return {name: ColumnType.from_json(self.definitions[at]) for name, at in content.items()}
 
     def _recipes(self, content: Json) -> dict[str, Recipe]:
-        with_array = ("dense", "cf", "categorical", "nullable")
-        return {
-            name: recipe | {"array": name}
-            if recipe["encoding"] in with_array and "array" not in recipe
-            else recipe
-            for name, recipe in self.types(content).items()
-        }
+        return {name: Recipe.from_json(self.definitions[at], name) for name, at in content.items()}
 
     def stores(self, content: list[Json], config: str, split: str) -> list[Entry]:
         return [
@@ -197,7 +191,7 @@ class _Document:
         ]
 
     def detail(self, content: Json, store: Json) -> Detail:
-        rows = Schema(
+        schema = Schema(
             convention=content["convention"],
             dim=content["row_dim"],
             count=store["rows"],
@@ -210,10 +204,10 @@ class _Document:
             notes=content["notes"],
         )
         arrays = {path: self._array(fields) for path, fields in content["arrays"].items()}
-        for name, recipe in [*rows.columns.items(), *rows.static.items()]:
-            _check_recipe(name, recipe, arrays, rows.count)
+        for name, recipe in [*schema.columns.items(), *schema.static.items()]:
+            _check_recipe(name, recipe, arrays, schema.count)
         return Detail(
-            schema=rows,
+            schema=schema,
             groups={path: self.definitions[number] for path, number in content["groups"].items()},
             arrays=arrays,
             other_files=[_file(fields) for fields in content["files"]],
@@ -237,12 +231,12 @@ class _Document:
 
 
 def _check_recipe(name: str, recipe: Recipe, arrays: dict[str, ArrayEntry], rows: int) -> None:
-    shapes = {path: arrays[path].metadata["shape"] for path in arrays_of(recipe)}
-    if "array" in recipe:
-        expected = list(recipe["shape"])
-        if "axis" in recipe:
-            expected.insert(recipe["axis"], rows)
-        if shapes[recipe["array"]] != expected or recipe.get("axis", -1) >= len(expected):
+    shapes = {path: arrays[path].metadata["shape"] for path in recipe.arrays}
+    if recipe.array is not None:
+        expected = list(recipe.shape)
+        if recipe.axis is not None:
+            expected.insert(recipe.axis, rows)
+        if shapes[recipe.array] != expected or (recipe.axis or -1) >= len(expected):
             raise ValueError(f"the column {name!r} does not fit its array")
 
 

@@ -5,13 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hubzarr._common.jsonio import Json
 from hubzarr.arrays import dtypes
-
-Recipe = Json
-"""How to read a column: its ``encoding``, its type, and the arrays that hold it."""
-
-ARRAY_ROLES = ("array", "categories", "mask", "data", "indices", "indptr", "ends")
+from hubzarr.indexing.recipes import ColumnType, Recipe
 
 UNREAD = "unread"
 """In place of the digest of an array that is too large to read, or cannot be decoded."""
@@ -26,20 +21,15 @@ class Column(NamedTuple):
     encoding: str
 
     @classmethod
-    def of(cls, recipe: Recipe, decode: bool = True) -> "Column":
-        form = recipe["dtype"] if decode else recipe.get("stored", recipe["dtype"])
-        dtype = dtypes.from_numpy_json(form)
-        return cls(dtype, tuple(recipe["shape"]), tuple(recipe["dims"]), recipe["encoding"])
+    def of(cls, kind: ColumnType, decode: bool = True) -> "Column":
+        dtype = kind.dtype if decode or kind.stored is None else kind.stored
+        return cls(dtype, kind.shape, kind.dims, kind.encoding)
 
 
-def arrays_of(recipe: Recipe) -> list[str]:
-    """The paths of the arrays that a column is read from."""
-    levels = [path for image in recipe.get("images", ()) if image for path in image["levels"]]
-    return [recipe[role] for role in ARRAY_ROLES if role in recipe] + levels
-
-
-@dataclass
+@dataclass(frozen=True)
 class Schema:
+    """The rows of one store: their dimension, their number and their columns."""
+
     convention: str
     dim: str
     count: int
@@ -54,10 +44,10 @@ class Schema:
     def axes(self) -> dict[str, int]:
         """The row axis of each array that has one."""
         return {
-            recipe[role]: recipe.get("axis", 0)
+            path: recipe.axis or 0
             for recipe in self.columns.values()
-            for role in ("array", "mask", "data", "indices", "indptr")
-            if role in recipe
+            for role, path in recipe.paths.items()
+            if role not in ("categories", "ends")
         }
 
 

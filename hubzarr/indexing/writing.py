@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,14 +12,13 @@ from hubzarr.indexing.model import (
     INDEX_FILE,
     PAGE_FOLDER,
     ArrayEntry,
-    Detail,
     Entry,
     Index,
     Piece,
     Split,
     StorePage,
 )
-from hubzarr.indexing.schema import Recipe
+from hubzarr.indexing.recipes import ColumnType
 from hubzarr.storage.hashes import File
 
 T = TypeVar("T")
@@ -86,14 +85,8 @@ def _piece(cell: int, piece: Piece) -> Json:
     return _without_none({"cell": cell, **where, "rows": piece.rows})
 
 
-def _recipes(recipes: dict[str, Recipe]) -> Json:
-    """An array that has its column's name goes without saying, so alike columns share a recipe."""
-    return {
-        name: _Shared(
-            {key: value for key, value in recipe.items() if (key, value) != ("array", name)}
-        )
-        for name, recipe in recipes.items()
-    }
+def _columns(columns: Mapping[str, ColumnType]) -> Json:
+    return {name: _Shared(column.to_json(name)) for name, column in columns.items()}
 
 
 def _batches(items: Sequence[T], sizes: Sequence[int], limit: int) -> Iterator[list[T]]:
@@ -110,6 +103,8 @@ def _batches(items: Sequence[T], sizes: Sequence[int], limit: int) -> Iterator[l
 
 
 class _Writer:
+    """Turns an index into JSON, collecting the pages that it moves parts to."""
+
     def __init__(self, paged: bool) -> None:
         self.paged = paged
         self.pages: dict[str, bytes] = {}
@@ -168,7 +163,7 @@ class _Writer:
             "bytes": split.bytes,
             "files": split.files,
             "digest": split.digest,
-            "columns": self.unless_large(_recipes(split.columns.get()), ROOT_BYTES),
+            "columns": self.unless_large(_columns(split.columns.get()), ROOT_BYTES),
             "stores": stores,
         }
 
@@ -193,19 +188,18 @@ class _Writer:
         )
 
     def detail(self, store: Entry) -> Json:
-        detail: Detail = store.detail.get()
-        rows = detail.schema
+        detail, schema = store.detail.get(), store.schema
         pieces = {path: array.pieces() for path, array in detail.arrays.items()}
         crowded = self.paged and sum(map(len, pieces.values())) > _PIECES_AT_HAND
         room = max(8, _PIECES_AT_HAND // max(len(pieces), 1)) if crowded else None
         return {
-            "convention": rows.convention,
-            "row_dim": rows.dim,
-            "coordinate": rows.coordinate,
-            "columns": _recipes(rows.columns),
-            "static": _recipes(rows.static),
-            "anchors": _Shared(rows.anchors),
-            "notes": rows.notes,
+            "convention": schema.convention,
+            "row_dim": schema.dim,
+            "coordinate": schema.coordinate,
+            "columns": _columns(schema.columns),
+            "static": _columns(schema.static),
+            "anchors": _Shared(schema.anchors),
+            "notes": schema.notes,
             "consolidated": detail.consolidated,
             "groups": {path: _Shared(document) for path, document in detail.groups.items()},
             "arrays": {p: self.array(array, pieces[p], room) for p, array in detail.arrays.items()},

@@ -12,12 +12,11 @@ import numpy as np
 from hubzarr._common.paths import join
 from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays import dtypes
-from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.grid import Indices, Selection, as_ints, ceil_div, spread
 from hubzarr.errors import DataError
 from hubzarr.indexing.opening import OpenStore
-from hubzarr.indexing.schema import Recipe
+from hubzarr.indexing.recipes import Image, Recipe
 from hubzarr.read.images import LazyImage
 from hubzarr.read.runs import Runs
 from hubzarr.read.values import Csr, Values, objects
@@ -52,8 +51,12 @@ class Setting:
 
 
 class Reader(ABC):
+    """Gives the values of one column of one store, as its recipe says."""
+
     def __init__(self, recipe: Recipe, setting: Setting) -> None:
         self.recipe, self.setting = recipe, setting
+        # Only images vary in size, and only static arrays lack a row axis.
+        self.shape, self.axis = tuple(size or 0 for size in recipe.shape), recipe.axis or 0
         self._kept: Memo[Array] = Memo()
 
     @abstractmethod
@@ -69,7 +72,7 @@ class Reader(ABC):
         return dtypes.TEXT if self.setting.dtype.hasobject else self.setting.dtype
 
     def array(self, role: str) -> Readable:
-        return self.setting.store.array(self.recipe[role])
+        return self.setting.store.array(self.recipe.paths[role])
 
 
 def _together(*reads: Callable[[], Any]) -> list[Any]:
@@ -77,23 +80,25 @@ def _together(*reads: Callable[[], Any]) -> list[Any]:
 
 
 class Dense(Reader):
+    """An array as it is stored, with its rows moved to the first axis."""
+
     _roles: tuple[str, ...] = ("array",)
 
     @cached_property
     def cost(self) -> Cost:
-        spec, axis = self.array("array").spec, self.recipe["axis"]
-        row_bytes = math.prod(self.recipe["shape"]) * dtypes.item_bytes(self.setting.dtype)
-        return Cost(max(row_bytes, 1), spec.chunks[axis], self.touched_bytes({}))
+        spec = self.array("array").spec
+        row_bytes = math.prod(self.shape) * dtypes.item_bytes(self.setting.dtype)
+        return Cost(max(row_bytes, 1), spec.chunks[self.axis], self.touched_bytes({}))
 
     def touched_bytes(self, sizes: Mapping[str, int]) -> int:
         """The most that one row's chunks decode to, when only ``sizes`` of it is wanted."""
         spec = self.array("array").spec
-        axes = [axis for axis in range(len(spec.shape)) if axis != self.recipe["axis"]]
+        axes = [axis for axis in range(len(spec.shape)) if axis != self.axis]
         return spec.chunk_bytes * math.prod(
             chunks_touched(
                 sizes.get(dim, spec.shape[axis]), spec.chunks[axis], spec.grid.counts[axis]
             )
-            for dim, axis in zip(self.recipe["dims"], axes, strict=True)
+            for dim, axis in zip(self.recipe.dims, axes, strict=True)
         )
 
     @property
@@ -102,10 +107,10 @@ class Dense(Reader):
         return stored if self.setting.dtype.hasobject and stored.hasobject else super().element
 
     def _selection(self, rows: Indices | None, region: Region | None) -> Selection:
-        sizes = zip(self.recipe["dims"], self.recipe["shape"], strict=True)
+        sizes = zip(self.recipe.dims, self.shape, strict=True)
         selection: list[Indices] = [(region or {}).get(dim, range(size)) for dim, size in sizes]
         if rows is not None:
-            selection.insert(self.recipe["axis"], rows)
+            selection.insert(self.axis, rows)
         return selection
 
     def preload(self, requests: Sequence[tuple[Indices, Region]], visit: Visit) -> None:
@@ -127,9 +132,9 @@ class Dense(Reader):
                 "then run `hubzarr index`."
             )
         values = array.read(selection, visit)
-        if rows is None or not self.recipe["axis"]:
+        if rows is None or not self.axis:
             return values
-        return np.ascontiguousarray(np.moveaxis(values, self.recipe["axis"], 0))
+        return np.ascontiguousarray(np.moveaxis(values, self.axis, 0))
 
     def read(self, rows: Indices | None, visit: Visit, region: Region | None = None) -> Array:
         """With ``rows`` None, this reads a static array."""
@@ -141,14 +146,14 @@ def chunks_touched(wanted: int, chunk: int, count: int) -> int:
 
 
 class Cf(Dense):
-    @cached_property
-    def coding(self) -> Coding:
-        return Coding.from_json(self.recipe["coding"])
+    """An array whose numbers are masked, scaled or read as times."""
 
     def read(self, rows: Indices | None, visit: Visit, region: Region | None = None) -> Array:
-        stored = super().read(rows, visit, region)
+        stored, coding = super().read(rows, visit, region), self.recipe.coding
+        if coding is None or not self.setting.decode:
+            return stored
         try:
-            return self.coding.decode(stored, self.setting.dtype) if self.setting.decode else stored
+            return coding.decode(stored, self.setting.dtype)
         except (OverflowError, ValueError) as error:
             raise DataError(
                 f"Cannot decode the times in {self.array('array').label}: {error}. Give it a "
@@ -157,6 +162,8 @@ class Cf(Dense):
 
 
 class Categorical(Dense):
+    """Labels, stored as their positions in an array of categories."""
+
     @property
     def element(self) -> DType:
         return self.array("categories").spec.dtype if self.setting.decode else self.setting.dtype
@@ -181,6 +188,8 @@ class Categorical(Dense):
 
 
 class Nullable(Dense):
+    """An array, and a mask of the values that are missing."""
+
     _roles = ("array", "mask")
 
     def read(self, rows: Indices | None, visit: Visit, region: Region | None = None) -> Array:
@@ -191,6 +200,8 @@ class Nullable(Dense):
 
 
 class Sparse(Reader):
+    """The rows of a CSR matrix."""
+
     @cached_property
     def cost(self) -> Cost:
         data, indices, indptr = (self.array(role).spec for role in ("data", "indices", "indptr"))
@@ -203,7 +214,7 @@ class Sparse(Reader):
         )
 
     def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Csr:
-        ids, (width,) = as_ints(rows), self.recipe["shape"]
+        ids, (width,) = as_ints(rows), self.shape
         edges = np.union1d(ids, ids + 1)
         if len(edges) and edges[-1] >= self.array("indptr").spec.shape[0]:
             raise self._broken("indptr", "is too short for the matrix")
@@ -232,6 +243,8 @@ class Sparse(Reader):
 
 
 class Episode(Reader):
+    """The number of the episode that each step belongs to."""
+
     @cached_property
     def cost(self) -> Cost:
         return Cost(row_bytes=8)
@@ -246,21 +259,25 @@ class Episode(Reader):
 
 
 class Constant(Reader):
+    """Values that the index itself holds."""
+
     def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Array:
-        values = [self.recipe["values"][row] for row in as_ints(rows).tolist()]
-        if self.recipe.get("in_store"):
+        values = [self.recipe.values[row] for row in as_ints(rows).tolist()]
+        if self.recipe.in_store:
             values = [join(self.setting.store_name, value) for value in values]
         return objects(values)
 
 
 class Images(Reader):
+    """Pyramids whose pixels are read only when asked for."""
+
     def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Array:
-        images = [self.recipe["images"][row] for row in as_ints(rows).tolist()]
+        images = [self.recipe.images[row] for row in as_ints(rows).tolist()]
         return objects([image and self._open(image) for image in images])
 
-    def _open(self, image: Recipe) -> LazyImage:
-        pyramid = [self.setting.store.array(path) for path in image["levels"]]
-        return LazyImage(pyramid, tuple(image["dims"]), self.setting.dtype)
+    def _open(self, image: Image) -> LazyImage:
+        pyramid = [self.setting.store.array(path) for path in image.levels]
+        return LazyImage(pyramid, tuple(image.dims), self.setting.dtype)
 
 
 class Absent(Reader):

@@ -18,7 +18,6 @@ from hubzarr.arrays.times import Date, Ordinals
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.model import Extent
 from hubzarr.indexing.schema import Column
-from hubzarr.read.columns import Cf
 from hubzarr.read.runs import Runs
 from hubzarr.read.table import Part, Table
 from hubzarr.stores.visit import ONCE
@@ -34,20 +33,19 @@ class Coordinate:
         split, kinds = table.split, table.split.columns.get()
         self.table = table
         self.name = split.coordinate if name == split.row_dim and split.coordinate else name
-        scalars = [key for key, kind in kinds.items() if not kind["shape"]]
+        scalars = [key for key, kind in kinds.items() if not kind.shape]
         if self.name not in scalars:
             raise UnknownNameError(
                 f"{table.label} has no coordinate {name!r} along its rows. It has "
                 f"{listed(scalars)}; to go by position, use skip() and take()."
             )
         self.column = Column.of(kinds[self.name])
-        reader = table.reader(table.first, self.name)
-        dates = reader.coding.dates if isinstance(reader, Cf) else None
-        self.calendar = dates.calendar if dates else None
+        recipe = table.reader(table.first, self.name).recipe
+        self.calendar = recipe.dates.calendar if recipe.dates else None
         if self.column.dtype.kind == "M":
             self.calendar = "proleptic_gregorian"
         self.is_time = bool(self.calendar) or self.column.dtype.kind == "m"
-        self.descending = bool(reader.recipe.get("descending"))
+        self.descending = recipe.descending
 
     def read(self, part: Part, rows: Ints) -> Array:
         recipe = part.entry.schema.columns.get(self.name)
@@ -144,6 +142,8 @@ def _keys(key: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class _Between:
+    """A test for values in any of some ranges, both ends included."""
+
     ranges: list[tuple[float, float]]
 
     def may_match(self, extent: Extent | None) -> bool:
@@ -167,6 +167,8 @@ class _Between:
 
 @dataclass(frozen=True)
 class _Among:
+    """A test for values that equal any of some labels."""
+
     labels: list[Any]
 
     def may_match(self, extent: Extent | None) -> bool:

@@ -7,7 +7,8 @@ from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.comparing import same_values
 from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import DataError, UnknownNameError
-from hubzarr.indexing.schema import UNREAD, Column, Recipe, arrays_of
+from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.schema import UNREAD, Column
 from hubzarr.read.columns import Dense
 from hubzarr.read.table import Part, Table
 from hubzarr.stores.visit import ONCE
@@ -81,10 +82,10 @@ class Static(Mapping[str, Array]):
 
 def _contents(part: Part, name: str) -> object:
     """A key that is equal for stores which the index shows to hold the same bytes."""
-    detail = part.entry.detail.get()
-    recipe = detail.schema.static.get(name, {})
+    if (recipe := part.entry.schema.static.get(name)) is None:
+        return None
     facts: list[object] = [recipe]
-    for array in (detail.arrays[path] for path in arrays_of(recipe)):
+    for array in (part.entry.arrays[path] for path in recipe.arrays):
         pieces = array.pieces().items()
         hashes = [(c, (p.file and (p.file.sha256 or p.file.git)) or p.blob) for c, p in pieces]
         facts += [array.metadata, hashes]

@@ -16,7 +16,8 @@ from hubzarr.arrays.spec import explained, parse_spec
 from hubzarr.errors import DataError
 from hubzarr.indexing.model import Entry, Extent, Split
 from hubzarr.indexing.opening import IndexedStore, OpenStore
-from hubzarr.indexing.schema import Column, Recipe, arrays_of
+from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.schema import Column
 from hubzarr.indexing.snapshot import FolderRepo, Repo
 from hubzarr.read import values as value_ops
 from hubzarr.read.columns import READERS, Absent, Dense, Reader, Region, Setting
@@ -39,6 +40,8 @@ class Part:
 
 
 class Table:
+    """The rows of a split, numbered across its stores, which are opened as needed."""
+
     def __init__(
         self,
         label: str,
@@ -116,11 +119,11 @@ class Table:
     def require_codecs(self, name: str) -> None:
         """Raise if this machine cannot decode a column, going by the first store's metadata."""
         entry = self.first.entry
-        detail = entry.detail.get()
-        for path in arrays_of(detail.schema.columns.get(name, {}))[:4]:  # a plate has thousands
+        recipe = entry.schema.columns.get(name)
+        for path in recipe.arrays[:4] if recipe else ():  # a plate has thousands
             label = join(self.label, entry.path, path)
             with explained(label):
-                parse_spec(detail.arrays[path].metadata, label).codec.require()
+                parse_spec(entry.arrays[path].metadata, label).codec.require()
 
     def store(self, part: Part) -> OpenStore:
         return self._stores.get(part.entry.key, lambda: self._open_store(part.entry))
@@ -137,12 +140,10 @@ class Table:
             self.store(part), part.entry.name, part.first_episode, column.dtype, decode
         )
         if recipe is None:
-            return Absent({}, setting)
-        if recipe["encoding"] not in READERS:
-            raise DataError(
-                f"{self.label} uses the encoding {recipe['encoding']!r}. Upgrade hubzarr."
-            )
-        return READERS[recipe["encoding"]](recipe, setting)
+            return Absent(Recipe("constant", column.dtype), setting)
+        if recipe.encoding not in READERS:
+            raise DataError(f"{self.label} uses the encoding {recipe.encoding!r}. Upgrade hubzarr.")
+        return READERS[recipe.encoding](recipe, setting)
 
     def divide(self, rows: Ints) -> Iterator[tuple[Part, Indices]]:
         """Ascending rows of the table as rows of its stores."""

@@ -33,6 +33,8 @@ def stretches(table: Table, rows: Runs, max_gap: Any) -> Runs:
 
 
 class Windows(Items):
+    """Items of ``size`` consecutive rows, one every ``stride`` rows of each stretch."""
+
     noun = "window"
 
     def __init__(

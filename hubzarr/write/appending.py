@@ -17,7 +17,8 @@ from hubzarr.indexing import joining
 from hubzarr.indexing.conventions.replay import ENDS
 from hubzarr.indexing.model import ArrayEntry, Entry
 from hubzarr.indexing.opening import IndexedStore
-from hubzarr.indexing.schema import Recipe, Schema
+from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.schema import Schema
 from hubzarr.storage.blobs import ListedBlobs
 from hubzarr.storage.hashes import File
 from hubzarr.stores import record
@@ -47,8 +48,9 @@ def content_digest(draft: Draft) -> str:
     digest = hashlib.sha256()
     for path, array in draft.arrays.items():
         fields = [array.spec.document.get(key) for key in ("shape", "data_type", "fill_value")]
-        recipe = draft.schema.columns.get(path) or draft.schema.static.get(path) or {}
-        digest.update(jsonio.dumps([path, fields, recipe.get("coding")]))
+        recipe = draft.schema.columns.get(path) or draft.schema.static.get(path)
+        coding = recipe.coding.to_json() if recipe and recipe.coding else None
+        digest.update(jsonio.dumps([path, fields, coding]))
         for box, values in _batches(array.segments[0].source):
             digest.update(repr(box).encode())
             digest.update(
@@ -59,20 +61,18 @@ def content_digest(draft: Draft) -> str:
 
 def draft_of_packed(store: IndexedStore) -> Draft:
     """A store that hubzarr wrote, as the draft that it could have been made from."""
-    rows, arrays = store.detail.schema, {}
-    axes = rows.axes()
-    for path in store.detail.arrays:
+    entry, arrays = store.entry, {}
+    axes = entry.schema.axes()
+    for path, indexed in entry.arrays.items():
         source = store.array(path)
         codecs = source.spec.codec.standard()
         if isinstance(codecs, str):
             raise DataError(f"Cannot extend {source.label}: {codecs}. {WAY_OUT}.")
         document = metadata.array_document(source.spec, source.spec.chunks, codecs)
         spec = parse_spec(document, source.label)
-        segment = Segment(
-            source, True, tail=_tail(source, store.detail.arrays[path], axes.get(path))
-        )
+        segment = Segment(source, True, tail=_tail(source, indexed, axes.get(path)))
         arrays[path] = DraftArray(source.label, spec, [segment], axis=axes.get(path, 0))
-    return Draft(store.label, dict(store.detail.groups), arrays, rows)
+    return Draft(store.label, dict(entry.groups), arrays, entry.schema)
 
 
 def _tail(array: ZarrArray, entry: ArrayEntry, axis: int | None) -> ZarrArray | None:
@@ -107,21 +107,20 @@ def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
 
     too_coarse = []
     for name, recipe in old.schema.columns.items():
-        if "array" in recipe:
-            path = recipe["array"]
+        if recipe.array is not None:
+            path = recipe.array
             try:
                 arrays[path] = _extended(
                     old.arrays[path], new.arrays[path], recipe, new.schema.columns[name]
                 )
             except InexactError as error:
-                is_time = "units" in recipe.get("coding", {})
-                if not is_time or old.arrays[path].spec.nbytes > _LARGEST_REWRITE:
+                if not recipe.is_time or old.arrays[path].spec.nbytes > _LARGEST_REWRITE:
                     raise DataError(
                         f"{refusal}: the dtype, scale and mask of {name!r} cannot hold the new "
                         f"value {error} exactly. Write the new data with the old encoding. "
                         f"Or: {WAY_OUT}."
                     ) from None
-                too_coarse.append(recipe["coding"]["units"])
+                too_coarse.append(recipe.coding.units if recipe.coding else None)
     for units in dict.fromkeys(too_coarse):
         arrays |= _refined(old, new, units, refusal)
 
@@ -133,32 +132,22 @@ def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
     return draft
 
 
-def _coding(recipe: Recipe) -> Coding | None:
-    return Coding.from_json(recipe["coding"]) if "coding" in recipe else None
-
-
 def _decoded(array: Readable, recipe: Recipe, like: Recipe | None = None) -> Array:
-    coding = _coding(recipe)
-    return (
-        coding.decode(array.read(), np.dtype((like or recipe)["dtype"])) if coding else array.read()
-    )
+    values = array.read()
+    return recipe.coding.decode(values, (like or recipe).dtype) if recipe.coding else values
 
 
 def _static(draft: Draft, name: str) -> Array:
     recipe = draft.schema.static[name]
-    return _decoded(draft.arrays[recipe["array"]], recipe)
+    return _decoded(draft.arrays[recipe.paths["array"]], recipe)
 
 
-def is_timed(rows: Schema) -> bool:
+def is_timed(schema: Schema) -> bool:
     """Whether the rows are steps of time, which must never repeat."""
-    if rows.coordinate is None:
+    if schema.coordinate is None:
         return False
-    recipe = rows.columns[rows.coordinate]
-    return (
-        "units" in recipe.get("coding", {})
-        or recipe["dtype"][1] in "Mm"
-        or "time" in rows.coordinate.lower()
-    )
+    recipe = schema.columns[schema.coordinate]
+    return recipe.is_time or recipe.dtype.kind in "Mm" or "time" in schema.coordinate.lower()
 
 
 def _require_later(old: Schema, new: Schema, refusal: str) -> None:
@@ -170,12 +159,12 @@ def _require_later(old: Schema, new: Schema, refusal: str) -> None:
 
 
 def _extended(old: DraftArray, new: DraftArray, recipe: Recipe, new_recipe: Recipe) -> DraftArray:
-    if recipe["axis"] != new_recipe["axis"]:
+    if recipe.axis != new_recipe.axis:
         raise DataError(f"The rows of {new.label} lie on another axis than before. Transpose it.")
     source, spec = new.segments[0].source, old.spec
     convert = None
-    if _coding(recipe) != _coding(new_recipe) or spec.dtype != source.spec.dtype:
-        convert = Recode(_coding(new_recipe), _coding(recipe), spec.dtype)
+    if recipe.coding != new_recipe.coding or spec.dtype != source.spec.dtype:
+        convert = Recode(new_recipe.coding, recipe.coding, spec.dtype)
         for _, values in _batches(source):
             convert(values)
         if len(source.census()[0]) < source.spec.grid.size:
@@ -214,24 +203,19 @@ def _rewritten(old: DraftArray, values: Array, attrs: jsonio.Json, reason: str) 
     )
 
 
-def _refined(old: Draft, new: Draft, units: str, refusal: str) -> dict[str, DraftArray]:
+def _refined(old: Draft, new: Draft, units: str | None, refusal: str) -> dict[str, DraftArray]:
     """Rewrite every column in these time units, so that a coordinate and its bounds stay alike."""
-    recipes = {
-        n: r for n, r in old.schema.columns.items() if r.get("coding", {}).get("units") == units
-    }
+    columns = old.schema.columns
+    codings = {n: r.coding for n, r in columns.items() if r.coding and r.coding.units == units}
     values = {
         name: np.concatenate(
-            [
-                _decoded(draft.arrays[name], draft.schema.columns[name], recipe)
-                for draft in (old, new)
-            ],
-            recipe["axis"],
+            [_decoded(d.arrays[name], d.schema.columns[name], columns[name]) for d in (old, new)],
+            columns[name].axis,
         )
-        for name, recipe in recipes.items()
+        for name in codings
     }
     arrays = {}
-    for name, recipe in recipes.items():
-        before = Coding.from_json(recipe["coding"])
+    for name, before in codings.items():
         after = Coding(
             before.decoded, units=finer_units(before, [*values.values()]), calendar=before.calendar
         )
@@ -274,9 +258,9 @@ def _episodes(old: Draft, new: Draft) -> dict[str, DraftArray]:
 
 def unchanged_files(old: Entry, draft: Draft) -> dict[str, File]:
     """The files of a store that ``draft``, which extends it, leaves as they are."""
-    detail = old.detail.get()
-    kept = [f for f in detail.other_files if not f.path.endswith(("/zarr.json", record.SUFFIX))]
-    for path, entry in detail.arrays.items():
+    others = old.detail.get().other_files
+    kept = [f for f in others if not f.path.endswith(("/zarr.json", record.SUFFIX))]
+    for path, entry in old.arrays.items():
         if (tail := draft.arrays[path].segments[0].tail) is not None:
             again = set(tail.blobs.census[0].tolist())
             kept += [p.file for cell, p in entry.pieces().items() if p.file and cell not in again]

@@ -14,12 +14,16 @@ from hubzarr.arrays.times import Ordinals
 
 
 class InexactError(ValueError):
+    """A value that the target cannot hold exactly."""
+
     def __init__(self, value: object) -> None:
         super().__init__(str(value))
 
 
 @dataclass(frozen=True)
 class Recode:
+    """Turns values stored under one coding into the same values stored under another."""
+
     source: Coding | None
     target: Coding | None
     dtype: DType  # that the target stores

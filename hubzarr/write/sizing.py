@@ -99,7 +99,7 @@ def _advice(store: StoreUpload) -> list[str]:
     )
     stored, decoded, longest = 0.0, 0, 1
     for recipe in draft.schema.columns.values():
-        if (array := draft.arrays.get(recipe.get("array", "/"))) and len(array.ids):
+        if (array := draft.arrays.get(recipe.paths.get("array", "/"))) and len(array.ids):
             chunks = array.spec.grid.size // array.spec.grid.counts[array.axis]
             cost = array.stored_bytes / len(array.ids) * min(chunks, len(array.ids))
             longest = array.spec.chunks[array.axis] if 2 * cost > stored else longest

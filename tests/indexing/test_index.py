@@ -7,7 +7,7 @@ import pytest
 
 import hubzarr
 from hubzarr import HubzarrError
-from hubzarr.indexing import writing
+from hubzarr.indexing import parsing, writing
 from support.index_schema import assert_valid, index_files
 from support.stores import REPO, run, sample_arrays, write_store
 
@@ -119,6 +119,17 @@ def test_a_damaged_index_is_refused_and_can_be_rebuilt(packed, old, new):
 
     hubzarr.index(packed)
     assert index_files(packed) == before
+
+
+def test_an_unknown_encoding_fails_only_its_column_and_is_kept(packed):
+    known, unknown = '"encoding":"dense","dtype":"<i8"', '"encoding":"new","key":1,"dtype":"<i8"'
+    edit(packed, known, unknown)
+
+    assert len(hubzarr.load(packed, columns=["image"])["image"]) == 100
+    with pytest.raises(HubzarrError, match=r"encoding 'new'\. Upgrade"):
+        hubzarr.load(packed)["label"]
+    data = (packed / "hubzarr.json").read_bytes()
+    assert writing.single_file(parsing.parse_index(data, "index", lambda _: None)) == data
 
 
 def test_info(packed):

@@ -1,10 +1,13 @@
 """AnnData: a row is a cell."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from hubzarr.arrays import dtypes
+import numpy as np
+
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, dense
-from hubzarr.indexing.schema import Recipe, Schema
+from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.schema import Schema
 
 _PER_CELL = ("X", "layers", "raw/X", "obs", "obsm")
 _STATIC = ("var", "varm", "raw/var", "raw/varm", "uns")
@@ -12,30 +15,28 @@ _STATIC = ("var", "varm", "raw/var", "raw/varm", "uns")
 
 def describe(store: Hierarchy) -> Schema | None:
     index = _index(store, "obs")
-    if index is None or "var" not in store.groups or len(index["shape"]) != 1:
+    if index is None or "var" not in store.groups or len(index.shape) != 1:
         return None
-    rows = Schema("anndata", "obs", index["shape"][0], {})
+    schema = Schema("anndata", "obs", index.shape[0] or 0, {})
     for top in _PER_CELL:
         for path, recipe in _elements(store, top):
-            if recipe["encoding"] == "csc":
-                rows.notes.append(
+            if recipe.encoding == "csc":
+                schema.notes.append(
                     f"{path} is left out of the rows: it is CSC, so one cell is spread over the "
                     "whole matrix. Convert it with .tocsr(), or read it through open_zarr."
                 )
-            elif recipe["shape"][:1] == [rows.count]:
-                dims = recipe["dims"][1:] if top.startswith("obs") else ["var"]
-                row = {"shape": recipe["shape"][1:], "dims": dims[: len(recipe["dims"]) - 1]}
-                rows.columns[path] = recipe | row | {"axis": 0}
+            elif recipe.shape[:1] == index.shape:
+                dims = recipe.dims[1:] if top.startswith("obs") else ("var",)
+                dims = dims[: len(recipe.dims) - 1]
+                schema.columns[path] = replace(recipe, shape=recipe.shape[1:], dims=dims, axis=0)
     for top in _STATIC:
         found = _elements(store, top)
-        rows.static |= {
-            p: recipe for p, recipe in found if recipe["encoding"] not in ("csr", "csc")
-        }
+        schema.static.update((p, r) for p, r in found if r.encoding not in ("csr", "csc"))
     for frame, matrix in (("var", "var"), ("raw/var", "raw/X")):
         genes = _index(store, frame)
-        if genes and (matrix == "var" or matrix in rows.columns):
-            rows.anchors[f"{frame} (genes and their order)"] = store.digest(genes)
-    return rows
+        if genes and (matrix == "var" or matrix in schema.columns):
+            schema.anchors[f"{frame} (genes and their order)"] = store.digest(genes)
+    return schema
 
 
 def _index(store: Hierarchy, frame: str) -> Recipe | None:
@@ -63,28 +64,24 @@ def _element(store: Hierarchy, path: str) -> Recipe | None:
     attrs = store.groups.get(path, {})
     kind = str(attrs.get("encoding-type") or f"{attrs.get('h5sparse_format')}_matrix")
 
-    def has(*names: str) -> bool:
-        return all(f"{path}/{name}" in store.arrays for name in names)
+    def parts(**names: str) -> dict[str, str] | None:
+        paths = {role: f"{path}/{name}" for role, name in names.items()}
+        return paths if all(each in store.arrays for each in paths.values()) else None
 
-    if kind == "categorical" and has("codes"):
+    if kind == "categorical" and parts(array="codes"):
         labels = _element(store, f"{path}/categories")
-        return labels and _categorical(store, f"{path}/codes", labels["array"])
-    if kind.startswith("nullable-") and has("values", "mask"):
-        recipe = dense(store, f"{path}/values") | {"encoding": "nullable", "mask": f"{path}/mask"}
-        return recipe | {"dtype": "|O"} if "string" in kind else recipe
+        return labels and _categorical(store, f"{path}/codes", labels.paths["array"])
+    if kind.startswith("nullable-") and (paths := parts(array="values", mask="mask")):
+        recipe = replace(dense(store, paths["array"]), encoding="nullable", paths=paths)
+        return replace(recipe, dtype=np.dtype(object)) if "string" in kind else recipe
     shape = attrs.get("shape") or attrs.get("h5sparse_shape")
-    if kind in ("csr_matrix", "csc_matrix") and has("data", "indices", "indptr") and shape:
-        return {
-            "encoding": kind[:3],
-            "dtype": dtypes.to_numpy_json(store.arrays[f"{path}/data"].spec.dtype),
-            "shape": list(shape),
-            "dims": ["dim_0", "dim_1"],
-            **{role: f"{path}/{role}" for role in ("data", "indices", "indptr")},
-        }
+    paths = parts(data="data", indices="indices", indptr="indptr")
+    if kind in ("csr_matrix", "csc_matrix") and paths and shape:
+        dtype = dense(store, paths["data"]).dtype
+        return Recipe(kind[:3], dtype, tuple(shape), ("dim_0", "dim_1"), paths=paths)
     return None
 
 
 def _categorical(store: Hierarchy, codes: str, categories: str) -> Recipe:
-    recipe = dense(store, codes)
-    types = {"dtype": "|O", "stored": recipe["dtype"]}
-    return recipe | {"encoding": "categorical", "categories": categories} | types
+    raw, paths = dense(store, codes), {"array": codes, "categories": categories}
+    return Recipe("categorical", np.dtype(object), raw.shape, raw.dims, raw.dtype, paths=paths)

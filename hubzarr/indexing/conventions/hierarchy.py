@@ -12,10 +12,10 @@ from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import parent
 from hubzarr._common.text import natural_key
 from hubzarr.arrays import dtypes
-from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import DataError
-from hubzarr.indexing.schema import UNREAD, Recipe
+from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.schema import UNREAD
 from hubzarr.stores.reading import Readable
 
 _LARGEST_READ = 128 * 10**6
@@ -57,14 +57,14 @@ class Hierarchy:
 
     def values(self, recipe: Recipe) -> Array | None:
         """A small array's decoded values; None if they cannot be had."""
-        values = self.stored(recipe["array"])
-        if values is not None and "coding" in recipe:
+        values = self.stored(recipe.paths["array"])
+        if values is not None and recipe.coding:
             try:
-                return Coding.from_json(recipe["coding"]).decode(values)
+                return recipe.coding.decode(values)
             except (OverflowError, ValueError):
                 return None  # the store is still worth having, and reading this column explains
-        if values is not None and "categories" in recipe:
-            categories = self.stored(recipe["categories"])
+        if values is not None and "categories" in recipe.paths:
+            categories = self.stored(recipe.paths["categories"])
             return None if categories is None else categories[values]
         return values
 
@@ -87,14 +87,9 @@ def dense(store: Hierarchy, path: str, axis: int | None = None) -> Recipe:
     """An array as it is stored. With no ``axis`` it is static."""
     spec = store.arrays[path].spec
     kept = [at for at in range(len(spec.shape)) if at != axis]
-    recipe: Recipe = {
-        "encoding": "dense",
-        "dtype": dtypes.to_numpy_json(spec.dtype),
-        "shape": [spec.shape[at] for at in kept],
-        "dims": [spec.dim_names[at] for at in kept],
-        "array": path,
-    }
-    return recipe if axis is None else recipe | {"axis": axis}
+    shape, dims = tuple(spec.shape[at] for at in kept), tuple(spec.dim_names[at] for at in kept)
+    dtype = dtypes.from_numpy_json(dtypes.to_numpy_json(spec.dtype))  # as the index will give it
+    return Recipe("dense", dtype, shape, dims, paths={"array": path}, axis=axis)
 
 
 def commonest_length(store: Hierarchy, paths: Iterable[str], axis: int = 0) -> int:

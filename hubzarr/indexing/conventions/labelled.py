@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UsageError
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, dense
-from hubzarr.indexing.schema import Recipe, Schema
+from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.schema import Schema
 
 _TIME_NAMES = {"time", "t", "date", "datetime", "timestamp", "valid_time", "init_time", "times"}
 _SAMPLE_NAMES = {
@@ -38,26 +40,25 @@ def describe(store: Hierarchy, row_dim: str | int | None) -> Schema | None:
             lengths[spec.shape[spec.dims.index(dim)]] += spec.nbytes
     count = max(lengths, key=lambda length: (lengths[length], length))
 
-    rows = Schema("plain" if unnamed else "xarray", dim, count, {})
-    bounds = _bounds(specs)
+    columns, static, bounds = {}, {}, _bounds(specs)
     for path, spec in specs.items():
         if path in unnamed:
             continue
         axis = spec.dims.index(dim) if dim in spec.dims else None
         if axis is not None and spec.shape[axis] == count:
-            rows.columns[path] = _variable(store, path, axis, bounds.get(path))
+            columns[path] = _variable(store, path, axis, bounds.get(path))
         else:
-            rows.static[path] = _variable(store, path, None, bounds.get(path))
-    if all(recipe["axis"] == 0 for recipe in rows.columns.values()):
-        rows.columns |= along_axis(store, unnamed, 0, count)
-    rows.notes += [
-        f"{name} is left as numbers: its units, {recipe['units']!r}, give no exact dates."
-        for name, recipe in rows.columns.items()
-        if " since " in recipe.get("units", "")
+            static[path] = _variable(store, path, None, bounds.get(path))
+    if all(recipe.axis == 0 for recipe in columns.values()):
+        columns |= along_axis(store, unnamed, 0, count)
+    notes = [
+        f"{name} is left as numbers: its units, {recipe.units!r}, give no exact dates."
+        for name, recipe in columns.items()
+        if " since " in (recipe.units or "")
     ]
-    rows.coordinate = _coordinate(rows, specs)
-    rows.anchors = {path: store.digest(rows.static[path]) for path in _grid(rows, specs)}
-    return rows
+    schema = Schema("plain" if unnamed else "xarray", dim, count, columns, static, notes=notes)
+    anchors = {path: store.digest(static[path]) for path in _grid(schema, specs)}
+    return replace(schema, coordinate=_coordinate(schema, specs), anchors=anchors)
 
 
 def _chosen(store: Hierarchy, named: dict[str, ArraySpec], row_dim: str | int) -> str:
@@ -122,7 +123,7 @@ def _variable(store: Hierarchy, path: str, axis: int | None, inherited: Json | N
     recipe, coding = dense(store, path, axis), cf.coding_of(array.spec, inherited)
     units = array.spec.attrs.get("units")
     if isinstance(units, str) and not (coding and coding.units):
-        recipe["units"] = units
+        recipe = replace(recipe, units=units)
     if coding is None:
         return recipe
     if np.dtype(coding.decoded).kind in "Mm" and array.spec.nbytes:
@@ -130,24 +131,24 @@ def _variable(store: Hierarchy, path: str, axis: int | None, inherited: Json | N
         if samples is None:
             samples = array.read([np.unique([0, size - 1]) for size in array.spec.shape])
         coding = cf.fitted(coding, samples)
-    types = {"dtype": coding.decoded, "stored": recipe["dtype"], "coding": coding.to_json()}
-    return recipe | {"encoding": "cf"} | types
+    dtype = np.dtype(coding.decoded)
+    return replace(recipe, encoding="cf", dtype=dtype, stored=recipe.dtype, coding=coding)
 
 
-def _coordinate(rows: Schema, specs: dict[str, ArraySpec]) -> str | None:
-    vectors = [name for name, recipe in rows.columns.items() if not recipe["shape"]]
-    own = [name for name in vectors if basename(name) == rows.dim]
+def _coordinate(schema: Schema, specs: dict[str, ArraySpec]) -> str | None:
+    vectors = [name for name, recipe in schema.columns.items() if not recipe.shape]
+    own = [name for name in vectors if basename(name) == schema.dim]
     clocks = [
-        name for name in vectors if rows.dim.lower() in _TIME_NAMES and _holds_dates(specs[name])
+        name for name in vectors if schema.dim.lower() in _TIME_NAMES and _holds_dates(specs[name])
     ]
     return min(own or clocks, key=lambda name: name.count("/"), default=None)
 
 
-def _grid(rows: Schema, specs: dict[str, ArraySpec]) -> list[str]:
+def _grid(schema: Schema, specs: dict[str, ArraySpec]) -> list[str]:
     """The static variables that say where a column's values lie."""
     names = set()
-    for path, recipe in rows.columns.items():
-        names |= {*recipe["dims"], *str(specs[path].attrs.get("coordinates", "")).split()}
+    for path, recipe in schema.columns.items():
+        names |= {*recipe.dims, *str(specs[path].attrs.get("coordinates", "")).split()}
     return [
-        path for path, recipe in rows.static.items() if basename(path) in names and recipe["shape"]
+        path for path, recipe in schema.static.items() if basename(path) in names and recipe.shape
     ]

@@ -8,7 +8,8 @@ import numpy as np
 from hubzarr._common.jsonio import Json
 from hubzarr._common.text import natural_key
 from hubzarr.indexing.conventions.hierarchy import Hierarchy
-from hubzarr.indexing.schema import Recipe, Schema
+from hubzarr.indexing.recipes import Image, Recipe
+from hubzarr.indexing.schema import Schema
 
 
 def metadata(attrs: Json) -> Json:
@@ -35,7 +36,7 @@ def axis_names(multiscale: Json, ndim: int) -> list[str]:
 def describe(store: Hierarchy) -> Schema | None:
     groups = sorted(store.groups, key=natural_key)
     pyramids = {path: pyramid for path in groups if (pyramid := _pyramid(store, path))}
-    labels: dict[str, dict[str, Json]] = {}
+    labels: dict[str, dict[str, Image]] = {}
     for path in list(pyramids):
         before, separator, name = f"/{path}".rpartition("/labels/")
         if separator and before[1:] in pyramids:
@@ -46,19 +47,20 @@ def describe(store: Hierarchy) -> Schema | None:
     columns = {"image": _images(store, list(pyramids.values()))}
     for name, found in labels.items():
         columns[name] = _images(store, [found.get(path) for path in pyramids])
-    columns["name"] = _constant(list(pyramids), "|O") | {"in_store": True}
+    columns["name"] = Recipe("constant", np.dtype(object), values=list(pyramids), in_store=True)
     parents = [path.rpartition("/")[0] for path in pyramids]
     if all(pyramids) and all("well" in metadata(store.groups[parent]) for parent in parents):
         fields = [
             [child for child in store.children(parent) if child in pyramids].index(path)
             for parent, path in zip(parents, pyramids, strict=True)
         ]
-        columns["well"] = _constant(["/".join(parent.split("/")[-2:]) for parent in parents], "|O")
-        columns["field"] = _constant(fields, "<i8")
+        wells = ["/".join(parent.split("/")[-2:]) for parent in parents]
+        columns["well"] = Recipe("constant", np.dtype(object), values=wells)
+        columns["field"] = Recipe("constant", np.dtype("<i8"), values=fields)
     return Schema("ome", "image", len(pyramids), columns)
 
 
-def _pyramid(store: Hierarchy, path: str) -> Json | None:
+def _pyramid(store: Hierarchy, path: str) -> Image | None:
     multiscales = metadata(store.groups[path]).get("multiscales")
     if not isinstance(multiscales, list) or not multiscales:
         return None
@@ -66,25 +68,15 @@ def _pyramid(store: Hierarchy, path: str) -> Json | None:
     if not arrays:
         return None
     ndim = len(store.arrays[arrays[0]].spec.shape)
-    return {"levels": arrays, "dims": axis_names(multiscales[0], ndim)}
+    return Image(arrays, axis_names(multiscales[0], ndim))
 
 
-def _images(store: Hierarchy, images: list[Json | None]) -> Recipe:
+def _images(store: Hierarchy, images: list[Image | None]) -> Recipe:
     present = [image for image in images if image]
-    specs = [store.arrays[image["levels"][0]].spec for image in present]
-    dims = max((image["dims"] for image in present), key=len)
-    sizes = [
-        dict(zip(i["dims"], s.shape, strict=True)) for i, s in zip(present, specs, strict=True)
-    ]
+    specs = [store.arrays[image.levels[0]].spec for image in present]
+    dims = max((image.dims for image in present), key=len)
+    sizes = [dict(zip(i.dims, s.shape, strict=True)) for i, s in zip(present, specs, strict=True)]
     lengths = [{size.get(dim) for size in sizes} for dim in dims]
-    return {
-        "encoding": "image",
-        "dtype": np.result_type(*{spec.dtype for spec in specs}).str,
-        "shape": [next(iter(found)) if len(found) == 1 else None for found in lengths],
-        "dims": dims,
-        "images": images,
-    }
-
-
-def _constant(values: list[Any], dtype: str) -> Recipe:
-    return {"encoding": "constant", "dtype": dtype, "shape": [], "dims": [], "values": values}
+    shape = tuple(next(iter(found)) if len(found) == 1 else None for found in lengths)
+    dtype = np.dtype(np.result_type(*{spec.dtype for spec in specs}).str)
+    return Recipe("image", dtype, shape, tuple(dims), images=images)

@@ -19,11 +19,6 @@ def describe(store: Hierarchy, row_dim: str | int | None) -> Schema:
     count = commonest_length(store, paths, axis)
     columns = along_axis(store, paths, axis, count)
     names = (spec.dim_names[axis] for spec in specs if spec.shape[axis : axis + 1] == (count,))
-    clocks = [
-        name
-        for name, recipe in columns.items()
-        if name == "time" and not recipe["shape"] and str(recipe["dtype"])[1] in "iufMm"
-    ]
-    return Schema(
-        "plain", next(names, "dim_0"), count, columns, coordinate=next(iter(clocks), None)
-    )
+    time = columns.get("time")
+    clock = "time" if time and not time.shape and time.dtype.kind in "iufMm" else None
+    return Schema("plain", next(names, "dim_0"), count, columns, coordinate=clock)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, commonest_length, dense
+from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
 
 ENDS = "meta/episode_ends"
@@ -15,21 +16,14 @@ def describe(store: Hierarchy) -> Schema | None:
         return None
     ends = store.stored(ENDS)
     count = commonest_length(store, paths)
-    rows = Schema("replay", "step", count, along_axis(store, paths, 0, count))
-    rows.static[ENDS] = dense(store, ENDS)
+    columns, static = along_axis(store, paths, 0, count), {ENDS: dense(store, ENDS)}
     if ends is None or (np.diff(ends.astype(np.int64), prepend=0, append=count) < 0).any():
-        rows.notes.append(
+        note = (
             f"{ENDS} does not ascend within the {count:,} steps, so there is no episode column "
             "and windows may cross episodes."
         )
-        return rows
-    rows.columns["episode"] = {
-        "encoding": "episode",
-        "dtype": "<i8",
-        "shape": [],
-        "dims": [],
-        "ends": ENDS,
-    }
+        return Schema("replay", "step", count, columns, static, notes=[note])
+    columns["episode"] = Recipe("episode", np.dtype("<i8"), paths={"ends": ENDS})
     # Steps after the last end are an episode that was still being recorded.
-    rows.episodes = len(ends) + int(count > (ends[-1] if len(ends) else 0))
-    return rows
+    episodes = len(ends) + int(count > (ends[-1] if len(ends) else 0))
+    return Schema("replay", "step", count, columns, static, episodes=episodes)

@@ -35,6 +35,8 @@ _PER_STORE = (
 
 
 class _Lazy(BackendArray):
+    """An array that xarray indexes, and that calls ``read`` with the key."""
+
     def __init__(
         self, shape: Shape, dtype: DType, read: Callable[[tuple[Any, ...]], Array]
     ) -> None:
@@ -47,6 +49,8 @@ class _Lazy(BackendArray):
 
 
 class _Stored:
+    """Reads one store's array by key; a class, so that it can be pickled."""
+
     def __init__(self, array: Readable) -> None:
         self._array = array
 
@@ -82,14 +86,13 @@ class _Stores:
         return own
 
     def raw(self, part: Part) -> xr.Dataset:
-        detail, store = part.entry.detail.get(), self.table.store(part)
-        axes = detail.schema.axes()
+        axes, store = part.entry.schema.axes(), self.table.store(part)
         variables = {
             name: self._variable(name, store.array(path), axes.get(path))
             for name, path in self.paths(part).items()
             if name not in self._dropped
         }
-        attrs = detail.groups.get(self.group, {}).get("attributes") or {}
+        attrs = part.entry.groups.get(self.group, {}).get("attributes") or {}
         dims = {name: v for name, v in variables.items() if v.dims == (name,)}
         data = {name: v for name, v in variables.items() if name not in dims}
         # Without indexes, since building them would read every store's coordinates.
@@ -146,7 +149,7 @@ class _Joined:
 
     def _read(self, part: Part, rows: Indices, others: list[Any]) -> Array:
         # Stores may have the row dimension on different axes.
-        axis = part.entry.schema.columns[self._column]["axis"]
+        axis = part.entry.schema.columns[self._column].axis or 0
         at = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
         variable = self._stores.variables(part).variables[self._name]
         values = np.moveaxis(
@@ -172,11 +175,9 @@ class _Joined:
 
 def open_dataset(table: Table, group: str | None, options: Mapping[str, Any]) -> xr.Dataset:
     """``options`` are xarray's, for decoding. The result has no indexes yet."""
-    path, detail = (group or "").strip("/"), table.first.entry.detail.get()
-    if path and path not in detail.groups:
-        raise UnknownNameError(
-            f"{table.label} has no group {group!r}. It has {listed(detail.groups)}."
-        )
+    path, groups = (group or "").strip("/"), table.first.entry.groups
+    if path and path not in groups:
+        raise UnknownNameError(f"{table.label} has no group {group!r}. It has {listed(groups)}.")
     stores = _Stores(table, path, options)
     first = stores.variables(table.first)
     if table.split.store_count == 1:
@@ -203,7 +204,7 @@ def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.V
         shape, dtype, read = first.shape, first.dtype, _Agreed(Static(table), column, first)
     else:
         _require_alike_if_undecoded(stores, name, column)
-        axis, dtype = recipe["axis"], _joined_dtype(stores, name, column, first.dtype)
+        axis, dtype = recipe.axis or 0, _joined_dtype(stores, name, column, first.dtype)
         shape = (*first.shape[:axis], len(table), *first.shape[axis + 1 :])
         read = _Joined(stores, name, column, axis, dtype)
     # The first store's packing may not hold the others' values, so it must not be written back.
@@ -233,7 +234,7 @@ def _require_alike_if_undecoded(stores: _Stores, name: str, column: str) -> None
     if not fields:
         return
     recipes = (part.entry.schema.columns[column] for part in stores.table.parts())
-    codings = (recipe.get("coding", {}) for recipe in recipes)
+    codings = (recipe.coding.to_json() if recipe.coding else {} for recipe in recipes)
     if len({repr([coding.get(field) for field in fields]) for coding in codings}) > 1:
         raise UsageError(
             f"The stores of {stores.table.label} encode {column!r} differently, so it cannot be "
