@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from hubzarr.errors import HubzarrError, HubzarrWarning
 
 if TYPE_CHECKING:
-    from hubzarr.api.indexing import index
-    from hubzarr.api.loading import load, open_xarray, open_zarr
-    from hubzarr.api.removing import remove
-    from hubzarr.api.showing import info, view
-    from hubzarr.api.uploading import pack, upload
-    from hubzarr.api.verifying import verify
+    from hubzarr.api.inspecting import info, view
+    from hubzarr.api.reading import load, open_xarray, open_zarr
+    from hubzarr.api.writing import pack, upload
     from hubzarr.indexing.schema import Column
     from hubzarr.read.dataset import Dataset
+    from hubzarr.write.reindexing import index
+    from hubzarr.write.removing import remove
+    from hubzarr.write.verifying import verify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,16 +37,16 @@ __all__ = [
 _HOMES = {
     "Column": "indexing.schema",
     "Dataset": "read.dataset",
-    "index": "api.indexing",
-    "info": "api.showing",
-    "load": "api.loading",
-    "open_xarray": "api.loading",
-    "open_zarr": "api.loading",
-    "pack": "api.uploading",
-    "remove": "api.removing",
-    "upload": "api.uploading",
-    "verify": "api.verifying",
-    "view": "api.showing",
+    "index": "write.reindexing",
+    "info": "api.inspecting",
+    "load": "api.reading",
+    "open_xarray": "api.reading",
+    "open_zarr": "api.reading",
+    "pack": "api.writing",
+    "remove": "write.removing",
+    "upload": "api.writing",
+    "verify": "write.verifying",
+    "view": "api.inspecting",
 }
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import zarr
 
 from hubzarr._common.text import counted
-from hubzarr.api.indexing import index
-from hubzarr.api.loading import load
-from hubzarr.api.uploading import upload
+from hubzarr.api.reading import load
+from hubzarr.api.writing import upload
 from hubzarr.testing import LocalHub
+from hubzarr.write.reindexing import index
 
 _REPO = "demo/weather"
 

@@ -15,7 +15,7 @@ from hubzarr.errors import warn
 from hubzarr.storage.changes import Put, puts
 from hubzarr.storage.hashes import File
 from hubzarr.storage.repo import BlobsLostError, Destination, State
-from hubzarr.stores.opening import Source
+from hubzarr.stores.inputs import Source
 from hubzarr.write import sizing
 from hubzarr.write.committing import Holdings, StoreChange, publish
 from hubzarr.write.options import Options

@@ -18,7 +18,7 @@ from hubzarr.storage.blobs import Blob, read_blob
 from hubzarr.storage.hashes import File
 from hubzarr.storage.repo import Destination, State
 from hubzarr.stores import record
-from hubzarr.stores.opening import Source
+from hubzarr.stores.inputs import Source
 from hubzarr.stores.record import Record
 from hubzarr.stores.scanning import NODE_FILES
 from hubzarr.write import appending

@@ -14,7 +14,7 @@ from hubzarr.card.presenting import dask_chunks
 from hubzarr.errors import DataError
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT, INDEX_FILE, PAGE_FOLDER
 from hubzarr.storage.repo import ATTRIBUTES_FILE, Destination, State
-from hubzarr.stores.opening import Source
+from hubzarr.stores.inputs import Source
 from hubzarr.write.committing import Holdings
 from hubzarr.write.layout import fit
 from hubzarr.write.options import Options

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hubzarr.arrays.times import Ordinals
 from hubzarr.indexing.conventions import anndata, labelled, ome, plain, replay
-from hubzarr.indexing.conventions.hierarchy import Hierarchy, dense
+from hubzarr.indexing.conventions.common import Hierarchy, dense
 from hubzarr.indexing.schema import Schema
 
 __all__ = ["Hierarchy", "describe"]

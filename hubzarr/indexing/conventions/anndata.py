@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hubzarr.indexing.conventions.hierarchy import Hierarchy, dense
+from hubzarr.indexing.conventions.common import Hierarchy, dense
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
 

@@ -13,7 +13,7 @@ from hubzarr.arrays import cf, dtypes
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UsageError
-from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, dense
+from hubzarr.indexing.conventions.common import Hierarchy, along_axis, dense
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hubzarr._common.jsonio import Json
 from hubzarr._common.text import natural_key
-from hubzarr.indexing.conventions.hierarchy import Hierarchy
+from hubzarr.indexing.conventions.common import Hierarchy
 from hubzarr.indexing.recipes import Image, Recipe
 from hubzarr.indexing.schema import Schema
 

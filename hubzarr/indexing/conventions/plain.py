@@ -2,7 +2,7 @@
 
 from hubzarr._common.text import listed
 from hubzarr.errors import UsageError
-from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, commonest_length
+from hubzarr.indexing.conventions.common import Hierarchy, along_axis, commonest_length
 from hubzarr.indexing.schema import Schema
 
 

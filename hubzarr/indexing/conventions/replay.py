@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hubzarr.indexing.conventions.hierarchy import Hierarchy, along_axis, commonest_length, dense
+from hubzarr.indexing.conventions.common import Hierarchy, along_axis, commonest_length, dense
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
 

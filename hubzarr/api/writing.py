@@ -12,7 +12,7 @@ from hubzarr.indexing.snapshot import Target
 from hubzarr.storage.folder.repo import FolderDestination
 from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.hub.address import Address, Token, split_url
-from hubzarr.stores.opening import Source, Sources, open_sources
+from hubzarr.stores.inputs import Source, Sources, open_sources
 from hubzarr.write.options import Options, parse_chunks, parse_dim
 from hubzarr.write.pipeline import transfer
 from hubzarr.write.plan import Plan

@@ -21,7 +21,7 @@ from hubzarr.indexing.opening import IndexedStore
 from hubzarr.indexing.snapshot import Repo, Target, open_repo
 from hubzarr.storage.hub.address import Token
 from hubzarr.storage.repo import State
-from hubzarr.stores.opening import Source, Sources, open_sources
+from hubzarr.stores.inputs import Source, Sources, open_sources
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.write.committing import Holdings
 
