@@ -3,19 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from hubzarr._common.version import VERSION
 from hubzarr.errors import HubzarrError, HubzarrWarning
 
 if TYPE_CHECKING:
-    from hubzarr.api.inspecting import info, view
+    from hubzarr.api.inspecting import info, verify, view
     from hubzarr.api.reading import load, open_xarray, open_zarr
-    from hubzarr.api.writing import pack, upload
+    from hubzarr.api.writing import index, pack, remove, upload
     from hubzarr.indexing.schema import Column
     from hubzarr.read.dataset import Dataset
-    from hubzarr.write.reindexing import index
-    from hubzarr.write.removing import remove
-    from hubzarr.write.verifying import verify
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Column",
     "Dataset",
@@ -37,15 +35,15 @@ __all__ = [
 _HOMES = {
     "Column": "indexing.schema",
     "Dataset": "read.dataset",
-    "index": "write.reindexing",
+    "index": "api.writing",
     "info": "api.inspecting",
     "load": "api.reading",
     "open_xarray": "api.reading",
     "open_zarr": "api.reading",
     "pack": "api.writing",
-    "remove": "write.removing",
+    "remove": "api.writing",
     "upload": "api.writing",
-    "verify": "write.verifying",
+    "verify": "api.inspecting",
     "view": "api.inspecting",
 }
 

@@ -217,7 +217,7 @@ def info(target: str, revision: str | None, as_json: bool) -> None:
     \b
     hubzarr info org/repo
     """
-    from hubzarr.api.inspecting import format_info
+    from hubzarr.card.info import format_info
 
     facts = hubzarr.info(target, revision=revision)
     click.echo(json.dumps(facts, indent=2) if as_json else format_info(facts))

@@ -35,6 +35,10 @@ class StaleIndexError(DataError):
     """The files are not the ones that the index describes: index them again."""
 
 
+class NewerFormatError(DataError):
+    """A later release wrote the data: upgrade."""
+
+
 class HubError(HubzarrError):
     """A server refused a request or could not be reached."""
 

@@ -6,6 +6,8 @@ FILE_BYTES = 50 * 10**9
 COMMIT_OPERATIONS = 1_000
 GIT_FILE_BYTES = 10 * 2**20
 
+SHARD_DECODED_BYTES = 512 * 10**6  # a soft one, since stock xarray makes a shard one Dask task
+
 # Ours, so that a hostile or broken store is refused before it exhausts the machine.
 METADATA_BYTES = 100 * 10**6
 JSON_DEPTH = 100

@@ -6,7 +6,7 @@ import pytest
 os.environ["HF_ENDPOINT"] = "http://127.0.0.1:9"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
-from hubzarr.storage import transport
+from hubzarr.storage import retries
 from hubzarr.testing import LocalHub
 
 
@@ -18,5 +18,5 @@ def hub():
 
 @pytest.fixture(autouse=True)
 def _short_backoff(monkeypatch):
-    monkeypatch.setattr(transport, "FIRST_BACKOFF", 0.0005)
-    monkeypatch.setattr(transport, "LONGEST_BACKOFF", 0.01)
+    monkeypatch.setattr(retries, "FIRST_BACKOFF", 0.0005)
+    monkeypatch.setattr(retries, "LONGEST_BACKOFF", 0.01)

@@ -8,7 +8,7 @@ from typing import Any
 
 from hubzarr import limits
 from hubzarr._common.text import format_size
-from hubzarr.errors import DataError
+from hubzarr.errors import DataError, NewerFormatError
 
 Json = dict[str, Any]
 
@@ -66,3 +66,14 @@ def dumps(document: object) -> bytes:
 
 def fingerprint(document: object) -> str:
     return hashlib.sha256(dumps(document)).hexdigest()[:16]
+
+
+def check_version(document: Json, label: str, newest: int) -> None:
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
+        raise DataError(f"{label} was not written by hubzarr. Run `hubzarr index` to replace it.")
+    if version > newest:
+        raise NewerFormatError(
+            f"{label} has format version {version}, but this hubzarr reads up to "
+            f"{newest}. Upgrade hubzarr."
+        )

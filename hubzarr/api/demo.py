@@ -10,9 +10,8 @@ import zarr
 
 from hubzarr._common.text import counted
 from hubzarr.api.reading import load
-from hubzarr.api.writing import upload
+from hubzarr.api.writing import index, upload
 from hubzarr.testing import LocalHub
-from hubzarr.write.reindexing import index
 
 _REPO = "demo/weather"
 

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hubzarr._common.text import parse_size
-from hubzarr.errors import DataError, needs, warn
+from hubzarr.errors import needs
 from hubzarr.indexing import catalog
 from hubzarr.indexing.catalog import DataFiles
-from hubzarr.indexing.opening import IndexedStore
-from hubzarr.indexing.snapshot import HubRepo, Target, open_repo
 from hubzarr.read.dataset import Dataset
+from hubzarr.read.loading import download, tell_what_is_missing
 from hubzarr.read.query import Query
 from hubzarr.read.table import Table
 from hubzarr.storage.hub.address import Token
+from hubzarr.storage.repo import Target
+from hubzarr.storage.targets import open_repo
 
 if TYPE_CHECKING:
     import xarray
@@ -54,31 +55,13 @@ def load(
     """
     budget = parse_size(max_memory, "max_memory")
     repo = open_repo(target, revision, token)
-    cached = isinstance(repo, HubRepo) and not streaming
-    if isinstance(repo, HubRepo) and cached:
-        from hubzarr.indexing.cached import CachedRepo
-
-        repo = CachedRepo(repo.address, repo.revision)
-    chosen = catalog.open_split(repo, config, split, data_files, index)
-    table = Table.of(repo, chosen, decode)
-    query = Query.of(table, columns, budget, sparse)
-    _tell_what_is_missing(query, chose_columns=columns is not None)
+    cached = repo.remote and not streaming
+    snapshot, chosen = catalog.open_split(repo, config, split, data_files, index, cached)
+    query = Query.of(Table.of(snapshot, chosen, decode), columns, budget, sparse)
+    tell_what_is_missing(query, chose_columns=columns is not None)
     if cached:
-        from hubzarr.indexing.cached import download
-
-        download(repo, chosen, None if columns is None else query.scheduler.names)
+        download(snapshot, chosen, None if columns is None else query.scheduler.names)
     return Dataset(query)
-
-
-def _tell_what_is_missing(query: Query, chose_columns: bool) -> None:
-    table, encodings = query.table, {column.encoding for column in query.schema().values()}
-    notes = table.first.entry.schema.notes
-    if notes and not encodings:
-        raise DataError(f"{table.label} has no column that can be read. {' '.join(notes[:5])}")
-    for note in () if chose_columns else notes:
-        warn(note)
-    if not table.decode and table.split.store_count > 1 and encodings & {"cf", "categorical"}:
-        warn("With decode=False, each store's values keep its own units, scales and codes.")
 
 
 def open_zarr(
@@ -93,14 +76,15 @@ def open_zarr(
 ) -> "zarr.Group | zarr.Array[Any]":
     """Open one store as a read-only zarr Group or Array, with no request for its metadata.
 
-    ``store`` is its name or path, and is needed if the split has several. The other arguments
+    ``store`` is its name, and is needed if the split has several. The other arguments
     are those of :func:`load`.
     """
     from hubzarr.read.adapters.zarr import open_node
 
     repo = open_repo(target, revision, token)
-    entry = catalog.choose_store(catalog.open_index(repo, index), repo.label, config, split, store)
-    return open_node(IndexedStore(repo, entry))
+    snapshot, found = catalog.open_index(repo, index)
+    entry = catalog.choose_store(found, repo.label, config, split, store)
+    return open_node(snapshot.open(entry), entry.digest)
 
 
 def open_xarray(

@@ -1,21 +1,18 @@
-"""``upload`` and ``pack``."""
+"""``upload``, ``pack``, ``index`` and ``remove``."""
 
-import contextlib
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from hubzarr._common.text import parse_size, without_secrets
-from hubzarr.errors import HubError, UsageError, needs
-from hubzarr.indexing.snapshot import Target
-from hubzarr.storage.folder.repo import FolderDestination
-from hubzarr.storage.folder.tree import FolderTree
-from hubzarr.storage.hub.address import Address, Token, split_url
-from hubzarr.stores.inputs import Source, Sources, open_sources
-from hubzarr.write.options import Options, parse_chunks, parse_dim
+from hubzarr.errors import UsageError
+from hubzarr.storage.hub.address import Token
+from hubzarr.storage.repo import Target
+from hubzarr.storage.targets import open_repo
+from hubzarr.stores.inputs import Sources
+from hubzarr.write.options import Options
 from hubzarr.write.pipeline import transfer
 from hubzarr.write.plan import Plan
+from hubzarr.write.reindexing import IndexReport, reindex
+from hubzarr.write.removing import remove_store
 
 
 def upload(
@@ -77,36 +74,18 @@ def upload(
     """
     from huggingface_hub.utils import disable_progress_bars
 
-    from hubzarr.storage.hub.repo import HubDestination
-
-    size, rechunk = parse_size(shard_size, "--shard-size"), parse_chunks(chunks)
-    options = Options(
-        name, split, config, parse_dim(row_dim), append, overwrite, force, size, max_files, rechunk
+    options = Options.parse(locals())
+    repo = open_repo(
+        repo_id,
+        revision,
+        token,
+        create="hub",
+        private=private,
+        create_pr=create_pr,
+        scratch=scratch_dir,
     )
-    if isinstance(repo_id, str) and repo_id.startswith("hf://"):
-        found, in_url, path = split_url(repo_id)
-        repo_id, revision = repo_id if path else found, revision or in_url
-    destination = HubDestination(
-        Address(repo_id, token), revision, private=private, create_pr=create_pr
-    )
-    if not dry_run:
-        destination.require_token()
-    sources = open_sources(
-        source, token=token, follow_references=follow_references, watch=not dry_run
-    )
-    scratch = None if scratch_dir is None else os.path.abspath(os.path.expanduser(scratch_dir))
-    if scratch is not None:
-        _require_outside(sources, Path(scratch))
-    with _cluster(scheduler, client) as cluster, disable_progress_bars():
-        return transfer(
-            sources,
-            destination,
-            options,
-            preview=preview,
-            dry_run=dry_run,
-            scratch_dir=scratch,
-            cluster=cluster,
-        )
+    with disable_progress_bars():
+        return transfer(source, repo, options)
 
 
 def pack(
@@ -130,54 +109,51 @@ def pack(
     client: Any = None,
 ) -> Plan:
     """Write the same tree as :func:`upload` into a folder. The options are those of ``upload``."""
-    size, rechunk = parse_size(shard_size, "--shard-size"), parse_chunks(chunks)
-    options = Options(
-        name, split, config, parse_dim(row_dim), append, overwrite, force, size, max_files, rechunk
-    )
-    sources = open_sources(
-        source, follow_references=follow_references, watch=not dry_run, skim=True
-    )
-    destination = FolderDestination(directory, protected=_local_paths(sources))
-    _require_outside(sources, destination.root)
-    with _cluster(scheduler, client) as cluster:
-        return transfer(
-            sources, destination, options, preview=preview, dry_run=dry_run, cluster=cluster
-        )
+    options = Options.parse(locals())
+    return transfer(source, open_repo(directory, create="folder"), options)
 
 
-def _local_paths(sources: Sequence[Source]) -> list[Path]:
-    parts = (part for source in sources for part in source.origin.parts)
-    labels = (
-        part.tree.label(part.root if isinstance(part.tree, FolderTree) else "") for part in parts
-    )
-    return [Path(label).resolve() for label in labels if os.path.isabs(label)]
+def index(
+    target: Target = ".",
+    *,
+    check: bool = False,
+    output: Target | None = None,
+    preview: bool | None = None,
+    create_pr: bool = False,
+    revision: str | None = None,
+    token: Token = None,
+) -> IndexReport:
+    """Index the Zarr stores in a folder or a repo, and write its card and preview. No data moves.
+
+    Args:
+        target: A folder, or ``"org/repo"``.
+        check: Write nothing, and raise if the index is out of date.
+        output: Write only the index, to this file, for ``load(..., index=output)``.
+        preview: Whether to write the viewer's tables; by default, as last time, else yes.
+        create_pr: Open a pull request instead of committing.
+        revision: The branch to index.
+        token: A token; by default, this machine's.
+    """
+    if sum((check, output is not None, create_pr)) > 1:
+        raise UsageError("--check, --output and --create-pr exclude each other. Choose one.")
+    return reindex(open_repo(target, revision, token, create_pr=create_pr), check, output, preview)
 
 
-def _require_outside(sources: Sequence[Source], folder: Path) -> None:
-    above = {folder.resolve(), *folder.resolve().parents}
-    if source := next((path for path in _local_paths(sources) if path in above), None):
-        raise UsageError(
-            f"{folder} lies inside the source {source}, which is never changed. "
-            "Choose another folder."
-        )
+def remove(
+    target: Target,
+    name: str,
+    *,
+    config: str | None = None,
+    split: str | None = None,
+    create_pr: bool = False,
+    revision: str | None = None,
+    token: Token = None,
+) -> str | None:
+    """Delete the store of this name from a folder or a repo, and update the index.
 
-
-@contextlib.contextmanager
-def _cluster(scheduler: str | None, client: Any) -> Iterator[Any]:
-    if scheduler is None:
-        yield client
-        return
-    if client is not None:
-        raise UsageError("Give either scheduler or client, not both.")
-    with needs("--scheduler", "dask[distributed]"):
-        from distributed import Client
-    try:
-        client = Client(scheduler, set_as_default=False, timeout=15)
-    except (OSError, ValueError) as error:
-        raise HubError(
-            without_secrets(
-                f"Cannot reach the Dask scheduler {scheduler} ({error}). Check its address."
-            )
-        ) from None
-    with contextlib.closing(client):
-        yield client
+    Other files in its folder stay. ``config`` and ``split`` tell stores of one name apart.
+    Returns the URL of the pull request, if one was opened.
+    """
+    repo = open_repo(target, revision, token, create_pr=create_pr)
+    remove_store(repo, name, config, split)
+    return repo.url if create_pr else None

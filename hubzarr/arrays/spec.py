@@ -16,6 +16,8 @@ from hubzarr.arrays.grid import Grid, Keys, Shape
 from hubzarr.arrays.sharding import Sharding, named
 from hubzarr.errors import DataError
 
+NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
+METADATA_FILES = (*NODE_FILES, ".zattrs", ".zmetadata")
 ORIGINAL_DTYPE = "_hubzarr_dtype"
 """The attribute that keeps a dtype which v3 cannot express, in the notation of v2."""
 

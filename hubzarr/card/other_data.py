@@ -11,7 +11,7 @@ from typing import Any
 from hubzarr._common.paths import parent
 from hubzarr.card.inference import Loaded, infer, is_data, is_metadata_table, is_visible, suffixes
 from hubzarr.card.overview import Overview, StoreFacts
-from hubzarr.indexing.model import INDEX_FILE
+from hubzarr.storage.repo import INDEX_FILE
 from hubzarr.stores import record
 
 _ZARR = re.compile(r"\.zarr(/|\.zip$)|(^|/)zarr\.json$")

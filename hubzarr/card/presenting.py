@@ -5,19 +5,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from hubzarr import limits
 from hubzarr.arrays.dtypes import dtype_name
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.card.overview import ArrayFacts, ColumnFacts, Overview, SplitFacts, StoreFacts
 from hubzarr.card.repo_files import viewer_files
 from hubzarr.errors import warn
 from hubzarr.indexing.model import Entry, Index, Split
-from hubzarr.indexing.opening import IndexedStore, OpenStore
-from hubzarr.indexing.snapshot import Repo
+from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.read.dataset import Dataset
 from hubzarr.read.query import Query
 from hubzarr.read.table import Table
-from hubzarr.storage.repo import State
-from hubzarr.write.shapes import DECODED_BYTES
+from hubzarr.storage.repo import Repo
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 
 _PREVIEW_MEMORY = 512 * 10**6
 _DASK_TASK_BYTES = 128 * 10**6
@@ -30,20 +31,22 @@ class Presenter:
     def __init__(
         self,
         preview: bool | None,
-        unpublished: Mapping[tuple[str, str, str], OpenStore] | None = None,
+        unpublished: Mapping[tuple[str, str, str], Store[Readable]] | None = None,
     ) -> None:
         self._preview, self._unpublished = preview, unpublished or {}
         self._told: set[str] = set()
 
     def __call__(
-        self, state: State, index: Index, changed: bool
+        self, snapshot: Snapshot, index: Index, changed: bool
     ) -> tuple[Mapping[str, bytes], Sequence[str]]:
-        def open_store(entry: Entry) -> OpenStore:
-            return self._unpublished.get(entry.key) or IndexedStore(state.repo, entry)
+        """The card and the tables to write, and the files to drop."""
 
-        facts = overview(state.repo, index, open_store)
+        def open_store(entry: Entry) -> Store[Readable]:
+            return self._unpublished.get(entry.key) or snapshot.open(entry)
+
+        facts = overview(snapshot.repo, index, open_store)
         made = viewer_files(
-            facts, readme=state.readme, repo_paths=state.survey.sizes, preview=self._preview
+            facts, readme=snapshot.readme, repo_paths=snapshot.sizes, preview=self._preview
         )
         for note in made.notes:
             if note not in self._told:
@@ -53,15 +56,14 @@ class Presenter:
         files = {
             path: data
             for path, data in made.files.items()
-            if changed or path == "README.md" or path not in state.survey.sizes
+            if changed or path == "README.md" or path not in snapshot.sizes
         }
         return files, made.obsolete
 
 
-def overview(repo: Repo, index: Index, open_store: Callable[[Entry], OpenStore]) -> Overview:
-    return Overview(
-        repo.repo_id, [_split_facts(Table(repo.label, s, open_store)) for s in index.splits]
-    )
+def overview(repo: Repo, index: Index, open_store: Callable[[Entry], Store[Readable]]) -> Overview:
+    splits = [_split_facts(Table(repo.label, split, open_store)) for split in index.splits]
+    return Overview(repo.label if repo.remote else None, splits)
 
 
 def _head(table: Table, names: Sequence[str], count: int) -> Mapping[str, Any]:
@@ -161,7 +163,7 @@ def dask_chunks(specs: Iterable[ArraySpec], row_dim: str) -> dict[str, int] | No
         return math.prod(map(min, spec.shards or (), spec.shape)) * spec.dtype.itemsize
 
     spec = max(specs, key=decoded, default=None)
-    if spec is None or decoded(spec) <= DECODED_BYTES:
+    if spec is None or decoded(spec) <= limits.SHARD_DECODED_BYTES:
         return None
     chunks = dict(zip(spec.dim_names, spec.chunks, strict=True))
     if row_dim in chunks:

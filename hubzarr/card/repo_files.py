@@ -14,7 +14,7 @@ from hubzarr.card.other_data import find_other_data
 from hubzarr.card.overview import Overview
 from hubzarr.card.readme import Additions, Readme, parse_readme
 from hubzarr.card.tables import Tables, build_tables
-from hubzarr.indexing.model import INDEX_FILE
+from hubzarr.storage.repo import INDEX_FILE
 
 _TABLE_PATH = re.compile(r"viewer/(arrays|preview)(_\w*)?\.parquet")
 _TABLE_CONFIG = re.compile(r"arrays|preview(_\w*)?")

@@ -1,1 +1,1 @@
-"""The index: its model and format, with no I/O, and what a row is in each convention."""
+"""The index: its model and format, what a row is in each convention, and a repo seen through it."""

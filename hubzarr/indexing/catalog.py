@@ -1,32 +1,44 @@
 """Get a repo's index by whatever means, and choose stores from it."""
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TypeVar
 
-from hubzarr._common.paths import basename
+from huggingface_hub import constants
+
+from hubzarr._common import jsonio
 from hubzarr._common.text import listed, natural_key
-from hubzarr.errors import DataError, UnknownNameError, UsageError, warn
-from hubzarr.indexing.building import Indexer
-from hubzarr.indexing.entries import Placement
+from hubzarr.errors import DataError, UnknownNameError, UnreachableError, UsageError, warn
+from hubzarr.indexing.building import build_entries
 from hubzarr.indexing.model import DEFAULT_SPLIT, Entry, Index, Split
+from hubzarr.indexing.naming import matching, named
 from hubzarr.indexing.parsing import parse_index
-from hubzarr.indexing.snapshot import FolderRepo, HubRepo, Repo, Target
-from hubzarr.stores.sources import Located
+from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.indexing.writing import single_file
+from hubzarr.storage.folder.tree import FolderTree
+from hubzarr.storage.repo import Repo, Target
+from hubzarr.stores.discovery import find_stores
+from hubzarr.stores.scanning import Scanner
 
 DataFiles = str | Sequence[str] | Mapping[str, str | Sequence[str]]
-Named = TypeVar("Named", Entry, Placement)
 
 _advised: set[str] = set()
 
 
-def open_index(repo: Repo, file: Target | None = None, patterns: Sequence[str] = ()) -> Index:
-    """The index in ``file``, else the repo's own, else one built now for matching stores."""
+def open_index(
+    repo: Repo, file: Target | None = None, patterns: Sequence[str] = (), cached: bool = False
+) -> tuple[Snapshot, Index]:
+    """The index in ``file``, else the repo's own, else one built now for matching stores.
+
+    With ``cached``, all is read through copies on this machine, which then serve offline.
+    """
+    if cached and file is None:
+        return _open_cached(repo, patterns)
+    snapshot = Snapshot(repo, repo.cached_tree(patient=True) if cached else repo.tree())
     if file is None:
-        return repo.index_or(lambda: build_index(repo, patterns), patterns)
+        return snapshot, snapshot.index or build_index(snapshot, patterns)
     try:
         data = Path(file).read_bytes()
     except OSError as error:
@@ -34,7 +46,57 @@ def open_index(repo: Repo, file: Target | None = None, patterns: Sequence[str] =
             f"Cannot read the index {file}: {error.strerror}. Write one with "
             f"`hubzarr index {repo.label} --output FILE`."
         ) from None
-    return parse_index(data, os.fspath(file), FolderRepo(Path(file).parent).read)
+    return snapshot, parse_index(data, os.fspath(file), FolderTree(Path(file).parent).get)
+
+
+def _open_cached(repo: Repo, patterns: Sequence[str]) -> tuple[Snapshot, Index]:
+    """An index that had to be built is kept, since it cannot be built again offline."""
+    from hubzarr.storage.hub.cache import warn_offline
+
+    name = jsonio.fingerprint([repo.label, repo.revision, patterns])
+    spare = Path(constants.HF_ASSETS_CACHE, "hubzarr", f"{name}.json")
+    snapshot = Snapshot(repo, repo.cached_tree(patient=not spare.exists()))
+    try:
+        if snapshot.index:
+            return snapshot, snapshot.index
+    except UnreachableError:
+        if not spare.exists():
+            raise
+        warn_offline(repo.label)
+        return snapshot, parse_index(spare.read_bytes(), str(spare), snapshot.tree.get)
+    index = build_index(Snapshot(repo, repo.tree()), patterns)
+    with contextlib.suppress(OSError):
+        spare.parent.mkdir(parents=True, exist_ok=True)
+        (partial := spare.with_suffix(f".{os.getpid()}")).write_bytes(single_file(index))
+        partial.replace(spare)
+    return snapshot, index
+
+
+def build_index(
+    snapshot: Snapshot, patterns: Sequence[str] = (), skip: Sequence[str] = ()
+) -> Index:
+    repo, tree, scanner = snapshot.repo, snapshot.tree, Scanner()
+    sources = find_stores(scanner, tree, skip=skip)
+    if patterns:
+        wanted = {source for pattern in patterns for source in matching(pattern, sources)}
+        sources = [source for source in sources if source in wanted]
+    entries, warnings = build_entries(scanner, sources, hashed=repo.versioned)
+    if not entries:
+        which = f" that matches {listed(patterns)}" if patterns else ""
+        raise DataError(
+            f"{repo.label} holds no Zarr store{which}. Check the name, or add one with "
+            "`hubzarr upload`."
+        )
+    if repo.remote and repo.label not in _advised:
+        _advised.add(repo.label)
+        warn(
+            f"{repo.label} has no index, so one was built in memory. To make opening instant, run "
+            f"`hubzarr index {repo.label}`; without write access, add --output FILE and pass "
+            "index=FILE."
+        )
+    for warning in warnings[:5]:
+        warn(warning)
+    return Index.of(replace(entry, commit=tree.commit) for entry in entries)
 
 
 def open_split(
@@ -43,65 +105,33 @@ def open_split(
     split: str | None,
     data_files: DataFiles | None,
     file: Target | None,
-) -> Split:
+    cached: bool = False,
+) -> tuple[Snapshot, Split]:
     """A split, or the stores that ``data_files`` matches as a split of their own."""
     patterns = _patterns(data_files, split)
-    index = open_index(repo, file, patterns)
+    snapshot, index = open_index(repo, file, patterns, cached)
     if not patterns:
-        return index.choose(repo.label, config, split)
-    return _matching(
-        index, repo.label, config, None if isinstance(data_files, Mapping) else split, patterns
-    )
+        return snapshot, index.choose(repo.label, config, split)
+    split = None if isinstance(data_files, Mapping) else split
+    return snapshot, _split_of(index, repo.label, config, split, patterns)
 
 
 def choose_store(
     index: Index, label: str, config: str | None, split: str | None, name: str | None
 ) -> Entry:
-    """The store of this name or path, or the split's only one."""
+    """The store of this name, or the split's only one."""
     if name is not None:
         splits = [s for s in index.splits if config in (None, s.config) and split in (None, s.name)]
-        known = [store for each in splits for store in each.stores()]
-        if len(found := [store for store in known if name in (store.name, store.path)]) == 1:
+        if len(found := named(name, [entry for s in splits for entry in s.stores()])) == 1:
             return found[0]
-    stores = index.choose(label, config, split).stores()
-    found = [store for store in stores if name in (None, store.name, store.path)]
+    entries = index.choose(label, config, split).stores()
+    found = entries if name is None else named(name, entries)
     if len(found) == 1:
         return found[0]
     problem = "several stores" if found else f"no store {name!r}"
     raise (UsageError if found else UnknownNameError)(
-        f"{label} has {problem}: pass store= one of {listed(store.name for store in stores)}."
+        f"{label} has {problem}: pass store= one of {listed(entry.name for entry in entries)}."
     )
-
-
-def build_index(repo: Repo, patterns: Sequence[str] = (), skip: Sequence[str] = ()) -> Index:
-    on_hub = isinstance(repo, HubRepo)
-    streamed = (
-        HubRepo(repo.address, repo.revision, repo.commit) if isinstance(repo, HubRepo) else repo
-    )
-    indexer = Indexer(streamed.survey())
-
-    def wanted(located: list[Located]) -> list[Located]:
-        places = [store.place for store in located]
-        paths = {place.path for pattern in patterns for place in _matched(pattern, places)}
-        return [store for store in located if not patterns or store.place.path in paths]
-
-    stores = indexer.entries(wanted, skip, hashed=on_hub)
-    if not stores:
-        matching = f" that matches {listed(patterns)}" if patterns else ""
-        raise DataError(
-            f"{repo.label} holds no Zarr store{matching}. Check the name, or add one with "
-            "`hubzarr upload`."
-        )
-    if on_hub and repo.label not in _advised:
-        _advised.add(repo.label)
-        warn(
-            f"{repo.label} has no index, so one was built in memory. To make opening instant, run "
-            f"`hubzarr index {repo.label}`; without write access, add --output FILE and pass "
-            "index=FILE."
-        )
-    for warning in indexer.warnings[:5]:
-        warn(warning)
-    return Index.of(replace(store, commit=streamed.commit) for store in stores)
 
 
 def _patterns(data_files: DataFiles | None, split: str | None) -> list[str]:
@@ -118,28 +148,7 @@ def _patterns(data_files: DataFiles | None, split: str | None) -> list[str]:
     return [os.fspath(pattern).removeprefix("./").rstrip("/") for pattern in patterns]
 
 
-def _fits(pattern: Sequence[str], parts: Sequence[str]) -> bool:
-    """Match a path or a folder above it, part by part, so that only "**" crosses folders."""
-    if not pattern:
-        return True
-    if pattern[0] == "**":
-        return any(_fits(pattern[1:], parts[skip:]) for skip in range(len(parts) + 1))
-    same = bool(parts) and (parts[0] == pattern[0] or fnmatchcase(parts[0], pattern[0]))
-    return same and _fits(pattern[1:], parts[1:])
-
-
-def _matched(pattern: str, stores: Sequence[Named]) -> list[Named]:
-    """The stores that a pattern gives by path; failing that by name, and then by last part."""
-    rules: list[Callable[[Named], bool]] = [
-        lambda store: pattern == store.path,
-        lambda store: _fits(pattern.split("/"), store.path.split("/")),
-        lambda store: _fits(pattern.split("/"), store.name.split("/")),
-        lambda store: _fits([pattern], [basename(store.path)]),
-    ]
-    return next(filter(None, (list(filter(rule, stores)) for rule in rules)), [])
-
-
-def _matching(
+def _split_of(
     index: Index, label: str, config: str | None, split: str | None, patterns: Sequence[str]
 ) -> Split:
     known = [
@@ -147,7 +156,7 @@ def _matching(
     ]
     found: dict[tuple[str, str, str], Entry] = {}
     for pattern in patterns:
-        if not (matches := _matched(pattern, known)):
+        if not (matches := matching(pattern, known)):
             paths = sorted((store.path for store in known), key=natural_key)
             where = f"the config {config!r} of {label}" if config else label
             raise UnknownNameError(

@@ -2,13 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from hubzarr._common.paths import basename, parent
 from hubzarr.indexing.joining import signature
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
 from hubzarr.indexing.schema import Schema
+from hubzarr.stores.sources import Source
 
 # The words and separators that `datasets` looks for.
 _KEYWORDS = {
@@ -43,36 +43,30 @@ def infer_splits(paths: Sequence[str]) -> list[str]:
     return [DEFAULT_SPLIT] * len(paths)
 
 
-class Unplaced(NamedTuple):
-    name: str
-    path: str
-    rows: Schema
-
-
 def assign(
-    stores: Sequence[Unplaced], placed: Sequence[tuple[str, str, Schema]] = ()
-) -> list[tuple[str, str]]:
+    schemas: Mapping[Source, Schema], placed: Sequence[tuple[str, str, Schema]] = ()
+) -> dict[Source, tuple[str, str]]:
     """A config and a split for each store, beside others that have theirs.
 
     Stores that can be joined share a config, and their paths tell their splits.
     """
-    groups: dict[frozenset[tuple[str, str]], list[int]] = {}
-    for number, store in enumerate(stores):
-        groups.setdefault(_kind(store.rows), []).append(number)
-    defaults = {split: _kind(rows) for config, split, rows in placed if config == DEFAULT_CONFIG}
+    groups: dict[frozenset[tuple[str, str]], list[Source]] = {}
+    for source, schema in schemas.items():
+        groups.setdefault(_kind(schema), []).append(source)
+    defaults = {split: _kind(each) for config, split, each in placed if config == DEFAULT_CONFIG}
     taken = {config for config, _, _ in placed} | {DEFAULT_CONFIG}
-    with_columns = [kind for kind, numbers in groups.items() if stores[numbers[0]].rows.columns]
-    places: dict[int, tuple[str, str]] = {}
-    for kind, numbers in groups.items():
-        splits = infer_splits([stores[number].path for number in numbers])
+    with_columns = [kind for kind, sources in groups.items() if schemas[sources[0]].columns]
+    places: dict[Source, tuple[str, str]] = {}
+    for kind, sources in groups.items():
+        splits = infer_splits([source.path for source in sources])
         fits = all(defaults.get(split, kind) == kind for split in splits)
         config = DEFAULT_CONFIG
         alone = len(groups) == 1 or with_columns == [kind]
         if not fits or not (alone or kind in defaults.values()):
-            config = _config_name([stores[number].name for number in numbers], taken)
+            config = _config_name([source.name for source in sources], taken)
             taken.add(config)
-        places |= {number: (config, split) for number, split in zip(numbers, splits, strict=True)}
-    return [places[number] for number in range(len(stores))]
+        places |= {source: (config, split) for source, split in zip(sources, splits, strict=True)}
+    return places
 
 
 def _kind(rows: Schema) -> frozenset[tuple[str, str]]:

@@ -13,33 +13,17 @@ from hubzarr.errors import DataError, UnknownNameError, UsageError
 from hubzarr.indexing.joining import join_columns
 from hubzarr.indexing.recipes import ColumnType
 from hubzarr.indexing.schema import Schema
-from hubzarr.storage.blobs import Blob
 from hubzarr.storage.hashes import File
+from hubzarr.storage.tree import Blob
 
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
-INDEX_FILE = "hubzarr.json"
 PAGE_FOLDER = ".hubzarr/pages"
 DEFAULT_CONFIG = "default"
 DEFAULT_SPLIT = "train"
 
 Extent = tuple[float, float]
-
-
-def check_version(document: Json, label: str) -> None:
-    version = document.get("format_version")
-    if type(version) is not int or version < 1:
-        raise DataError(f"{label} was not written by hubzarr. Run `hubzarr index` to replace it.")
-    if version > FORMAT_VERSION:
-        raise NewerFormatError(
-            f"{label} has format version {version}, but this hubzarr reads up to "
-            f"{FORMAT_VERSION}. Upgrade hubzarr."
-        )
-
-
-class NewerFormatError(DataError):
-    """An index or a record that a later hubzarr wrote."""
 
 
 class Lazy(Generic[T]):

@@ -14,6 +14,7 @@ from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import is_safe
 from hubzarr.errors import DataError, HubzarrError, StaleIndexError
 from hubzarr.indexing.model import (
+    FORMAT_VERSION,
     PAGE_FOLDER,
     ArrayEntry,
     Detail,
@@ -25,12 +26,12 @@ from hubzarr.indexing.model import (
     PiecePage,
     Split,
     StorePage,
-    check_version,
 )
 from hubzarr.indexing.recipes import ColumnType, Recipe
 from hubzarr.indexing.schema import Schema
-from hubzarr.storage.blobs import ZIP_METHODS, Blob, Zipped
+from hubzarr.storage.blobs import ZIP_METHODS
 from hubzarr.storage.hashes import File
+from hubzarr.storage.tree import Blob, Zipped
 
 T = TypeVar("T")
 ReadFile = Callable[[str], bytes | None]
@@ -42,7 +43,7 @@ def parse_index(data: bytes, label: str, read_file: ReadFile) -> Index:
         root = jsonio.loads(data, label)
     except DataError:
         raise DataError(f"{label} is not valid JSON. Run `hubzarr index`.") from None
-    check_version(root, label)
+    jsonio.check_version(root, label, FORMAT_VERSION)
     with _checked(label):
         document = _Document(label, read_file, root["definitions"])
         splits = document.lazy(root["splits"], _Document.splits).get()

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from hubzarr._common.jsonio import Json
 from hubzarr.indexing.model import (
     FORMAT_VERSION,
-    INDEX_FILE,
     PAGE_FOLDER,
     ArrayEntry,
     Entry,
@@ -20,6 +19,7 @@ from hubzarr.indexing.model import (
 )
 from hubzarr.indexing.recipes import ColumnType
 from hubzarr.storage.hashes import File
+from hubzarr.storage.repo import INDEX_FILE
 
 T = TypeVar("T")
 

@@ -15,12 +15,12 @@ from hubzarr.arrays import dtypes
 from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.grid import Indices, Selection, as_ints, ceil_div, spread
 from hubzarr.errors import DataError
-from hubzarr.indexing.opening import OpenStore
 from hubzarr.indexing.recipes import Image, Recipe
 from hubzarr.read.images import LazyImage
 from hubzarr.read.runs import Runs
 from hubzarr.read.values import Csr, Values, objects
 from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 from hubzarr.stores.visit import ONCE, Visit
 
 Region = Mapping[str, range]
@@ -43,7 +43,7 @@ class Cost:
 class Setting:
     """What a reader needs to know beyond its recipe."""
 
-    store: OpenStore
+    store: Store[Readable]
     store_name: str
     first_episode: int
     dtype: DType  # to give, which may be wider than this store's own
@@ -72,7 +72,7 @@ class Reader(ABC):
         return dtypes.TEXT if self.setting.dtype.hasobject else self.setting.dtype
 
     def array(self, role: str) -> Readable:
-        return self.setting.store.array(self.recipe.paths[role])
+        return self.setting.store.arrays[self.recipe.paths[role]]
 
 
 def _together(*reads: Callable[[], Any]) -> list[Any]:
@@ -276,7 +276,7 @@ class Images(Reader):
         return objects([image and self._open(image) for image in images])
 
     def _open(self, image: Image) -> LazyImage:
-        pyramid = [self.setting.store.array(path) for path in image.levels]
+        pyramid = [self.setting.store.arrays[path] for path in image.levels]
         return LazyImage(pyramid, tuple(image.dims), self.setting.dtype)
 
 

@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -15,14 +15,15 @@ from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.spec import explained, parse_spec
 from hubzarr.errors import DataError
 from hubzarr.indexing.model import Entry, Extent, Split
-from hubzarr.indexing.opening import IndexedStore, OpenStore
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Column
-from hubzarr.indexing.snapshot import FolderRepo, Repo
+from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.read import values as value_ops
 from hubzarr.read.columns import READERS, Absent, Dense, Reader, Region, Setting
 from hubzarr.read.runs import Runs
 from hubzarr.read.values import Csr, Values
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 from hubzarr.stores.visit import Visit
 
 
@@ -46,7 +47,7 @@ class Table:
         self,
         label: str,
         split: Split,
-        open_store: Callable[[Entry], OpenStore],
+        open_store: Callable[[Entry], Store[Readable]],
         *,
         decode: bool = True,
         trust_extents: bool = True,
@@ -56,16 +57,14 @@ class Table:
         self._open_store = open_store
         self._page_starts = [0, *itertools.accumulate(page.rows for page in split.pages)]
         self._pages: Memo[list[Part]] = Memo()
-        self._stores: Memo[OpenStore] = Memo()
+        self._stores: Memo[Store[Readable]] = Memo()
         self._readers: Memo[Reader] = Memo()
 
     @classmethod
-    def of(cls, repo: Repo, split: Split, decode: bool = True) -> "Table":
-        # In a folder, only opening a store shows whether the index still describes it.
-        trusted = not isinstance(repo, FolderRepo)
-        return cls(
-            repo.label, split, partial(IndexedStore, repo), decode=decode, trust_extents=trusted
-        )
+    def of(cls, snapshot: Snapshot, split: Split, decode: bool = True) -> "Table":
+        # With no commit to pin, only opening a store shows whether the index still describes it.
+        repo = snapshot.repo
+        return cls(repo.label, split, snapshot.open, decode=decode, trust_extents=repo.versioned)
 
     def __len__(self) -> int:
         return self.split.rows
@@ -125,7 +124,7 @@ class Table:
             with explained(label):
                 parse_spec(entry.arrays[path].metadata, label).codec.require()
 
-    def store(self, part: Part) -> OpenStore:
+    def store(self, part: Part) -> Store[Readable]:
         return self._stores.get(part.entry.key, lambda: self._open_store(part.entry))
 
     def reader(self, part: Part, name: str) -> Reader:

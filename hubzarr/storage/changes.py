@@ -6,8 +6,8 @@ from typing import Any
 
 from hubzarr import limits
 from hubzarr._common.paths import basename
+from hubzarr.arrays.spec import METADATA_FILES
 from hubzarr.storage.hashes import File
-from hubzarr.stores.scanning import METADATA_FILES
 
 INLINE_BYTES = 100 * 10**6
 """What one commit may carry of the files that the Hub keeps in git."""
@@ -19,7 +19,7 @@ class Put:
 
     file: File
     data: bytes | None = None
-    delivered: Any = None  # what the destination made of it, ahead of the commit
+    delivered: Any = None  # what the repo made of it, ahead of the commit
     found_at: str | None = None  # a commit that has it at the same path
     in_git: bool = False  # there; the client then downloads it and sends it again
 
@@ -44,6 +44,8 @@ class Put:
 
 @dataclass(frozen=True)
 class Delete:
+    """A file to remove."""
+
     path: str
     inline_bytes = 0
 

@@ -7,10 +7,7 @@ large body.
 import io
 import logging
 import os
-import random
-import re
 import ssl
-import time
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,19 +17,14 @@ from urllib.parse import unquote, urlsplit
 import urllib3
 
 from hubzarr import limits
-from hubzarr._common.progress import wait
 from hubzarr._common.text import format_size, without_secrets
 from hubzarr._common.threads import MAX_THREADS, Forkable, Memo
 from hubzarr.errors import DataError, HubError, UnreachableError
+from hubzarr.storage.retries import ATTEMPTS, Retries, asked_wait
 
-ATTEMPTS = 10
-FIRST_BACKOFF = 0.05
-LONGEST_BACKOFF = 4.0
 STALL_SECONDS = 15.0
-LONGEST_RATE_LIMIT = 2 * 3600
 
 _FEW_ATTEMPTS = 3
-_jitter = random.SystemRandom()  # the global generator is the user's, and may be seeded
 _ERROR_BODY_BYTES = 2**16
 _REDIRECTS_ONLY = urllib3.Retry(
     connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False
@@ -67,16 +59,20 @@ class Span:
 
 @dataclass(frozen=True, repr=False)
 class Reply:
+    """What a server answered."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes
 
 
 class _BadReply(Exception):
-    pass
+    """A reply that is not what was asked for."""
 
 
 class _Connections(Forkable):
+    """A pool for each server and each setting of proxies and certificates."""
+
     def reset(self) -> None:
         self._managers: Memo[urllib3.PoolManager] = Memo()
 
@@ -131,22 +127,6 @@ def _manager(scheme: str, host: str) -> urllib3.PoolManager:
 _connections = _Connections()
 
 
-def backoff(attempt: int) -> float:
-    return float(min(FIRST_BACKOFF * 2**attempt, LONGEST_BACKOFF) * _jitter.uniform(0.5, 1))
-
-
-def rate_limit_wait(headers: Mapping[str, str], message: str = "") -> float | None:
-    """The seconds that a 429 reply asks us to wait, if it says."""
-    window = re.search(r"\br=0\s*;\s*t=(\d+)", headers.get("RateLimit", ""))
-    if window:
-        return int(window[1]) + 0.25
-    if (after := headers.get("Retry-After", "")).isdigit():
-        return float(after)
-    if spoken := re.search(r"\bin (?:about )?(\d+) (second|minute|hour)", message):
-        return int(spoken[1]) * {"second": 1.0, "minute": 60.0, "hour": 3600.0}[spoken[2]]
-    return None
-
-
 def request(
     method: str,
     url: str,
@@ -165,8 +145,7 @@ def request(
     Unless ``patient``, a server that does not answer at all is given up on quickly.
     """
     sent = {"Accept-Encoding": "identity", **(headers or {})}
-    failures, waited = 0, 0.0
-    attempts = ATTEMPTS if patient else _FEW_ATTEMPTS
+    retries = Retries(ATTEMPTS if patient else _FEW_ATTEMPTS)
     while True:
         if span:
             sent["Range"] = f"bytes={span.start}-{span.stop - 1}"
@@ -181,20 +160,17 @@ def request(
         else:
             if reply.status not in (408, 429) and reply.status < 500:
                 return reply
-            cause, attempts = f"the server answered {reply.status}", ATTEMPTS
+            cause, retries.attempts = f"the server answered {reply.status}", ATTEMPTS
             if reply.status == 429:
                 cause += " (too many requests)"
-                seconds = rate_limit_wait(reply.headers)
-                if seconds and (waited := waited + seconds + 1) < LONGEST_RATE_LIMIT:
-                    wait(seconds, "The server's rate limit is reached")
+                seconds = asked_wait(reply.headers)
+                if seconds and retries.wait_out(seconds, "The server's"):
                     continue
-        failures += 1
-        if failures >= attempts:
+        if not retries.again():
             raise UnreachableError(
-                f"Cannot read {label} after {failures} attempts: {cause}. "
+                f"Cannot read {label} after {retries.failures} attempts: {cause}. "
                 "Check your connection and try again."
             )
-        time.sleep(backoff(failures - 1))
 
 
 def _attempt(

@@ -1,14 +1,22 @@
-"""A hierarchy of stored objects that can be listed."""
+"""Bytes that can be listed and read by range."""
 
 import bisect
+import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from hubzarr._common import jsonio, paths
 from hubzarr._common.paths import as_folder
+from hubzarr._common.threads import CORES
+from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Keys
-from hubzarr.storage.blobs import Blob, Files
 from hubzarr.storage.hashes import File
+
+Receive = Callable[[Buffer], object]
 
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX", ".Trashes"}
 _TOOL_FOLDERS = {".git", ".cache", ".ipynb_checkpoints"}
@@ -22,16 +30,52 @@ def is_litter(name: str) -> bool:
     return name.endswith((".partial", ".__lock")) and _UNFINISHED.search(name) is not None
 
 
-class Tree(ABC):
-    """Folders are given as prefixes: "" for the root, else with a closing slash."""
+class Zipped(NamedTuple):
+    """How a member lies in its zip."""
 
-    files: Files
-    plain = True
-    """Whether each key is a whole file of that same name in ``files``."""
+    name: str
+    span: int  # bytes to read from the blob's offset
+    packed: int  # of which this many are its data
+    header: bool  # whether the span opens with the member's local header
+    method: int
+    crc: int
+
+
+class Blob(NamedTuple):
+    """One stored object: a whole file, a range of one, or a member of a zip."""
+
+    path: str
+    offset: int
+    size: int
+    zipped: Zipped | None = None
+
+    @property
+    def span(self) -> int:
+        return self.zipped.span if self.zipped else self.size
+
+
+class Tree(ABC):
+    """Bytes that can be listed and read by range. It pickles, without its listing.
+
+    A ``folder`` is a prefix: "" for the root, else with a closing slash.
+    """
+
+    remote = False
+    """Whether a read mostly waits, so that many should be under way at once."""
+    commit: str | None = None
+    """The version that it reads, in a place that has versions, once that is known."""
 
     @abstractmethod
-    def size(self, key: str) -> int | None:
-        """The size of the object, or None if there is none."""
+    def read(self, path: str, start: int, stop: int) -> bytes:
+        """Return exactly these bytes, or raise an error that names the file."""
+
+    @abstractmethod
+    def label(self, path: str) -> str:
+        """What to call a file or a folder in a message."""
+
+    @abstractmethod
+    def size(self, path: str) -> int | None:
+        """The size of the file, or None if there is none."""
 
     @abstractmethod
     def listdir(self, folder: str) -> tuple[list[str], list[str]]:
@@ -39,49 +83,96 @@ class Tree(ABC):
 
     @abstractmethod
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
-        """The relative key and size of everything under ``folder``, without litter."""
+        """The relative path and size of everything under ``folder``, without litter."""
 
     def walk_array(self, folder: str, keys: Keys) -> Iterator[tuple[str, int]]:
         """``walk`` for an array's folder, where a tree that cannot list may probe instead."""
         return self.walk(folder)
 
+    @cached_property
+    def sizes(self) -> Mapping[str, int]:
+        """Every file, as of the first time of asking."""
+        return dict(self.walk("")) if self.has_folder("") else {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        def is_cached(name: str) -> bool:
+            return isinstance(getattr(type(self), name, None), cached_property)
+
+        return {name: value for name, value in vars(self).items() if not is_cached(name)}
+
     def has_folder(self, path: str) -> bool:
         return True
 
-    def blob(self, key: str, size: int) -> Blob:
-        return Blob(key, 0, size)
+    def stream(self, path: str, start: int, cuts: Sequence[int], receive: Receive) -> None:
+        """Read one range, and hand it over in pieces that end at the ascending ``cuts``."""
+        body = memoryview(self.read(path, start, cuts[-1])) if self.remote else None
+        for a, b in itertools.pairwise([start, *cuts]):
+            receive(self.read(path, a, b) if body is None else body[a - start : b - start])
 
-    def find(self, key: str) -> Blob | None:
-        size = self.size(key)
-        return None if size is None else self.blob(key, size)
+    def get(self, path: str) -> bytes | None:
+        """A small file, or None if there is none."""
+        if (size := self.size(path)) is None:
+            return None
+        jsonio.check_size(size, self.label(path))
+        return self.read(path, 0, size)
 
-    def label(self, key: str) -> str:
-        return self.files.label(key).rstrip("/")
+    @property
+    def width(self) -> int:
+        """How many reads to have under way at once."""
+        return 64 if self.remote else CORES
+
+    @property
+    def holder(self) -> "Tree":
+        """The tree that this one's blobs lie in."""
+        return self
+
+    def blob(self, path: str, size: int) -> Blob:
+        return Blob(path, 0, size)
+
+    def find(self, path: str) -> Blob | None:
+        size = self.size(path)
+        return None if size is None else self.blob(path, size)
+
+    def identify(self, path: str) -> File:
+        """The file, with the hashes that can be had without a download."""
+        return File(path, self.size(path) or 0)
 
     def content_id(self, blob: Blob) -> Hashable:
         """A value that is equal only for equal contents, known without reading them."""
-        return self.files.label(blob.path), blob.offset, blob.size
+        return self.label(blob.path), blob.offset, blob.size
 
-    def stamp(self, folder: str) -> Hashable:
-        """A value that changes when anything under ``folder`` does."""
+    def stamp(self, path: str, skim: bool) -> Hashable:
+        """A value that changes when a file or a folder does; ``skim`` may miss some changes."""
         return None
+
+    def on_disk(self, path: str) -> Path | None:
+        """Where a file or a folder lies on this machine, if it does."""
+        return None
+
+    def expect(self, file: File) -> None:  # noqa: B027
+        """Say what a file must be, for kinds that can notice when it is not."""
+
+    def at(self, commit: str | None = None) -> "Tree":
+        """The same place, expecting nothing yet: at this version, or at another ``commit``."""
+        return self
+
+    def subset(self, paths: set[str]) -> "Tree":
+        """A tree that can read at least ``paths``, and pickles small."""
+        return self
 
 
 class ListedTree(Tree):
-    """A tree whose whole listing is in memory."""
+    """A tree that is listed all at once, into ``sizes``."""
 
-    def __init__(self, files: Files, blobs: Mapping[str, Blob], *, plain: bool = True) -> None:
-        self.files, self.plain, self._blobs = files, plain, blobs
-        self._keys = sorted(key for key in blobs if not any(map(is_litter, key.split("/"))))
+    def _paths(self) -> Collection[str]:
+        return self.sizes
 
-    def size(self, key: str) -> int | None:
-        return self._size(key) if key in self._blobs else None
+    @cached_property
+    def _keys(self) -> list[str]:
+        return sorted(path for path in self._paths() if not any(map(is_litter, path.split("/"))))
 
-    def _size(self, key: str) -> int:
-        return self._blobs[key].size
-
-    def blob(self, key: str, size: int) -> Blob:
-        return self._blobs[key]
+    def size(self, path: str) -> int | None:
+        return self.sizes.get(path)
 
     def has_folder(self, path: str) -> bool:
         start, end = self._span(as_folder(path))
@@ -108,18 +199,37 @@ class ListedTree(Tree):
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         start, end = self._span(folder)
-        return ((key[len(folder) :], self._size(key)) for key in self._keys[start:end])
+        return ((key[len(folder) :], self.size(key) or 0) for key in self._keys[start:end])
+
+    def glob(self, pattern: str, top: str = "") -> list[str]:
+        def names_in(path: str) -> Iterator[str]:
+            return itertools.chain(*self.listdir(as_folder(paths.join(top, path))))
+
+        return [paths.join(top, path) for path in paths.glob(pattern, names_in)]
 
 
-class HashedTree(ListedTree):
-    """A listing that knows each file's hash, as the Hub's does."""
+class MemoryTree(ListedTree):
+    """Files that are at hand as bytes."""
 
-    def __init__(self, files: Files, listing: Mapping[str, File]) -> None:
-        super().__init__(files, {path: Blob(path, 0, file.size) for path, file in listing.items()})
-        self._listing = listing
-        for file in listing.values():
-            files.expect(file)
+    def __init__(self, contents: Mapping[str, bytes]) -> None:
+        self._contents = contents
 
-    def content_id(self, blob: Blob) -> Hashable:
-        file = self._listing[blob.path]
-        return file.sha256 or file.git, blob.offset, blob.size
+    @cached_property
+    def sizes(self) -> Mapping[str, int]:
+        return {path: len(data) for path, data in self._contents.items()}
+
+    def read(self, path: str, start: int, stop: int) -> bytes:
+        return self._contents[path][start:stop]
+
+    def label(self, path: str) -> str:
+        return path
+
+
+class Place(NamedTuple):
+    """The file or the folder that a user's path or URL names."""
+
+    tree: Tree
+    path: str
+    location: str  # the whole path or URL, without secrets
+    size: int | None  # None for a folder
+    matched: bool = False  # by a wildcard, and so perhaps by chance

@@ -1,16 +1,14 @@
 """Any file system that fsspec knows."""
 
-import glob
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from hubzarr._common.paths import is_safe, join
+from hubzarr._common.paths import as_folder, basename, glob, is_safe, join, split_glob
 from hubzarr._common.text import without_secrets
 from hubzarr.errors import DataError, HubzarrError, MissingExtraError
-from hubzarr.storage.blobs import Blob, Files
-from hubzarr.storage.tree import ListedTree
+from hubzarr.storage.tree import ListedTree, Place
 
 _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "LastModified", "created")
 
@@ -32,23 +30,16 @@ def _reaching(url: str) -> Iterator[None]:
         ) from None
 
 
-@dataclass(frozen=True, repr=False)
-class UrlFiles(Files):
-    filesystem: Any
-    root: str
-    url: str
+class UrlTree(ListedTree):
+    """The files at or below a URL."""
+
     remote = True
 
-    @classmethod
-    def open(cls, url: str) -> "UrlFiles":
-        import fsspec
-
-        with _reaching(url):
-            filesystem, root = fsspec.url_to_fs(url)
-        return cls(filesystem, root.rstrip("/"), url)
+    def __init__(self, filesystem: Any, root: str, url: str) -> None:
+        self.filesystem, self.root, self.url = filesystem, root.rstrip("/"), url
 
     def label(self, path: str) -> str:
-        return join(without_secrets(self.url).rstrip("/"), path)
+        return join(without_secrets(self.url).rstrip("/"), path).rstrip("/")
 
     def read(self, path: str, start: int, stop: int) -> bytes:
         if start == stop:
@@ -59,21 +50,7 @@ class UrlFiles(Files):
                 raise OSError(f"got {len(data):,} bytes instead of {stop - start:,}")
         return data
 
-    def matches(self) -> list[str]:
-        """The URLs that the root stands for, if it is a glob."""
-        if not glob.has_magic(self.root):
-            return []
-        with _reaching(self.url):
-            paths = self.filesystem.glob(self.root)
-            return [self.filesystem.unstrip_protocol(path) for path in paths if path != self.root]
-
-    def file_size(self) -> int | None:
-        """The size of the root, if that is a file."""
-        with _reaching(self.url):
-            is_file = self.root and self.filesystem.isfile(self.root)
-            return int(self.filesystem.size(self.root)) if is_file else None
-
-    def listing(self) -> dict[str, dict[str, Any]]:
+    def _listing(self) -> dict[str, dict[str, Any]]:
         with _reaching(self.url):
             self.filesystem.invalidate_cache()
             found = self.filesystem.find(self.root, detail=True)
@@ -81,17 +58,35 @@ class UrlFiles(Files):
         keys = {path.lstrip("/").removeprefix(prefix).lstrip("/"): found[path] for path in found}
         return {key: info for key, info in keys.items() if is_safe(key)}
 
+    @cached_property
+    def sizes(self) -> Mapping[str, int]:
+        return {path: int(info["size"]) for path, info in self._listing().items()}
 
-class UrlTree(ListedTree):
-    def __init__(self, files: UrlFiles) -> None:
-        self._source = files
-        listing = files.listing()
-        super().__init__(files, {key: Blob(key, 0, int(listing[key]["size"])) for key in listing})
-
-    def stamp(self, folder: str) -> Hashable:
-        listing = self._source.listing().items()
+    def stamp(self, path: str, skim: bool) -> Hashable:
         return sum(
             hash((key, *(str(info.get(field)) for field in _VERSION_FIELDS)))
-            for key, info in listing
-            if key.startswith(folder)
+            for key, info in self._listing().items()
+            if key == path or key.startswith(as_folder(path))
         )
+
+
+def places(url: str, match: bool = True) -> list[Place]:
+    """What a URL matches, or else what it names."""
+    import fsspec
+
+    def place(root: str, url: str) -> Place:
+        size = int(filesystem.size(root)) if root and filesystem.isfile(root) else None
+        return Place(UrlTree(filesystem, root, url), "", without_secrets(url).rstrip("/"), size)
+
+    def names_in(path: str) -> list[str]:
+        folder = join(top, path)
+        listed = filesystem.ls(folder, detail=False) if filesystem.isdir(folder) else []
+        names = (name.rstrip("/") for name in listed)
+        return [basename(name) for name in names if name != folder]
+
+    with _reaching(url):
+        filesystem, root = fsspec.url_to_fs(url)
+        top, pattern = split_glob(root := root.rstrip("/"))
+        matches = [join(top, path) for path in glob(pattern, names_in)] if pattern and match else []
+        found = [place(path, filesystem.unstrip_protocol(path)) for path in matches]
+        return found or [place(root, url)]

@@ -4,7 +4,8 @@ import html
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from urllib.parse import quote, unquote, urlsplit
 
 import numpy as np
@@ -17,16 +18,19 @@ from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.grid import Keys
 from hubzarr.errors import DataError, HubError
 from hubzarr.storage import transport
-from hubzarr.storage.blobs import Files, read_blob
 from hubzarr.storage.tree import Tree, is_litter
 
 _MOST_PROBES = 5_000_000
 
 
-@dataclass(frozen=True, repr=False)
-class WebFiles(Files):
-    url: str
+class WebTree(Tree):
+    """A URL whose nodes come from index pages and consolidated metadata, and chunks by probing."""
+
     remote = True
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._sizes: Memo[int | None] = Memo()
 
     def _url(self, path: str) -> str:
         parts = urlsplit(self.url)
@@ -34,7 +38,7 @@ class WebFiles(Files):
         return parts._replace(path=below).geturl() if path else self.url
 
     def label(self, path: str) -> str:
-        return without_secrets(self._url(path))
+        return without_secrets(self._url(path)).rstrip("/")
 
     def read(self, path: str, start: int, stop: int) -> bytes:
         if start == stop:
@@ -43,15 +47,15 @@ class WebFiles(Files):
         reply = transport.request("GET", self._url(path), self.label(path), span=span, follow=True)
         return self._accepted(reply, path).body
 
-    def size(self, path: str) -> int | None:
+    def _ask_size(self, path: str) -> int | None:
         """Only a 404 means absent: taking any other failure for that would invent fill values."""
         reply = transport.request("HEAD", self._url(path), self.label(path), follow=True)
         if reply.status == 404:
             return None
         length = self._accepted(reply, path).headers.get("Content-Length")
-        return len(self.page(path)) if length is None else int(length)
+        return len(self._page(path)) if length is None else int(length)
 
-    def page(self, path: str) -> bytes:
+    def _page(self, path: str) -> bytes:
         url, label = self._url(path), self.label(path)
         reply = transport.request("GET", url, label, follow=True, limit=limits.METADATA_BYTES)
         return reply.body if reply.status == 200 else b""
@@ -64,35 +68,30 @@ class WebFiles(Files):
             )
         return reply
 
-
-class WebTree(Tree):
-    """Nodes come from index pages and consolidated metadata; chunks are asked for one by one."""
-
-    def __init__(self, files: WebFiles) -> None:
-        self.files = self._web = files
-        self._sizes: Memo[int | None] = Memo()
-        self._folders: dict[str, set[str]] = {}
+    @cached_property
+    def _folders(self) -> dict[str, set[str]]:
+        folders: dict[str, set[str]] = {}
         for node in self._consolidated_nodes():
             while node and is_safe(node):
                 parent, name = posixpath.split(node)
-                self._folders.setdefault(f"{parent}/".lstrip("/"), set()).add(name)
+                folders.setdefault(f"{parent}/".lstrip("/"), set()).add(name)
                 node = parent
+        return folders
 
     def _consolidated_nodes(self) -> list[str]:
         for key in ("zarr.json", ".zmetadata"):
-            if blob := self.find(key):
-                jsonio.check_size(blob.size, self.label(key))
-                document = jsonio.loads(read_blob(self.files, blob), self.label(key))
+            if (data := self.get(key)) is not None:
+                document = jsonio.loads(data, self.label(key))
                 if key == ".zmetadata":
                     return [posixpath.dirname(name) for name in document.get("metadata", ())]
                 return list((document.get("consolidated_metadata") or {}).get("metadata", ()))
         return []
 
-    def size(self, key: str) -> int | None:
-        return self._sizes.get(key, lambda: self._web.size(key))
+    def size(self, path: str) -> int | None:
+        return self._sizes.get(path, lambda: self._ask_size(path))
 
     def listdir(self, folder: str) -> tuple[list[str], list[str]]:
-        page = self._web.page(folder or "/").decode(errors="replace")
+        page = self._page(folder or "/").decode(errors="replace")
         links = {unquote(html.unescape(link)) for link in re.findall(r'href="([^"?#:]+)"', page)}
         names = {link.removeprefix("./") for link in links}
         names = {n for n in names if is_safe(n.rstrip("/")) and not is_litter(n.rstrip("/"))}
@@ -124,5 +123,5 @@ class WebTree(Tree):
         return iter(found)
 
     def _probe(self, folder: str, names: list[str]) -> list[tuple[str, int]]:
-        sizes = gather(lambda name: self._web.size(folder + name), names, 16)
+        sizes = gather(lambda name: self._ask_size(folder + name), names, 16)
         return [(name, size) for name, size in zip(names, sizes, strict=True) if size is not None]

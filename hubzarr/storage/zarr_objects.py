@@ -1,7 +1,7 @@
 """A store object of zarr-python, such as an Icechunk session's."""
 
-from collections.abc import Coroutine
-from dataclasses import dataclass
+from collections.abc import Coroutine, Mapping
+from functools import cached_property
 from typing import Any, TypeVar
 
 import zarr
@@ -14,22 +14,34 @@ from hubzarr._common.paths import as_folder, is_safe, join
 from hubzarr._common.text import without_secrets
 from hubzarr._common.threads import gather
 from hubzarr.errors import DataError, HubzarrError, UsageError
-from hubzarr.storage.blobs import Blob, Files
 from hubzarr.storage.folder.tree import FolderTree
-from hubzarr.storage.tree import ListedTree, Tree
+from hubzarr.storage.tree import ListedTree, Place
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, repr=False)
-class _StoreFiles(Files):
-    store: Store
+class _StoreTree(ListedTree):
+    """The keys of a zarr store below ``root``."""
+
     remote = True
 
-    def label(self, path: str) -> str:
-        return join(type(self.store).__name__, path)
+    def __init__(self, store: Store, root: str) -> None:
+        self.store, self._root = store, root
 
-    def run(self, call: Coroutine[Any, Any, T], path: str) -> T:
+    @cached_property
+    def sizes(self) -> Mapping[str, int]:
+        async def list_keys() -> list[str]:
+            await StorePath.open(self.store, self._root)  # some open lazily, but not for a listing
+            return [key async for key in self.store.list_prefix(as_folder(self._root))]
+
+        keys = [key for key in self._run(list_keys(), self._root) if is_safe(key)]
+        sizes = gather(lambda key: self._run(self.store.getsize(key), key), keys, 16)
+        return dict(zip(keys, sizes, strict=True))
+
+    def label(self, path: str) -> str:
+        return join(type(self.store).__name__, path).rstrip("/")
+
+    def _run(self, call: Coroutine[Any, Any, T], path: str) -> T:
         try:
             return sync(call)
         except HubzarrError:
@@ -42,14 +54,14 @@ class _StoreFiles(Files):
         if start == stop:
             return b""
         request = self.store.get(path, default_buffer_prototype(), RangeByteRequest(start, stop))
-        data = self.run(request, path)
+        data = self._run(request, path)
         if data is None or len(data) != stop - start:
             raise DataError(f"{self.label(path)} changed while it was being read. Try again.")
         return data.to_bytes()
 
 
-def open_object(source: object) -> tuple[Tree, str, str]:
-    """Return the tree of a zarr Group, Array or Store, its root in there, and a name for it."""
+def place(source: object) -> Place:
+    """Where a zarr Group, Array or Store lies."""
     if isinstance(source, zarr.Group | zarr.Array):
         source = source.store_path
     store, root = (source.store, source.path) if isinstance(source, StorePath) else (source, "")
@@ -60,14 +72,6 @@ def open_object(source: object) -> tuple[Tree, str, str]:
         )
     root = root.strip("/")
     if isinstance(store, LocalStore):
-        return FolderTree(store.root), root, join(str(store.root.absolute()), root)
-    files = _StoreFiles(store)
-
-    async def list_keys() -> list[str]:
-        await StorePath.open(store, root)  # some stores open lazily, but not for a listing
-        return [key async for key in store.list_prefix(as_folder(root))]
-
-    keys = [key for key in files.run(list_keys(), root) if is_safe(key)]
-    sizes = gather(lambda key: files.run(store.getsize(key), key), keys, 16)
-    blobs = {key: Blob(key, 0, size) for key, size in zip(keys, sizes, strict=True)}
-    return ListedTree(files, blobs), root, join(str(getattr(store, "path", "")), root) or "data"
+        return Place(FolderTree(store.root), root, join(str(store.root.absolute()), root), None)
+    location = join(str(getattr(store, "path", "")), root) or "data"
+    return Place(_StoreTree(store, root), root, location, None)

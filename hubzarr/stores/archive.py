@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from hubzarr._common.paths import is_safe
 from hubzarr.errors import DataError
-from hubzarr.storage.blobs import ZIP_METHODS, Blob, Files, Zipped
-from hubzarr.storage.tree import ListedTree
+from hubzarr.storage.blobs import ZIP_METHODS, BlobTree
+from hubzarr.storage.tree import Blob, Tree, Zipped
 from hubzarr.stores.zip_directory import Directory, Member
 
 _HEADER_BYTES = 30
@@ -64,27 +64,28 @@ class _Members(Mapping[str, Blob]):
         return Blob(self._path, offset, size, Zipped(key, span, packed, True, method, crc))
 
 
-class ZipTree(ListedTree):
-    def __init__(self, files: Files, path: str, size: int) -> None:
-        self.path, self._label = path, files.label(path)
+class ZipTree(BlobTree):
+    """The members of the zip at ``path`` in another tree."""
+
+    def __init__(self, holder: Tree, path: str, size: int) -> None:
+        label = holder.label(path)
         try:
-            directory = Directory(files, path, size)
-            self._members = _Members(directory, path, self._label)
+            directory = Directory(holder, path, size)
+            self._members = _Members(directory, path, label)
         except (ValueError, struct.error) as error:
             raise NoZippedStoreError(
-                f"{self._label} is not a complete zip file ({error}). Copy or write it again."
+                f"{label} is not a complete zip file ({error}). Copy or write it again."
             ) from None
-        self.comment = directory.comment
-        super().__init__(files, self._members, plain=False)
+        self.path, self.comment = path, directory.comment
+        super().__init__(holder, self._members, label)
 
-    def _size(self, key: str) -> int:
-        member = self._members.member(key)
+    def size(self, path: str) -> int | None:
+        if path not in self._members:
+            return None
+        member = self._members.member(path)
         if member.method not in ZIP_METHODS:
             raise DataError(
-                f"{self.label(key)} is encrypted, or compressed by a method other than deflate "
+                f"{self.label(path)} is encrypted, or compressed by a method other than deflate "
                 "or bzip2. Unzip the store, or zip it again with `zip -0`."
             )
         return member.size
-
-    def label(self, key: str) -> str:
-        return f"{self._label}/{key}".rstrip("/")

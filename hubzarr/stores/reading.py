@@ -15,7 +15,8 @@ from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Projection, Selection, Shape, as_ints, outer_sum
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.errors import HubzarrError
-from hubzarr.storage.blobs import Blob, ListedBlobs, MemoryFiles
+from hubzarr.storage.tree import Blob, MemoryTree
+from hubzarr.stores.cells import ListedBlobs
 from hubzarr.stores.stored import StoredArray
 from hubzarr.stores.visit import ONCE, Chunk, Visit
 
@@ -69,7 +70,7 @@ class ZarrArray(StoredArray):
         assert isinstance(spec.codec, FlatCodec)
         data = spec.codec.encode(values)
         blobs = ListedBlobs({0: Blob(label, 0, len(data))} if values.size else {})
-        return cls(label, spec, MemoryFiles({label: data}), blobs)
+        return cls(label, spec, MemoryTree({label: data}), blobs)
 
     def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
         spec = self.spec
@@ -104,7 +105,7 @@ class ZarrArray(StoredArray):
             box = tuple(map(slice, starts[at].tolist(), stops[at].tolist()))
             out[box] = self.read([i[side] for i, side in zip(selection, box, strict=True)], visit)
 
-        gather(read_chunk, np.flatnonzero((stops > starts).all(axis=1)).tolist(), self.files.width)
+        gather(read_chunk, np.flatnonzero((stops > starts).all(axis=1)).tolist(), self.tree.width)
         return out
 
     def preload(self, selections: Sequence[Selection], visit: Visit) -> None:

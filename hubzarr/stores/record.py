@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 
 from hubzarr._common import jsonio
 from hubzarr.errors import DataError
-from hubzarr.indexing.model import check_version
 
+_VERSION = 1
 SUFFIX = ".hubzarr"
 ZIP_FOLDER = ".zips"
 ZIP_COMMENT = b"hubzarr "
@@ -14,6 +14,8 @@ ZIP_COMMENT = b"hubzarr "
 
 @dataclass(frozen=True)
 class Record:
+    """What lies beside each store that hubzarr wrote."""
+
     name: str
     config: str
     split: str
@@ -23,12 +25,12 @@ class Record:
     side_files: tuple[str, ...] = ()  # files that came along with the store
 
     def dumps(self) -> bytes:
-        return jsonio.dumps({"format_version": 1, **asdict(self)}) + b"\n"
+        return jsonio.dumps({"format_version": _VERSION, **asdict(self)}) + b"\n"
 
     @classmethod
     def loads(cls, data: bytes, label: str) -> "Record":
         fields = jsonio.loads(data, label)
-        check_version(fields, label)
+        jsonio.check_version(fields, label, _VERSION)
         try:
             return cls(
                 name=str(fields["name"]),

@@ -3,8 +3,9 @@
 import base64
 import os
 import re
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,34 +15,38 @@ from hubzarr._common.paths import is_safe
 from hubzarr._common.text import without_secrets
 from hubzarr._common.threads import gather
 from hubzarr.errors import DataError
-from hubzarr.storage.blobs import Blob, Files
-from hubzarr.storage.tree import ListedTree
-
-OpenFile = Callable[[str], tuple[Files, str, int]]
-"""Given a path or URL: the files that hold it, its path among them, and its size."""
+from hubzarr.storage.blobs import BlobTree
+from hubzarr.storage.targets import open_file
+from hubzarr.storage.tree import Blob, ListedTree, Place, Tree
 
 _INLINE = "inline:"
 
 
-@dataclass(frozen=True, repr=False)
-class _ReferencedFiles(Files):
-    origin: str
-    inline: Mapping[str, bytes]
-    targets: Mapping[str, tuple[Files, str, int]]
+class _Targets(ListedTree):
+    """The files that references point into, each under its whole path or URL."""
+
     remote = True
 
+    def __init__(self, origin: str, inline: Mapping[str, bytes], places: Mapping[str, Place]):
+        self._origin, self._inline, self._places = origin, inline, places
+
+    @cached_property
+    def sizes(self) -> Mapping[str, int]:
+        sizes = {path: len(data) for path, data in self._inline.items()}
+        return sizes | {path: place.size or 0 for path, place in self._places.items()}
+
     def label(self, path: str) -> str:
-        return self.origin if path in self.inline else without_secrets(path)
+        return self._origin if path in self._inline else self._places[path].location
 
     def read(self, path: str, start: int, stop: int) -> bytes:
-        if path in self.inline:
-            return self.inline[path][start:stop]
-        files, name, _ = self.targets[path]
-        return files.read(name, start, stop)
+        if path in self._inline:
+            return self._inline[path][start:stop]
+        place = self._places[path]
+        return place.tree.read(place.path, start, stop)
 
-    def subset(self, paths: set[str]) -> Files:
-        inline = {path: self.inline[path] for path in paths if path in self.inline}
-        return replace(self, inline=inline, targets={p: self.targets[p] for p in paths - {*inline}})
+    def subset(self, paths: set[str]) -> Tree:
+        inline = {path: self._inline[path] for path in paths if path in self._inline}
+        return _Targets(self._origin, inline, {p: self._places[p] for p in paths - {*inline}})
 
 
 def holds_references(document: Json) -> bool:
@@ -49,12 +54,14 @@ def holds_references(document: Json) -> bool:
     return isinstance(refs, dict) and any(key.endswith((".zarray", "zarr.json")) for key in refs)
 
 
-class ReferenceTree(ListedTree):
-    def __init__(self, document: Json, location: str, open_file: OpenFile, trusted: bool) -> None:
+class ReferenceTree(BlobTree):
+    """The keys of the reference file at ``place``."""
+
+    def __init__(self, document: Json, place: Place, trusted: bool) -> None:
         """``trusted`` lets references lead anywhere, not just below their file's folder."""
-        self._origin, self._location, self._trusted = without_secrets(location), location, trusted
+        self._place, self._label, self._trusted = place, place.location, trusted
         if document.get("gen"):
-            raise DataError(f"{self._origin} generates references with 'gen'. Expand them first.")
+            raise DataError(f"{self._label} generates references with 'gen'. Expand them first.")
         templates = document.get("templates")
         self._templates = templates if isinstance(templates, dict) else {}
         self._inline: dict[str, bytes] = {}
@@ -66,22 +73,20 @@ class ReferenceTree(ListedTree):
         targets = sorted(set(self._resolved.values()))
         self._targets = dict(zip(targets, gather(open_file, targets, 16), strict=True))
         blobs = {key: self._blob(key, reference) for key, reference in refs.items()}
-        files = _ReferencedFiles(self._origin, self._inline, self._targets)
-        super().__init__(files, blobs, plain=False)
+        super().__init__(_Targets(self._label, self._inline, self._targets), blobs, self._label)
 
-    def label(self, key: str) -> str:
-        return f"{self._origin}/{key}".rstrip("/")
+    def on_disk(self, path: str) -> Path | None:
+        return self._place.tree.on_disk(self._place.path)
 
-    def content_id(self, blob: Blob) -> Hashable:
-        return self._origin, blob
-
-    def stamp(self, folder: str) -> Hashable:
-        statuses = [os.stat(path) for path in self._targets if os.path.exists(path)]
-        return tuple((status.st_size, status.st_mtime_ns) for status in statuses)
+    def stamp(self, path: str, skim: bool) -> Hashable:
+        places = [self._place, *self._targets.values()]
+        return tuple(
+            place.tree.stamp(place.path, skim) for place in places if not place.tree.remote
+        )
 
     def _blob(self, key: str, reference: Any) -> Blob:
         if not is_safe(key):
-            raise DataError(f"{self._origin} has the key {key!r}, which leaves the store. Mend it.")
+            raise DataError(f"{self._label} has the key {key!r}, which leaves the store. Mend it.")
         match reference:
             case dict():
                 data = jsonio.dumps(reference)
@@ -93,10 +98,10 @@ class ReferenceTree(ListedTree):
                     raise self._malformed(key) from None
             case [str(url)]:
                 target = self._resolved[url]
-                return Blob(target, 0, self._targets[target][2])
+                return Blob(target, 0, (self._targets[target].size or 0))
             case [str(url), int(offset), int(size)] if offset >= 0 and size >= 0:
                 target = self._resolved[url]
-                if offset + size > self._targets[target][2]:
+                if offset + size > (self._targets[target].size or 0):
                     raise DataError(
                         f"{self.label(key)} points past the end of {without_secrets(target)}. "
                         "Restore that file, or make the references again."
@@ -117,17 +122,17 @@ class ReferenceTree(ListedTree):
         if url.startswith("file://"):
             path = url.removeprefix("file://")
             url = path if os.path.exists(path) else unquote(path)
-        if "://" in self._location:
-            base = urlsplit(self._location)._replace(query="").geturl().rpartition("/")[0]
+        if "://" in self._label:
+            base = urlsplit(self._label)._replace(query="").geturl().rpartition("/")[0]
             target = url if "://" in url or url[:1] == "/" else f"{base}/{url.removeprefix('./')}"
             inside = target.startswith(f"{base}/") and is_safe(target[len(base) + 1 :])
         else:
-            base = os.path.dirname(os.path.abspath(self._location))
+            base = os.path.dirname(os.path.abspath(self._label))
             target = url if "://" in url else os.path.normpath(os.path.join(base, url))
             inside = target.startswith(os.path.join(base, ""))
         if not inside and not self._trusted:
             raise DataError(
-                f"{self._origin} refers to {without_secrets(url)}, outside its own folder. If you "
+                f"{self._label} refers to {without_secrets(url)}, outside its own folder. If you "
                 "trust it to read and publish from there, pass --follow-references."
             )
         return target

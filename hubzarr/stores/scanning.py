@@ -1,8 +1,8 @@
 """Walk a tree into a store: its groups, its arrays and the other files that lie in it."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,40 +13,17 @@ from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import ancestors, as_folder, basename, join
 from hubzarr._common.text import listed
 from hubzarr._common.threads import Memo, gather
-from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Keys
-from hubzarr.arrays.spec import ArraySpec, is_array, parse_spec
+from hubzarr.arrays.spec import METADATA_FILES, NODE_FILES, ArraySpec, is_array, parse_spec
 from hubzarr.errors import DataError
-from hubzarr.storage.blobs import Blob, Blobs, KeyedBlobs, read_blobs
-from hubzarr.storage.tree import Tree
-from hubzarr.stores.reading import ZarrArray
+from hubzarr.storage.blobs import read_blobs
+from hubzarr.storage.tree import Blob, Tree
+from hubzarr.stores.cells import Blobs, KeyedBlobs
+from hubzarr.stores.reading import Readable, ZarrArray
+from hubzarr.stores.store import Store
 
-NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
-METADATA_FILES = (*NODE_FILES, ".zattrs", ".zmetadata")
 _KEYS_AT_ONCE = 65_536
-
-
-@dataclass
-class Store:
-    """A Zarr hierarchy. Paths are relative to its root, whose own path is ""."""
-
-    tree: Tree
-    root: str
-    groups: dict[str, Json] = field(default_factory=dict)
-    arrays: dict[str, ZarrArray] = field(default_factory=dict)
-    unreadable: dict[str, DataError] = field(default_factory=dict)
-    metadata_files: dict[str, Blob] = field(default_factory=dict)
-    side_files: dict[str, Blob] = field(default_factory=dict)
-    consolidated: bool = False
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def label(self) -> str:
-        return self.tree.label(self.root)
-
-    def count_files(self) -> int:
-        chunks = sum(len(array.blobs.census[0]) for array in self.arrays.values())
-        return chunks + len(self.metadata_files) + len(self.side_files)
 
 
 @dataclass(frozen=True)
@@ -60,42 +37,57 @@ class _BlobsInTree(KeyedBlobs):
 
 
 class Scanner:
-    """Reads stores, fetching metadata files with the same content only once."""
+    """Reads stores, fetching only once what they have in common: metadata and coordinates."""
 
     def __init__(self) -> None:
         self._contents: Memo[bytes] = Memo(capacity=64 * 2**20)
+        self._values: Memo[Array] = Memo(capacity=256 * 2**20)
 
     def read(self, tree: Tree, keys: Sequence[str], blobs: Sequence[Blob]) -> list[bytes]:
         for key, blob in zip(keys, blobs, strict=True):
             jsonio.check_size(blob.size, tree.label(key))
-        if not (tree.plain and tree.files.remote):
-            return read_blobs(tree.files, blobs)
+        if tree.holder is not tree or not tree.remote:
+            return read_blobs(tree.holder, blobs)
 
         def read_once(blob: Blob) -> bytes:
-            identity: Hashable = tree.content_id(blob)
-            return self._contents.get(identity, lambda: read_blobs(tree.files, [blob])[0], len)
+            return self._contents.get(
+                tree.content_id(blob), lambda: read_blobs(tree, [blob])[0], len
+            )
 
         return gather(read_once, blobs)
 
-    def scan(self, tree: Tree, root: str, ignore: Iterable[str] = ()) -> Store:
+    def read_whole(self, array: Readable) -> Array:
+        assert isinstance(array, ZarrArray)
+        contents = [(cell, array.tree.content_id(blob)) for cell, blob in array.blobs.all().items()]
+        key = (jsonio.dumps(array.spec.document), *contents)
+        return self._values.get(key, array.read, lambda values: values.nbytes + 1000)
+
+    def scan(self, tree: Tree, root: str, ignore: Iterable[str] = ()) -> Store[ZarrArray]:
         """Read the store at ``root``, leaving out the top-level names in ``ignore``."""
-        return _Scan(self, Store(tree, root), set(ignore)).run()
+        return _Scan(self, tree, root, set(ignore)).run()
 
 
 class _Scan:
-    def __init__(self, scanner: Scanner, store: Store, ignore: set[str]) -> None:
-        self.scanner, self.store, self.ignore = scanner, store, ignore
-        self.tree, self.prefix = store.tree, as_folder(store.root)
-        self.width = 16 if self.tree.files.remote else 1
+    """One walk through a store, a level of groups at a time."""
+
+    def __init__(self, scanner: Scanner, tree: Tree, root: str, ignore: set[str]) -> None:
+        self.scanner, self.tree, self.root, self.ignore = scanner, tree, root, ignore
+        self.prefix, self.width = as_folder(root), 16 if tree.remote else 1
+        self.groups: dict[str, Json] = {}
+        self.arrays: dict[str, ZarrArray] = {}
+        self.unreadable: dict[str, DataError] = {}
+        self.metadata_files: list[Blob] = []
+        self.side_files: dict[str, Blob] = {}
+        self.warnings: list[str] = []
         self.consolidated: Json | None = None
         self.not_json: list[str] = []
 
-    def run(self) -> Store:
-        store, level = self.store, [""]
+    def run(self) -> Store[ZarrArray]:
+        level = [""]
         for _ in range(limits.GROUP_DEPTH + 1):
             documents = self._documents(level)
             arrays = {path: found for path, found in documents.items() if is_array(found)}
-            store.groups |= {path: documents[path] for path in documents if path not in arrays}
+            self.groups |= {path: documents[path] for path in documents if path not in arrays}
             gather(self._add_array, list(arrays.items()), self.width)
             others = [path for path in level if path not in arrays]
             level = list(itertools.chain(*gather(self._list_folder, others, self.width)))
@@ -107,18 +99,26 @@ class _Scan:
                 f"{limits.GROUP_DEPTH} groups. Flatten the store, or remove any cycle of links."
             )
         self._add_implicit_groups()
-        for name in ("groups", "arrays", "unreadable", "metadata_files", "side_files"):
-            setattr(store, name, dict(sorted(getattr(store, name).items())))
-        self._check_consolidated()
+        consolidated = self._is_consolidated()
         if self.not_json:
-            store.warnings.append(
-                f"Attributes in {store.label} hold NaN or Infinity, which JSON does not allow "
+            self.warnings.append(
+                f"Attributes in {self._label('')} hold NaN or Infinity, which JSON does not allow "
                 f"({listed(sorted(set(self.not_json)), 3)}). They become strings."
             )
-        return store
+        return Store(
+            self._label(""),
+            dict(sorted(self.groups.items())),
+            dict(sorted(self.arrays.items())),
+            dict(sorted(self.unreadable.items())),
+            self.metadata_files,
+            {path: (self.tree.holder, blob) for path, blob in sorted(self.side_files.items())},
+            consolidated,
+            self.warnings,
+            self.scanner.read_whole,
+        )
 
     def _label(self, path: str) -> str:
-        return self.tree.label(join(self.store.root, path))
+        return self.tree.label(join(self.root, path))
 
     def _metadata_blobs(self, path: str) -> dict[str, Blob]:
         """A node's own metadata files. Where both formats lie side by side, v3 wins."""
@@ -135,7 +135,7 @@ class _Scan:
     def _documents(self, paths: list[str]) -> dict[str, Json]:
         nodes = dict(zip(paths, gather(self._metadata_blobs, paths, self.width), strict=True))
         blobs = {join(path, name): blob for path in nodes for name, blob in nodes[path].items()}
-        self.store.metadata_files |= blobs
+        self.metadata_files += blobs.values()
         keys = [self.prefix + key for key in blobs]
         contents = dict(
             zip(blobs, self.scanner.read(self.tree, keys, [*blobs.values()]), strict=True)
@@ -160,7 +160,7 @@ class _Scan:
         for name, data in contents.items():
             label = self._label(join(path, name))
             if name == ".zattrs" and data.strip() in (b"", b"null"):
-                self.store.warnings.append(f"{label} is empty, so it gives no attributes.")
+                self.warnings.append(f"{label} is empty, so it gives no attributes.")
             elif name == ".zattrs":
                 document["attributes"] = jsonio.loads(data, label, note_constant)
             else:
@@ -184,7 +184,7 @@ class _Scan:
             key = join(path, name)
             wanted = name not in METADATA_FILES and name not in skipped
             if wanted and (blob := self.tree.find(self.prefix + key)):
-                self.store.side_files[key] = blob
+                self.side_files[key] = blob
         return [join(path, name) for name in folders if name not in skipped]
 
     def _add_array(self, node: tuple[str, Json]) -> None:
@@ -193,10 +193,10 @@ class _Scan:
         try:
             spec = parse_spec(document, label)
         except DataError as error:
-            self.store.unreadable[path] = error
+            self.unreadable[path] = error
             return
         spec, blobs = self._find_chunks(path, spec)
-        self.store.arrays[path] = ZarrArray(label, spec, self.tree.files, blobs)
+        self.arrays[path] = ZarrArray(label, spec, self.tree.holder, blobs)
 
     def _find_chunks(self, path: str, spec: ArraySpec) -> tuple[ArraySpec, Blobs]:
         folder = self.prefix + as_folder(path)
@@ -211,47 +211,45 @@ class _Scan:
         for name, size in others:
             key = join(path, name)
             if basename(name) not in METADATA_FILES and key.partition("/")[0] not in self.ignore:
-                self.store.side_files[key] = self.tree.blob(folder + name, size)
-        if self.tree.plain:
+                self.side_files[key] = self.tree.blob(folder + name, size)
+        if self.tree.holder is self.tree:
             return spec, KeyedBlobs(folder, spec.keys, ids, sizes)
         return spec, _BlobsInTree(folder, spec.keys, ids, sizes, self.tree)
 
     def _add_implicit_groups(self) -> None:
-        store = self.store
-        formats = [array.spec.zarr_format for array in store.arrays.values()]
+        formats = [array.spec.zarr_format for array in self.arrays.values()]
         implicit: Json = {"zarr_format": 3, "node_type": "group"}
         if 3 not in formats:
             implicit = {"zarr_format": 2}
-        for path in [*store.groups, *store.arrays, *store.unreadable]:
+        for path in [*self.groups, *self.arrays, *self.unreadable]:
             for folder in ancestors(path):
-                store.groups.setdefault(folder, implicit)
+                self.groups.setdefault(folder, implicit)
 
-    def _check_consolidated(self) -> None:
-        store = self.store
-        if not isinstance(self.consolidated, dict) or "" in store.arrays:
-            return
+    def _is_consolidated(self) -> bool:
+        if not isinstance(self.consolidated, dict) or "" in self.arrays:
+            return False
         claimed = {
             key.removesuffix("/.zarray"): _outline(document)
             for key, document in self.consolidated.items()
             if isinstance(document, dict) and is_array(document) and not key.endswith(".zattrs")
         }
-        real = {path: _outline(array.spec.document) for path, array in store.arrays.items()}
-        paths = sorted((claimed.keys() | real.keys()) - store.unreadable.keys())
+        real = {path: _outline(array.spec.document) for path, array in self.arrays.items()}
+        paths = sorted((claimed.keys() | real.keys()) - self.unreadable.keys())
         stale = [path for path in paths if claimed.get(path) != real.get(path)]
-        nodes = store.groups | {path: array.spec.document for path, array in store.arrays.items()}
-        for path, document in nodes.items():
+        nodes = self.groups | {path: array.spec.document for path, array in self.arrays.items()}
+        for path, document in sorted(nodes.items()):
             if document.get("zarr_format") == 2:
                 attributes = self.consolidated.get(join(path, ".zattrs"))
             else:
                 attributes = (self.consolidated.get(path) or document).get("attributes")
             if (attributes or {}) != (document.get("attributes") or {}) and path not in stale:
                 stale.append(path or "/")
-        store.consolidated = not stale
         if stale:
-            store.warnings.append(
-                f"The consolidated metadata of {store.label} is stale for {listed(stale, 5)}. "
+            self.warnings.append(
+                f"The consolidated metadata of {self._label('')} is stale for {listed(stale, 5)}. "
                 "The arrays' own metadata is used."
             )
+        return not stale
 
 
 def _outline(document: Json) -> list[Any]:

@@ -15,7 +15,8 @@ from hubzarr.arrays.sharding import Sharding
 from hubzarr.arrays.spec import ArraySpec, explained
 from hubzarr.errors import DataError
 from hubzarr.storage import blobs as blob_io
-from hubzarr.storage.blobs import Blob, Blobs, Files
+from hubzarr.storage.tree import Blob, MemoryTree, Tree
+from hubzarr.stores.cells import Blobs, look_up
 from hubzarr.stores.visit import ONCE, Visit
 
 Deliver = Callable[[list[int], list[Buffer]], None]
@@ -26,7 +27,7 @@ Deliver = Callable[[list[int], list[Buffer]], None]
 class _Shard:
     """A shard whose table has been read."""
 
-    files: Files
+    tree: Tree
     blob: Blob
     table: Ints
     head: bytes  # its first bytes, where they came with the table
@@ -36,7 +37,7 @@ class _Shard:
             return memoryview(self.head)[start:stop]
         known = self.head[start:]
         offset = self.blob.offset
-        rest = self.files.read(self.blob.path, offset + start + len(known), offset + stop)
+        rest = self.tree.read(self.blob.path, offset + start + len(known), offset + stop)
         return known + rest if known else rest
 
     def fetch(self, pieces: list[RangePiece], deliver: Deliver) -> None:
@@ -51,10 +52,10 @@ class _Shard:
             receive(self.read(start, pieces[0].stop))
         else:
             cuts = [offset + piece.stop for piece in pieces]
-            self.files.stream(self.blob.path, offset + start, cuts, receive)
+            self.tree.stream(self.blob.path, offset + start, cuts, receive)
 
     def weight(self) -> int:
-        inflated = self.blob.size if isinstance(self.files, blob_io.MemoryFiles) else 0
+        inflated = self.blob.size if isinstance(self.tree, MemoryTree) else 0
         return self.table.nbytes + len(self.head) + inflated + 1000
 
 
@@ -64,8 +65,8 @@ _shards: Memo[_Shard] = Memo(capacity=64 * 2**20)
 class StoredArray:
     """An array whose chunks can be counted and fetched, still encoded."""
 
-    def __init__(self, label: str, spec: ArraySpec, files: Files, blobs: Blobs) -> None:
-        self.label, self.spec, self.files, self.blobs = label, spec, files, blobs
+    def __init__(self, label: str, spec: ArraySpec, tree: Tree, blobs: Blobs) -> None:
+        self.label, self.spec, self.tree, self.blobs = label, spec, tree, blobs
         self.identity = object()  # keys this array's entries in shared caches
         self._census: Memo[tuple[Ints, Ints]] = Memo()
 
@@ -89,8 +90,8 @@ class StoredArray:
     def subset(self, ids: Ints) -> Self:
         """An array that serves at least these chunks, and pickles small."""
         blobs = self.blobs.subset(np.unique(self._file_ids(self.spec.grid.coords(ids))))
-        files = self.files.subset({blob.path for blob in blobs.blobs.values()})
-        return type(self)(self.label, self.spec, files, blobs)
+        tree = self.tree.subset({blob.path for blob in blobs.blobs.values()})
+        return type(self)(self.label, self.spec, tree, blobs)
 
     def census(self) -> tuple[Ints, Ints]:
         """The chunks that exist, ascending, and their stored sizes."""
@@ -100,7 +101,7 @@ class StoredArray:
 
     def sizes(self, ids: Ints) -> Ints:
         """The stored size of each chunk, or -1."""
-        return blob_io.look_up(*self.census(), ids)
+        return look_up(*self.census(), ids)
 
     def _count_chunks(self, sharding: Sharding) -> tuple[Ints, Ints]:
         grid, shard_ids = self.spec.grid, self.blobs.census[0]
@@ -116,7 +117,7 @@ class StoredArray:
             return np.stack([grid.ids(coords[inside]), sizes[slots[inside]]])
 
         shards = list(zip(corners, self.blobs.find(shard_ids), strict=True))
-        parts = gather(count, shards, self.files.width)
+        parts = gather(count, shards, self.tree.width)
         ids, sizes = np.concatenate([np.empty((2, 0), np.int64), *parts], axis=1)
         order = np.argsort(ids, kind="stable")
         return ids[order], sizes[order]
@@ -149,7 +150,7 @@ class StoredArray:
             for blob, at in members
             if blob
         ]
-        gather(lambda task: task(), tasks, self.files.width)
+        gather(lambda task: task(), tasks, self.tree.width)
 
     def _fetch_files(self, ids: Ints, deliver: Deliver, visit: Visit) -> None:
         found = self.blobs.find(ids)
@@ -158,10 +159,10 @@ class StoredArray:
 
         def fetch(group: list[int]) -> None:
             visit.check()
-            contents = blob_io.read_group(self.files, [blobs[k] for k in group])
+            contents = blob_io.read_group(self.tree, [blobs[k] for k in group])
             deliver([positions[k] for k in group], contents)
 
-        gather(fetch, blob_io.neighbours(self.files, blobs), self.files.width)
+        gather(fetch, blob_io.neighbours(self.tree, blobs), self.tree.width)
 
     def _fetch_shard(
         self,
@@ -174,7 +175,7 @@ class StoredArray:
     ) -> None:
         visit.check()
         head = Head()
-        if self.files.remote:
+        if self.tree.remote:
             head = plan_head(self.spec, coords, blob.size, blob_io.RANGE_BYTES, visit.eager)
         shard = self._shard(sharding, blob, head)
         entries = shard.table[sharding.slots(coords)]
@@ -187,21 +188,21 @@ class StoredArray:
             shard.fetch(pieces, deliver)
 
         ranges = plan_ranges(entries, positions, blob_io.RANGE_BYTES, len(shard.head))
-        gather(fetch, ranges, self.files.width)
+        gather(fetch, ranges, self.tree.width)
 
     def _shard(self, sharding: Sharding, stored: Blob, head: Head) -> _Shard:
         """Load the table once, with a head that is kept only if a later read may want some."""
 
         def load() -> _Shard:
-            files, blob = blob_io.seekable(self.files, stored)
-            data = files.read(blob.path, blob.offset, blob.offset + head.size) if head.size else b""
-            shard = _Shard(files, blob, np.empty(0, np.int64), data)
+            tree, blob = blob_io.seekable(self.tree, stored)
+            data = tree.read(blob.path, blob.offset, blob.offset + head.size) if head.size else b""
+            shard = _Shard(tree, blob, np.empty(0, np.int64), data)
             try:
                 table = shard.read(*sharding.table_range(blob.size))
                 return replace(shard, table=sharding.parse_table(table, blob.size))
             except ValueError as error:
                 raise DataError(
-                    f"The shard {blob_io.blob_label(self.files, stored)} is damaged: {error}. "
+                    f"The shard {blob_io.blob_label(self.tree, stored)} is damaged: {error}. "
                     "Restore it or write it again."
                 ) from None
 

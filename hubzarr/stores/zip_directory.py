@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hubzarr.storage.blobs import Files
+from hubzarr.storage.tree import Tree
 
 _END = struct.Struct("<4s8xIIH")
 _LOCATOR_BYTES = 20
@@ -17,6 +17,8 @@ _ENCRYPTED = 0x1
 
 
 class Member(NamedTuple):
+    """What the directory says of one member."""
+
     offset: int  # of its local header
     name_bytes: int
     packed: int
@@ -26,11 +28,11 @@ class Member(NamedTuple):
 
 
 class Directory:
-    """Raises ``ValueError`` or ``struct.error`` where the file is no complete zip."""
+    """The members of a zip. Raises ``ValueError`` or ``struct.error`` if it is incomplete."""
 
-    def __init__(self, files: Files, path: str, size: int) -> None:
+    def __init__(self, tree: Tree, path: str, size: int) -> None:
         origin = max(0, size - _TAIL_BYTES)
-        tail = files.read(path, origin, size)
+        tail = tree.read(path, origin, size)
         if (end := tail.rfind(b"PK\5\6")) < 0:
             raise ValueError("it has no directory at its end")
         _, length, stated_start, comment_bytes = _END.unpack_from(tail, end)
@@ -41,7 +43,7 @@ class Directory:
         if not 0 <= stated_start <= self.start:
             raise ValueError("its directory lies outside it")
         self._shift = self.start - stated_start  # something may be prepended to the archive
-        front = files.read(path, self.start, origin) if self.start < origin else b""
+        front = tree.read(path, self.start, origin) if self.start < origin else b""
         self._data = front + tail[max(self.start - origin, 0) : end]
 
     def __iter__(self) -> Iterator[tuple[str, Member]]:

@@ -16,13 +16,13 @@ from hubzarr.errors import DataError
 from hubzarr.indexing import joining
 from hubzarr.indexing.conventions.replay import ENDS
 from hubzarr.indexing.model import ArrayEntry, Entry
-from hubzarr.indexing.opening import IndexedStore
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
-from hubzarr.storage.blobs import ListedBlobs
 from hubzarr.storage.hashes import File
 from hubzarr.stores import record
+from hubzarr.stores.cells import ListedBlobs
 from hubzarr.stores.reading import Readable, ZarrArray
+from hubzarr.stores.store import Store
 from hubzarr.write import metadata
 from hubzarr.write.draft_arrays import DraftArray, Segment, same_bits
 from hubzarr.write.drafts import Draft, make_draft
@@ -59,12 +59,11 @@ def content_digest(draft: Draft) -> str:
     return digest.hexdigest()[:16]
 
 
-def draft_of_packed(store: IndexedStore) -> Draft:
+def draft_of_packed(store: Store[ZarrArray], entry: Entry) -> Draft:
     """A store that hubzarr wrote, as the draft that it could have been made from."""
-    entry, arrays = store.entry, {}
-    axes = entry.schema.axes()
+    arrays, axes = {}, entry.schema.axes()
     for path, indexed in entry.arrays.items():
-        source = store.array(path)
+        source = store.arrays[path]
         codecs = source.spec.codec.standard()
         if isinstance(codecs, str):
             raise DataError(f"Cannot extend {source.label}: {codecs}. {WAY_OUT}.")
@@ -72,7 +71,7 @@ def draft_of_packed(store: IndexedStore) -> Draft:
         spec = parse_spec(document, source.label)
         segment = Segment(source, True, tail=_tail(source, indexed, axes.get(path)))
         arrays[path] = DraftArray(source.label, spec, [segment], axis=axes.get(path, 0))
-    return Draft(store.label, dict(entry.groups), arrays, entry.schema)
+    return Draft(store.label, entry.groups, arrays, schema=entry.schema)
 
 
 def _tail(array: ZarrArray, entry: ArrayEntry, axis: int | None) -> ZarrArray | None:
@@ -85,7 +84,7 @@ def _tail(array: ZarrArray, entry: ArrayEntry, axis: int | None) -> ZarrArray | 
         pieces = entry.pieces().items()
         blobs = {cell: p.blob for cell, p in pieces if not p.rows or p.rows[1] - p.rows[0] < full}
         array.blobs.find(np.array([*blobs], np.int64))  # so that they are checked against the index
-    return ZarrArray(array.label, spec, array.files, ListedBlobs(blobs))
+    return ZarrArray(array.label, spec, array.tree, ListedBlobs(blobs))
 
 
 def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
@@ -124,7 +123,7 @@ def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
     for units in dict.fromkeys(too_coarse):
         arrays |= _refined(old, new, units, refusal)
 
-    draft = replace(make_draft(old.label, old.groups, arrays, row_dim), side_files=old.side_files)
+    draft = make_draft(replace(old, arrays=arrays), row_dim)
     if draft.schema.count != old.schema.count + new.schema.count or joining.difference(
         old.schema, draft.schema
     ):

@@ -1,17 +1,18 @@
-"""Take a destination from whatever state it is in to the wanted one, atomically for readers.
+"""Take a repo from whatever state it is in to the wanted one, atomically for readers.
 
-Nothing is remembered between runs: each attempt looks at the destination and works out what
+Nothing is remembered between runs: each attempt looks at the repo and works out what
 is still to do. That one loop covers resuming, lost races and commits that went unanswered.
 docs/guarantees.md describes the order of writes.
 """
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from hubzarr._common.paths import ancestors, as_folder, join, stem
+from hubzarr._common.paths import stem
+from hubzarr.card.presenting import Presenter
 from hubzarr.errors import HubError
-from hubzarr.indexing.model import INDEX_FILE, PAGE_FOLDER, Entry, Index
+from hubzarr.indexing.model import PAGE_FOLDER, Entry, Index
+from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import index_files
 from hubzarr.storage.changes import (
     Change,
@@ -23,14 +24,10 @@ from hubzarr.storage.changes import (
     puts,
     top_down,
 )
-from hubzarr.storage.repo import Destination, State, retried
-from hubzarr.stores import record
-
-Present = Callable[[State, Index, bool], tuple[Mapping[str, bytes], Sequence[str]]]
-"""Given the new index and whether it differs: the card and tables to write, and files to drop."""
+from hubzarr.storage.repo import INDEX_FILE, Repo, retried
 
 
-@dataclass
+@dataclass(frozen=True)
 class StoreChange:
     """One store to add, replace or remove."""
 
@@ -41,45 +38,11 @@ class StoreChange:
     files: dict[str, Put] = field(default_factory=dict)
 
 
-class Holdings:
-    """Finds the Zarr files that lie where a store belongs."""
-
-    def __init__(self, state: State) -> None:
-        self._sizes = state.survey.sizes
-        self._below: dict[str, list[str]] = {}
-        for path in self._sizes:
-            for folder in ancestors(path):
-                if folder.endswith((".zarr", record.ZIP_FOLDER)):
-                    self._below.setdefault(folder, []).append(path)
-
-    def zarr_files(self, path: str) -> list[str]:
-        """Metadata, chunks, zips and the record of the store at ``path``, but nothing else."""
-        base = stem(path)
-        found = [p for p in (f"{base}.zarr.zip", base + record.SUFFIX) if p in self._sizes]
-        found += [
-            p
-            for p in self._below.get(base + record.ZIP_FOLDER, ())
-            if re.search(r"/\d{5}\.zarr\.zip$", p)
-        ]
-        return found + [
-            p for p in self._below.get(f"{base}.zarr", ()) if is_metadata(p) or self._is_chunk(p)
-        ]
-
-    def _is_chunk(self, path: str) -> bool:
-        if re.search(r"/c([./]\d+)+$|/c$", path):
-            return True
-        return any(
-            re.fullmatch(r"\d+([./]\d+)*", path[len(as_folder(folder)) :])
-            and (join(folder, ".zarray") in self._sizes or join(folder, "zarr.json") in self._sizes)
-            for folder in ancestors(path)
-        )
-
-
-def index_changes(state: State, index: Index) -> tuple[list[Put], list[Put], list[Delete]]:
-    """The pages and the root that the destination lacks, and the pages that it has too many."""
+def index_changes(snapshot: Snapshot, index: Index) -> tuple[list[Put], list[Put], list[Delete]]:
+    """The pages and the root that the repo lacks, and the pages that it has too many."""
     files = index_files(index)
-    missing = [put for put in puts(files) if not state.holds(put.file)]
-    stale = [p for p in state.survey.sizes if p.startswith(f"{PAGE_FOLDER}/") and p not in files]
+    missing = [put for put in puts(files) if not snapshot.holds(put.file)]
+    stale = [p for p in snapshot.sizes if p.startswith(f"{PAGE_FOLDER}/") and p not in files]
     pages, root = (
         [p for p in missing if p.path != INDEX_FILE],
         [p for p in missing if p.path == INDEX_FILE],
@@ -87,38 +50,41 @@ def index_changes(state: State, index: Index) -> tuple[list[Put], list[Put], lis
     return pages, root, [Delete(path) for path in stale]
 
 
-def front_changes(state: State, index: Index, present: Present) -> tuple[list[Put], list[Change]]:
+def front_changes(
+    snapshot: Snapshot, index: Index, present: Presenter
+) -> tuple[list[Put], list[Change]]:
     """New pages, which may go early, and then what must change together with the index."""
-    pages, root, stale = index_changes(state, index)
-    files, obsolete = present(state, index, bool(root))
-    shown = [put for put in puts(files) if not state.holds(put.file)]
+    pages, root, stale = index_changes(snapshot, index)
+    files, obsolete = present(snapshot, index, bool(root))
+    shown = [put for put in puts(files) if not snapshot.holds(put.file)]
     return pages, [*shown, *root, *map(Delete, obsolete), *stale]
 
 
 def with_retries(
-    destination: Destination,
-    attempt: Callable[[State], list[list[Change]]],
+    repo: Repo,
+    attempt: Callable[[Snapshot], list[list[Change]]],
     message: str,
     landed: Callable[[Sequence[Change], str | None], None] = lambda *_: None,
 ) -> None:
     """Make the commits that ``attempt`` asks for, starting over whenever the ground has moved."""
 
     def once() -> None:
-        with destination.turn():
-            state = destination.look()
-            version, commits = state.version, attempt(state)
-            if commits and not destination.atomic:  # a folder has no limit, and journals it all
+        with repo.turn():
+            snapshot = Snapshot.of(repo)
+            version, commits = snapshot.version, attempt(snapshot)
+            if commits and not repo.atomic:  # a folder has no limit, and journals it all
                 commits = [[change for commit in commits for change in commit]]
             for changes in commits:
-                version = destination.commit(changes, version, message)
+                version = repo.commit(changes, version, message)
                 landed(changes, version)
 
-    retried(once, lambda: destination.commits)
+    retried(once, lambda: repo.commits)
 
 
-def publish(
-    destination: Destination, stores: Sequence[StoreChange], present: Present, message: str
+def commit_stores(
+    repo: Repo, stores: Sequence[StoreChange], present: Presenter, message: str
 ) -> None:
+    stores = [replace(store, files=dict(store.files)) for store in stores]  # `landed` updates these
     owners = {path: store for store in stores for path in store.files}
 
     def landed(changes: Sequence[Change], version: str | None) -> None:
@@ -126,9 +92,7 @@ def publish(
             if isinstance(change, Put) and change.data is None and change.path in owners:
                 owners[change.path].files[change.path] = change.landed(version)
 
-    with_retries(
-        destination, lambda state: _commits(destination, state, stores, present), message, landed
-    )
+    with_retries(repo, lambda snapshot: _commits(snapshot, stores, present), message, landed)
 
 
 @dataclass(frozen=True)
@@ -141,12 +105,12 @@ class _Gap:
     surplus: list[str]
 
     @classmethod
-    def of(cls, store: StoreChange, old: Entry | None, state: State, holdings: Holdings) -> "_Gap":
+    def of(cls, store: StoreChange, old: Entry | None, snapshot: Snapshot) -> "_Gap":
         there = set(old.all_files() if old else ())
         if not old or old.managed or store.after:
-            there.update(holdings.zarr_files(store.path))
-        there &= state.survey.sizes.keys()
-        missing = [put for put in store.files.values() if not state.holds(put.file)]
+            there.update(snapshot.zarr_files(store.path))
+        there &= snapshot.sizes.keys()
+        missing = [put for put in store.files.values() if not snapshot.holds(put.file)]
         return cls(store, there, missing, sorted(there - store.files.keys()))
 
     @property
@@ -161,25 +125,24 @@ class _Gap:
 
 
 def _commits(
-    destination: Destination, state: State, stores: Sequence[StoreChange], present: Present
+    snapshot: Snapshot, stores: Sequence[StoreChange], present: Presenter
 ) -> list[list[Change]]:
-    current = {store.key: store for store in state.stores}
-    _require_no_conflict(destination, current, stores)
-    holdings = Holdings(state)
-    gaps = [_Gap.of(s, current.get(s.key) if s.key else None, state, holdings) for s in stores]
+    current = {store.key: store for store in snapshot.entries}
+    _require_no_conflict(snapshot.repo, current, stores)
+    gaps = [_Gap.of(s, current.get(s.key) if s.key else None, snapshot) for s in stores]
     gaps = [gap for gap in gaps if gap.missing or gap.surplus]
 
     keys, bases = {store.key for store in stores}, {stem(store.path) for store in stores}
     others = [store for key, store in current.items() if key not in keys]
-    pending = [path for path in state.pending if stem(path) not in bases]
+    pending = [path for path in snapshot.pending if stem(path) not in bases]
     index = Index.of([*others, *(store.after for store in stores if store.after)], pending)
-    pages, front = front_changes(state, index, present)
+    pages, front = front_changes(snapshot, index, present)
     at_once: list[Change] = [Delete(path) for gap in gaps for path in gap.surplus]
     at_once += [*(put for gap in gaps for put in gap.missing), *pages]
-    if not gaps or (destination.atomic and fits_one_commit([*at_once, *front])):
+    if not gaps or (snapshot.repo.atomic and fits_one_commit([*at_once, *front])):
         return in_commits(at_once, front)
 
-    claim_pages, claim_root, _ = index_changes(state, _claim(state, gaps))
+    claim_pages, claim_root, _ = index_changes(snapshot, _claim(snapshot, gaps))
     final = index_files(index)
     if not any(change.path == INDEX_FILE for change in front):
         front.append(Put.of(INDEX_FILE, final[INDEX_FILE]))
@@ -188,14 +151,16 @@ def _commits(
     return in_commits([*claim_pages, *claim_root, *pages, *_swap(gaps)], front)
 
 
-def _claim(state: State, gaps: Sequence[_Gap]) -> Index:
+def _claim(snapshot: Snapshot, gaps: Sequence[_Gap]) -> Index:
     """An index whose readers go on reading the old stores, from a commit that has them whole."""
     moving = {gap.store.key for gap in gaps}
     stores = [
-        replace(store, commit=store.commit or state.repo.commit) if store.key in moving else store
-        for store in state.stores
+        replace(store, commit=store.commit or snapshot.tree.commit)
+        if store.key in moving
+        else store
+        for store in snapshot.entries
     ]
-    return Index.of(stores, [*state.pending, *(gap.store.path for gap in gaps)])
+    return Index.of(stores, [*snapshot.pending, *(gap.store.path for gap in gaps)])
 
 
 def _swap(gaps: Sequence[_Gap]) -> list[Change]:
@@ -213,7 +178,7 @@ def _swap(gaps: Sequence[_Gap]) -> list[Change]:
 
 
 def _require_no_conflict(
-    destination: Destination,
+    repo: Repo,
     current: Mapping[tuple[str, str, str], Entry],
     stores: Iterable[StoreChange],
 ) -> None:
@@ -225,6 +190,6 @@ def _require_no_conflict(
         expected = [entry and entry.digest for entry in (store.before, store.after)]
         if (found and found.digest) not in expected:
             raise HubError(
-                f"Another upload changed {store.path} in {destination.label} while this one was "
+                f"Another upload changed {store.path} in {repo.label} while this one was "
                 "running, so this one was not published. Look at the repo, then run it again."
             )

@@ -23,6 +23,8 @@ _DECODE_BYTES = 96 * 2**20
 
 @dataclass(frozen=True)
 class Segment:
+    """A stored array that supplies some of the rows."""
+
     source: ZarrArray
     copy: bool  # whether its stored chunks are valid as they are
     offset: int = 0  # along the axis that segments follow each other on
@@ -36,6 +38,8 @@ class Segment:
 
 @dataclass(frozen=True, eq=False)
 class DraftArray:
+    """An array in v3, as yet without shards, that reads from its segments."""
+
     label: str
     spec: ArraySpec
     segments: Sequence[Segment]
@@ -161,7 +165,7 @@ def same_bits(first: Array, second: Array) -> bool:
 
 
 def _copied(source: ZarrArray, ids: Ints) -> Iterator[list[Buffer]]:
-    by_bytes = np.cumsum(source.sizes(ids)) // _COPY_BYTES[source.files.remote]
+    by_bytes = np.cumsum(source.sizes(ids)) // _COPY_BYTES[source.tree.remote]
     batches = by_bytes + np.arange(len(ids)) // _COPY_CHUNKS
     check = source.spec.codec.checker(source.spec.chunks)
     for batch in np.split(ids, np.flatnonzero(np.diff(batches)) + 1):

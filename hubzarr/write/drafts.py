@@ -1,11 +1,10 @@
 """A source in v3 form, before it has shards or a place in a repo."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from hubzarr import limits
-from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import ancestors, as_folder, basename
 from hubzarr._common.text import format_size, listed
 from hubzarr._common.threads import gather
@@ -13,15 +12,15 @@ from hubzarr.arrays.codecs import ShardCodec
 from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.spec import ArraySpec, explained, parse_spec
 from hubzarr.errors import DataError, UsageError
-from hubzarr.indexing.conventions import Hierarchy, describe
+from hubzarr.indexing.conventions import describe
 from hubzarr.indexing.schema import Schema
-from hubzarr.storage.blobs import Blob, Files
 from hubzarr.stores.reading import ZarrArray
-from hubzarr.stores.scanning import Store
+from hubzarr.stores.scanning import Scanner
+from hubzarr.stores.sources import Source, width_for
+from hubzarr.stores.store import Store
 from hubzarr.write import groups, metadata
 from hubzarr.write.draft_arrays import DraftArray, Segment
-
-Rechunk = Mapping[str | int, int]
+from hubzarr.write.options import Options, Rechunk
 
 _LARGEST_ANNOTATION = 128 * 10**6
 _GIT_RULES = (".gitattributes", ".gitignore")  # they would decide how, and whether, shards are kept
@@ -29,61 +28,71 @@ _SHARD_KEY = re.compile(r"c(/[0-9]+)*")
 _UNPORTABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")  # control characters, or not UTF-8
 
 
-@dataclass
-class Draft:
-    label: str
-    groups: dict[str, Json]
-    arrays: dict[str, DraftArray]
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Draft(Store[DraftArray]):
+    """A source as it will be in v3, with its rows."""
+
     schema: Schema
-    side_files: dict[str, tuple[Files, Blob]] = field(default_factory=dict)
-
-    def array(self, path: str) -> DraftArray:
-        return self.arrays[path]
+    source_files: int = 0  # how many files it was read from
 
 
-def make_draft(
-    label: str,
-    documents: dict[str, Json],
-    arrays: dict[str, DraftArray],
-    row_dim: str | int | None,
-) -> Draft:
-    attributes = {path: group["attributes"] for path, group in documents.items()}
-    rows = describe(Hierarchy(label, attributes, arrays), row_dim)
-    axes = rows.axes()
+def make_draft(store: Store[DraftArray], row_dim: str | int | None) -> Draft:
+    """Work out the rows of drafted arrays."""
+    schema = describe(store, row_dim)
+    axes = schema.axes()
     turned = {
         path: array if axes.get(path, array.axis) == array.axis else replace(array, axis=axes[path])
-        for path, array in arrays.items()
+        for path, array in store.arrays.items()
     }
-    return Draft(label, documents, turned, rows)
+    return Draft(store.label, store.groups, turned, side_files=store.side_files, schema=schema)
 
 
-def draft_of(store: Store, rechunk: Rechunk, row_dim: str | int | None) -> Draft:
+def row_dim_of(source: Source, options: Options) -> str | int | None:
+    """The user's choice now, or else the one recorded with a store that hubzarr wrote."""
+    return source.record.row_dim if options.row_dim is None and source.record else options.row_dim
+
+
+def draft_sources(
+    scanner: Scanner, sources: Sequence[Source], options: Options
+) -> dict[Source, Draft]:
     """Refuse here whatever cannot be packed, before anything is written."""
+
+    def draft(source: Source) -> Draft:
+        width = width_for([source])
+        return _draft(source.open(scanner), options.chunks, row_dim_of(source, options), width)
+
+    drafts = gather(draft, sources, width_for(sources))
+    _require_known_dims(drafts, options.chunks)
+    return dict(zip(sources, drafts, strict=True))
+
+
+def _draft(
+    store: Store[ZarrArray], rechunk: Rechunk, row_dim: str | int | None, width: int
+) -> Draft:
     if store.unreadable:
         first, *others = store.unreadable.values()
         more = f" {len(others)} more cannot be read either: {listed([*store.unreadable][1:])}."
         raise DataError(str(first) + (more if others else ""))
-    ome_dims = groups.ome_dimensions(store)
-    paths = sorted(store.arrays)
-    planned = gather(
-        lambda path: _plan_array(path, store.arrays[path], rechunk, ome_dims.get(path)),
-        paths,
-        16 if store.tree.files.remote else 1,
+    ome_dims, paths = groups.ome_dimensions(store), [*store.arrays]
+    arrays = gather(
+        lambda p: _draft_array(p, store.arrays[p], rechunk, ome_dims.get(p)), paths, width
     )
-    arrays = dict(zip(paths, planned, strict=True))
-    draft = make_draft(
-        store.label, dict(sorted(groups.group_documents(store).items())), arrays, row_dim
-    )
-    draft.side_files = {
-        path: (store.tree.files, blob)
-        for path, blob in sorted(store.side_files.items())
-        if basename(path) not in _GIT_RULES
+    side_files = {
+        p: file for p, file in sorted(store.side_files.items()) if basename(p) not in _GIT_RULES
     }
-    _require_free_paths(draft)
-    return draft
+    drafted = Store(
+        store.label,
+        groups.group_documents(store),
+        dict(zip(paths, arrays, strict=True)),
+        side_files=side_files,
+    )
+    _require_free_paths(drafted)
+    chunks = sum(len(array.blobs.census[0]) for array in store.arrays.values())
+    files = chunks + len(store.metadata_files) + len(store.side_files)
+    return replace(make_draft(drafted, row_dim), warnings=store.warnings, source_files=files)
 
 
-def _require_free_paths(draft: Draft) -> None:
+def _require_free_paths(draft: Store[DraftArray]) -> None:
     for path in (*draft.groups, *draft.arrays, *draft.side_files):
         if _UNPORTABLE.search(path):
             raise DataError(f"In {draft.label}, {path!r} is no valid name in a repo. Rename it.")
@@ -96,7 +105,7 @@ def _require_free_paths(draft: Draft) -> None:
             )
 
 
-def require_known_dims(drafts: Sequence[Draft], rechunk: Rechunk) -> None:
+def _require_known_dims(drafts: Sequence[Draft], rechunk: Rechunk) -> None:
     specs = [array.spec for draft in drafts for array in draft.arrays.values()]
     known = {key: None for spec in specs for pair in enumerate(spec.dim_names) for key in pair}
     if unknown := [key for key in rechunk if key not in known]:
@@ -107,7 +116,7 @@ def require_known_dims(drafts: Sequence[Draft], rechunk: Rechunk) -> None:
         )
 
 
-def _plan_array(
+def _draft_array(
     path: str, source: ZarrArray, rechunk: Rechunk, dims: list[str] | None
 ) -> DraftArray:
     source.require_codecs()

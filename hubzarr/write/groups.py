@@ -2,7 +2,8 @@
 
 from hubzarr._common.jsonio import Json
 from hubzarr.indexing.conventions import ome
-from hubzarr.stores.scanning import Store
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 
 _OME_KEYS = (
     "multiscales",
@@ -17,32 +18,27 @@ _OME_KEYS = (
 _OME_AXIS_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 
 
-def group_documents(store: Store) -> dict[str, Json]:
-    old = {
-        path: g.get("attributes") or {}
-        for path, g in store.groups.items()
-        if g.get("zarr_format") != 3
-    }
-    is_ome = any(_ome_levels(store, path) for path in old)
+def group_documents(store: Store[Readable]) -> dict[str, Json]:
+    is_ome = any(_ome_levels(store, path) for path in store.groups)
     documents = {}
     for path, group in store.groups.items():
-        attrs = group.get("attributes") or {}
-        if path in old and is_ome:
+        attrs = store.attrs(path)
+        if is_ome and group.get("zarr_format") != 3:
             attrs = _ome_05(store, path, attrs)
         documents[path] = {"zarr_format": 3, "node_type": "group", "attributes": attrs}
     return documents
 
 
-def _ome_levels(store: Store, path: str) -> list[tuple[Json, list[str]]]:
+def _ome_levels(store: Store[Readable], path: str) -> list[tuple[Json, list[str]]]:
     """Each multiscale of a v2 group, with the arrays of its levels."""
-    multiscales = (store.groups[path].get("attributes") or {}).get("multiscales")
+    multiscales = store.attrs(path).get("multiscales")
     if store.groups[path].get("zarr_format") == 3 or not isinstance(multiscales, list):
         return []
     found = [(entry, ome.levels(path, entry)) for entry in multiscales]
     return [(entry, paths) for entry, paths in found if _is_ome(store, entry, paths)]
 
 
-def _is_ome(store: Store, multiscale: Json, paths: list[str]) -> bool:
+def _is_ome(store: Store[Readable], multiscale: Json, paths: list[str]) -> bool:
     """Other conventions have "multiscales" too, and their dimensions must keep their names."""
     if not paths or not all(path in store.arrays for path in paths):
         return False
@@ -52,7 +48,7 @@ def _is_ome(store: Store, multiscale: Json, paths: list[str]) -> bool:
     return not any(dims) or list(dims) == ome.axis_names(multiscale, len(dims))
 
 
-def ome_dimensions(store: Store) -> dict[str, list[str]]:
+def ome_dimensions(store: Store[Readable]) -> dict[str, list[str]]:
     """OME 0.5 wants each array to repeat the names of its axes."""
     return {
         path: ome.axis_names(multiscale, len(store.arrays[path].spec.shape))
@@ -62,7 +58,7 @@ def ome_dimensions(store: Store) -> dict[str, list[str]]:
     }
 
 
-def _ome_05(store: Store, path: str, attrs: Json) -> Json:
+def _ome_05(store: Store[Readable], path: str, attrs: Json) -> Json:
     """Version 0.5 is 0.4 in v3: its keys move under "ome", which alone states the version."""
     fields = {key: _unversioned(attrs[key]) for key in _OME_KEYS if key in attrs}
     if not fields or "ome" in attrs:
@@ -77,7 +73,7 @@ def _unversioned(value: object) -> object:
     return {k: v for k, v in value.items() if k != "version"} if isinstance(value, dict) else value
 
 
-def _multiscale(store: Store, multiscale: Json, paths: list[str]) -> Json:
+def _multiscale(store: Store[Readable], multiscale: Json, paths: list[str]) -> Json:
     """Before 0.4, axes had no types and levels no transformations."""
     shapes = [store.arrays[path].spec.shape for path in paths]
     axes = multiscale.get("axes")

@@ -43,6 +43,8 @@ class Outline:
 
 @dataclass(frozen=True)
 class Layout:
+    """How many chunks each shard of a store holds, and which arrays go into zips."""
+
     counts: Mapping[str, Shape]
     zips: Sequence[Sequence[str]]  # the arrays and side files in each
     unzipped: Sequence[str]  # the arrays that stay plain

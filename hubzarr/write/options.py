@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from hubzarr import limits
 from hubzarr._common.paths import is_safe
-from hubzarr._common.text import format_size
+from hubzarr._common.text import format_size, parse_size
 from hubzarr.errors import UsageError
+from hubzarr.storage.hub.address import Token
 from hubzarr.storage.tree import is_litter
-from hubzarr.write.drafts import Rechunk
+
+Rechunk = Mapping[str | int, int]
 
 _CHUNK_LENGTH = re.compile(r"\s*(\S.*?)\s*=\s*(-1|[1-9][0-9]*)\s*")
 
 
 @dataclass(frozen=True)
 class Options:
+    """The keywords of ``upload``, parsed."""
+
     name: str | None
     split: str | None
     config: str | None
@@ -27,11 +31,27 @@ class Options:
     shard_size: int
     max_files: int
     chunks: Rechunk
+    preview: bool | None
+    follow_references: bool
+    dry_run: bool
+    scheduler: str | None
+    client: Any
+    token: Token = field(default=None, repr=False)
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any]) -> "Options":
+        """Take the options among ``keywords``, as users give them."""
+        given = {f.name: keywords[f.name] for f in fields(cls) if f.name in keywords}
+        given["shard_size"] = parse_size(given["shard_size"], "--shard-size")
+        given["chunks"], given["row_dim"] = _chunks(given["chunks"]), _dim(given["row_dim"])
+        return cls(**given)
 
     def __post_init__(self) -> None:
         for option in ("name", "split", "config"):
             if not isinstance(value := getattr(self, option), str | None):
                 raise UsageError(f"--{option} must be text, not {value!r}.")
+        if self.scheduler is not None and self.client is not None:
+            raise UsageError("Give either scheduler or client, not both.")
         if self.append and self.overwrite:
             raise UsageError("--append and --overwrite contradict each other. Choose one.")
         if self.force and not self.append:
@@ -66,12 +86,12 @@ def is_valid_name(name: str) -> bool:
     )
 
 
-def parse_dim(dim: str | int | None) -> str | int | None:
+def _dim(dim: str | int | None) -> str | int | None:
     """A dimension by name, or by number even if that is written as text."""
     return int(dim) if isinstance(dim, str) and dim.isdecimal() else dim
 
 
-def parse_chunks(chunks: str | Mapping[Any, int] | None) -> Rechunk:
+def _chunks(chunks: str | Mapping[Any, int] | None) -> Rechunk:
     """Parse "time=1,y=256". A length of -1 stands for the whole dimension."""
     if chunks is None:
         return {}

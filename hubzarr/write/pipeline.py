@@ -1,178 +1,104 @@
-"""The steps that ``upload`` and ``pack`` share: plan, send, publish."""
+"""What ``upload`` and ``pack`` do, from top to bottom."""
 
-import contextlib
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
-from hubzarr._common import jsonio
-from hubzarr._common.paths import stem
 from hubzarr._common.progress import log
 from hubzarr._common.text import counted, listed
+from hubzarr._common.threads import gather
 from hubzarr.card.presenting import Presenter
-from hubzarr.card.repo_files import has_preview
-from hubzarr.errors import warn
-from hubzarr.storage.changes import Put, puts
-from hubzarr.storage.hashes import File
-from hubzarr.storage.repo import BlobsLostError, Destination, State
-from hubzarr.stores.inputs import Source
-from hubzarr.write import sizing
-from hubzarr.write.committing import Holdings, StoreChange, publish
+from hubzarr.errors import DataError, warn
+from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.storage.hub.address import UnansweredError
+from hubzarr.storage.repo import BlobsLostError, Repo
+from hubzarr.storage.retries import Retries
+from hubzarr.storage.tree import MemoryTree
+from hubzarr.stores.inputs import Sources, find_sources
+from hubzarr.stores.scanning import Scanner
+from hubzarr.stores.sources import Source, width_for
+from hubzarr.write.committing import commit_stores
+from hubzarr.write.drafts import draft_sources
+from hubzarr.write.jobs import Workers
 from hubzarr.write.options import Options
-from hubzarr.write.placing import Intent, decide, draft_sources, taken
+from hubzarr.write.placing import place, require_outside
 from hubzarr.write.plan import Plan
-from hubzarr.write.sending import Sender
+from hubzarr.write.reporting import carried_out, make_plan
+from hubzarr.write.sending import Sender, recognise_repeats
+from hubzarr.write.sizing import lay_out
 from hubzarr.write.uploads import StoreUpload
 
-_RESENDS = 3
+_SENDINGS = 3
 
 
-def transfer(
-    sources: Sequence[Source],
-    destination: Destination,
-    options: Options,
-    *,
-    preview: bool | None,
-    dry_run: bool,
-    scratch_dir: str | None = None,
-    cluster: Any = None,
-) -> Plan:
-    notes = [warning for source in sources for warning in source.store.warnings][:10]
-    drafts = draft_sources(sources, options)
-    with contextlib.nullcontext() if dry_run else destination.turn():
-        state = destination.look_if_reachable(notes) if dry_run else destination.look()
-        had_preview = has_preview(state.readme)  # fails now on a card that we could not merge into
-        intents = decide(destination, state, sources, drafts, options, notes)
-    shows_preview = had_preview is not False if preview is None else preview
-    stores, paths = sizing.lay_out(state, intents, options, shows_preview)
+def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
+    if not options.dry_run:
+        repo.require_write_access()
+    scanner = Scanner()
+    sources = find_sources(scanner, given, options.token, options.follow_references)
+    require_outside(sources, repo)
+    require_unchanged = _watch([] if options.dry_run else sources, skim=not repo.remote)
+    drafts = draft_sources(scanner, sources, options)
+    with nullcontext() if options.dry_run else repo.turn():
+        snapshot = _look(repo, options.dry_run)
+        uploads = place(drafts, snapshot, options)
+    uploads, paths = lay_out(uploads, snapshot, options)
 
-    with Sender(destination, scratch_dir, cluster) as sender:
+    with Workers(repo, options.scheduler, options.client) as workers:
         if not options.overwrite:
-            _recognise_repeats(sender, state, intents, stores)
-        plan = sizing.summarize(destination, state, sources, intents, stores, paths, notes)
+            uploads = recognise_repeats(uploads, snapshot, workers)
+        plan = make_plan(drafts.values(), uploads, paths, snapshot, options)
         for warning in plan.warnings:
             warn(warning)
-        if dry_run:
+        if options.dry_run:
             return plan
-        moving = [(i, s) for i, s in zip(intents, stores, strict=True) if i.action != "unchanged"]
-        if moving:
-            log.info(
-                "%s %s: %s.",
-                "Uploading to" if destination.url else "Packing into",
-                plan.target,
-                plan.summary(),
-            )
-        # The same command must find again what an earlier run of it put aside.
-        name = jsonio.fingerprint([destination.revision, sorted(i.base for i in intents)])[:12]
-        commits = destination.commits
-        for attempt in range(_RESENDS):
+
+        sender, retries = Sender(uploads, paths, workers), Retries(_SENDINGS)
+        presenter = Presenter(options.preview, {u.key: u.draft for u in sender.moving})
+        if sender.moving:
+            doing = "Uploading to" if repo.remote else "Packing into"
+            log.info("%s %s: %s.", doing, repo.label, plan.summary())
+        while True:
             try:
-                _send_and_publish(sender, state, sources, moving, [*paths], name, preview)
+                if changes := sender.send(snapshot):
+                    require_unchanged()
+                    workers.prepare([*paths])
+                commit_stores(repo, changes, presenter, _message(sender.moving))
                 break
             except BlobsLostError:
-                if attempt == _RESENDS - 1:
+                if not retries.again():
                     raise
-                state = destination.look()
-        destination.unstage(name)
-
-    config, split, _ = intents[0].key
-    return replace(
-        plan,
-        dry_run=False,
-        url=destination.url,
-        load=sizing.load_line(
-            plan.target, config, split, destination.revision, plan.url is not None
-        ),
-        commits=destination.commits - commits,
-        sent_files=sender.sent_files,
-        sent_bytes=sender.sent_bytes,
-    )
+                snapshot = Snapshot.of(repo)
+        repo.unstage(sender.name)
+    return carried_out(plan, repo, uploads[0], sender.sent)
 
 
-def _recognise_repeats(
-    sender: Sender, state: State, intents: Sequence[Intent], stores: Sequence[StoreUpload]
-) -> None:
-    """Without --overwrite, a name that exists must hold this very content."""
-    repeats = [
-        (intent, store, intent.old.all_files())
-        for intent, store in zip(intents, stores, strict=True)
-        if intent.action == "replace" and intent.old
-    ]
-    expected = {
-        path: (intent.choices.name, file)
-        for intent, _, old in repeats
-        for path, file in old.items()
-    }
-
-    def require_same(new: File) -> None:
-        name, old = expected[new.path]
-        if not new.matches(old):
-            raise taken(sender.destination.label, name)
-
-    for intent, store, old in repeats:
-        if old.keys() != {*store.documents, *(task.path for task in store.tasks)}:
-            raise taken(sender.destination.label, intent.choices.name)
-        for put in puts(store.documents):
-            require_same(put.file)
-    tasks = [task for _, store, _ in repeats for task in store.tasks]
-    with contextlib.closing(sender.hashes(tasks)) as hashes:
-        for written in hashes:
-            require_same(written.file)
-
-    pending, holdings = {stem(path) for path in state.pending}, Holdings(state)
-    for intent, _, old in repeats:
-        strays = set(holdings.zarr_files(f"{intent.base}.zarr")) - old.keys()
-        intact = not strays and all(map(state.holds, old.values()))
-        if intact and intent.base not in pending:  # otherwise this upload repairs it
-            intent.action = "unchanged"
+def _look(repo: Repo, dry_run: bool) -> Snapshot:
+    try:
+        return Snapshot.of(repo)
+    except UnansweredError:
+        if not dry_run:  # which should also work offline
+            raise
+        return Snapshot(repo, MemoryTree({}), assumed=True)
 
 
-def _send_and_publish(
-    sender: Sender,
-    state: State,
-    sources: Sequence[Source],
-    moving: Sequence[tuple[Intent, StoreUpload]],
-    paths: Sequence[str],
-    name: str,
-    preview: bool | None,
-) -> None:
-    destination = sender.destination
-    staged = destination.staged(name)
+def _watch(sources: Sequence[Source], skim: bool) -> Callable[[], None]:
+    """Note how the sources are before they are read, and return a check that they still are."""
+    stamps = gather(lambda source: source.stamp(skim), sources, width_for(sources))
 
-    def found(file: File, commit: str | None) -> Put:
-        there = state.survey.sizes.get(file.path) == file.size and state.survey.identify(file.path)
-        return Put(file, found_at=commit, in_git=bool(there and not there.sha256))
+    def require_unchanged() -> None:
+        for source, stamp in zip(sources, stamps, strict=True):
+            if source.stamp(skim) != stamp:
+                raise DataError(
+                    f"{source.location} changed during the upload, so nothing was published. Run "
+                    "the same command again once nothing writes to it; what is unchanged is not "
+                    "sent twice."
+                )
 
-    def known(path: str) -> list[Put]:
-        held = [staged[path]] if path in staged else []
-        if path in state.survey.sizes:
-            held.insert(0, found(state.survey.identify(path), state.repo.commit))
-        return held
-
-    tasks = [task for _, store in moving for task in store.tasks]
-    written, delivered = sender.send(tasks, known, paths, name)
-    for source in sources if moving else ():
-        source.require_unchanged()
-    changes = []
-    for intent, store in moving:
-        old_commit = (intent.old and intent.old.commit) or state.repo.commit
-        files = [
-            *(found(file, old_commit) for file in store.kept.values()),
-            *(delivered[task.path] for task in store.tasks),
-            *puts(store.documents),
-        ]
-        after = store.entry(written)
-        changes.append(
-            StoreChange(intent.key, after.path, intent.old, after, {p.path: p for p in files})
-        )
-    if moving:
-        sender.prepare(paths)
-    presenter = Presenter(preview, {intent.key: intent.draft for intent, _ in moving})
-    publish(destination, changes, presenter, _message([intent for intent, _ in moving]))
+    return require_unchanged
 
 
-def _message(intents: Sequence[Intent]) -> str:
-    if len(intents) != 1:
-        return f"Upload {counted(len(intents), 'store')}" if intents else "Update the card"
-    verb = {"add": "Add", "replace": "Replace", "append": "Append to"}[intents[0].action]
-    return f"{verb} {listed([intents[0].choices.name])}"
+def _message(uploads: Sequence[StoreUpload]) -> str:
+    if len(uploads) != 1:
+        return f"Upload {counted(len(uploads), 'store')}" if uploads else "Update the card"
+    verb = {"add": "Add", "replace": "Replace", "append": "Append to"}[uploads[0].action]
+    return f"{verb} {listed([uploads[0].record.name])}"

@@ -15,6 +15,8 @@ _MOST_ARRAYS = 20
 
 @dataclass(frozen=True)
 class ArrayPlan:
+    """What the plan says of an array."""
+
     path: str
     shape: tuple[int, ...]
     dtype: str
@@ -28,6 +30,8 @@ class ArrayPlan:
 
 @dataclass(frozen=True)
 class StorePlan:
+    """What the plan says of a store."""
+
     name: str
     config: str
     split: str

@@ -1,4 +1,4 @@
-"""``index``: describe the stores that are in a folder or a repo, where they lie."""
+"""Describe the stores that are in a folder or a repo, where they lie."""
 
 import os
 from collections.abc import Sequence
@@ -8,17 +8,17 @@ from pathlib import Path
 from hubzarr._common.paths import stem
 from hubzarr._common.text import counted, format_size, listed
 from hubzarr.card.presenting import Presenter
-from hubzarr.errors import DataError, StaleIndexError, UsageError, warn
-from hubzarr.indexing.building import Indexer
+from hubzarr.errors import DataError, NewerFormatError, StaleIndexError, warn
+from hubzarr.indexing.building import build_entries
 from hubzarr.indexing.model import Entry, Index
-from hubzarr.indexing.snapshot import HubRepo, Target
+from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import scratch
 from hubzarr.storage.changes import Change, in_commits
-from hubzarr.storage.hub.address import Token
-from hubzarr.storage.repo import State
-from hubzarr.storage.targets import open_destination
+from hubzarr.storage.repo import Repo, Target
 from hubzarr.stores import record
+from hubzarr.stores.discovery import find_stores
+from hubzarr.stores.scanning import Scanner
 from hubzarr.write.committing import front_changes, index_changes, with_retries
 
 _FEW_FILES = 200
@@ -37,92 +37,70 @@ class IndexReport:
     advice: Sequence[str]
 
 
-def index(
-    target: Target = ".",
-    *,
-    check: bool = False,
-    output: Target | None = None,
-    preview: bool | None = None,
-    create_pr: bool = False,
-    revision: str | None = None,
-    token: Token = None,
-) -> IndexReport:
-    """Index the Zarr stores in a folder or a repo, and write its card and preview. No data moves.
-
-    Args:
-        target: A folder, or ``"org/repo"``.
-        check: Write nothing, and raise if the index is out of date.
-        output: Write only the index, to this file, for ``load(..., index=output)``.
-        preview: Whether to write the viewer's tables; by default, as last time, else yes.
-        create_pr: Open a pull request instead of committing.
-        revision: The branch to index.
-        token: A token; by default, this machine's.
-    """
-    if sum((check, output is not None, create_pr)) > 1:
-        raise UsageError("--check, --output and --create-pr exclude each other. Choose one.")
-    destination = open_destination(
-        target, revision, token, create_pr, writing=not check and output is None
-    )
+def reindex(repo: Repo, check: bool, output: Target | None, preview: bool | None) -> IndexReport:
     presenter, built = Presenter(preview), Index()
 
-    def commits(state: State) -> list[list[Change]]:
+    def commits(snapshot: Snapshot) -> list[list[Change]]:
         nonlocal built
-        built = _build(state)
-        return in_commits(*front_changes(state, built, presenter))
+        built = _build(snapshot)
+        return in_commits(*front_changes(snapshot, built, presenter))
 
-    if output is not None:
-        state = destination.look()
-        built = _build(state)
-        # No commit serves this index, so every store has to name its own.
-        pinned = Index.of(replace(s, commit=s.commit or state.repo.commit) for s in built.stores())
-        with scratch.writing(os.fspath(output)):
-            Path(output).write_bytes(single_file(pinned))
-    elif check:
-        state = destination.look()
-        built = _build(state)
-        if any(index_changes(state, built)[:2]):
-            raise StaleIndexError(
-                f"The index of {destination.label} {_difference(state, built)}. "
-                "Run `hubzarr index`."
-            )
+    if output is None and not check:
+        repo.require_write_access()
+        with_retries(repo, commits, "Index the Zarr stores")
     else:
-        with_retries(destination, commits, "Index the Zarr stores")
-    return IndexReport(
-        target=destination.label,
-        url=destination.url,
-        stores=sum(split.store_count for split in built.splits),
-        rows=sum(split.rows for split in built.splits),
-        changed=output is not None or destination.commits > 0,
-        advice=_advice(destination.label, destination.url is not None, list(built.stores())),
-    )
+        built = _build(snapshot := Snapshot.of(repo))
+        if output is not None:  # no commit serves this index, so every store has to name its own
+            pinned = (replace(s, commit=s.commit or snapshot.tree.commit) for s in built.stores())
+            with scratch.writing(os.fspath(output)):
+                Path(output).write_bytes(single_file(Index.of(pinned)))
+        elif any(index_changes(snapshot, built)[:2]):
+            raise StaleIndexError(
+                f"The index of {repo.label} {_difference(snapshot, built)}. Run `hubzarr index`."
+            )
+    stores = list(built.stores())
+    rows, changed = sum(store.rows for store in stores), output is not None or repo.commits > 0
+    return IndexReport(repo.label, repo.url, len(stores), rows, changed, _advice(repo, stores))
 
 
-def _build(state: State) -> Index:
-    before, pending = state.salvaged_index()
+def _salvaged(snapshot: Snapshot) -> tuple[list[Entry], list[str]]:
+    """The stores and the pending paths of the index, or nothing if it is damaged."""
+    try:
+        entries = snapshot.entries if snapshot.index else []
+        for entry in entries:
+            entry.all_files()
+        return entries, snapshot.pending
+    except NewerFormatError:
+        raise
+    except DataError:
+        return [], []
+
+
+def _build(snapshot: Snapshot) -> Index:
+    before, pending = _salvaged(snapshot)
     busy = {stem(path) for path in pending}
     known = {
         path: file for store in before if store.managed for path, file in store.all_files().items()
     }
-    indexer = Indexer(state.survey, known)
     skipped = [base + end for base in busy for end in (".zarr", ".zarr.zip", record.ZIP_FOLDER)]
-    stores = _pinned(state, indexer.entries(skip=skipped), before)
+    sources = find_stores(scanner := Scanner(), snapshot.tree, skip=skipped)
+    stores, warnings = build_entries(scanner, sources, known=known)
+    stores = _pinned(snapshot, stores, before)
     # An unfinished upload leaves a mix behind, so what it replaces stays as it was indexed.
     stores += [store for store in before if stem(store.path) in busy]
     if not stores and not pending and not before:
         raise DataError(
-            f"{state.repo.label} holds no Zarr store: found no zarr.json, .zgroup, .zarray or "
+            f"{snapshot.repo.label} holds no Zarr store: found no zarr.json, .zgroup, .zarray or "
             "zipped store. Check the target, or add one with `hubzarr upload`."
         )
     notes = [f"{store.name}: {note}" for store in stores for note in store.schema.notes]
-    for warning in [*indexer.warnings[:10], *notes[:10]]:
+    for warning in [*warnings[:10], *notes[:10]]:
         warn(warning)
     if pending:
         warn(f"An upload of {listed(pending, 3)} is unfinished. Run it again.")
     remaining = {store.path for store in stores} - {*pending}
     ours = (store for store in before if store.managed and store.path in remaining)
-    if lost := [
-        path for store in ours for path in store.all_files() if path not in state.survey.sizes
-    ]:
+    if lost := [path for store in ours for path in store.all_files() if path not in snapshot.sizes]:
         warn(
             f"Files that were uploaded are gone, and will now count as empty: {listed(lost, 3)}. "
             "If that was not intended, upload their store again with --overwrite."
@@ -130,26 +108,18 @@ def _build(state: State) -> Index:
     return Index.of(stores, pending)
 
 
-def _pinned(state: State, stores: list[Entry], before: list[Entry]) -> list[Entry]:
+def _pinned(snapshot: Snapshot, stores: list[Entry], before: list[Entry]) -> list[Entry]:
     """The owner of a store that we did not write may change it, so the index names a commit."""
-    repo = state.repo
-    if not isinstance(repo, HubRepo):
-        return stores
-    from hubzarr.storage.hub.client import Client
-
-    old = {(store.path, store.digest): store.commit for store in before}
-    alive = {c for c in set(old.values()) if c and Client(repo.address).has_revision(c)}
-    earlier = (old.get((store.path, store.digest)) for store in stores)
+    alive = set(filter(snapshot.repo.has_commit, {s.commit for s in before if s.commit}))
+    old = {(store.path, store.digest): store.commit for store in before if store.commit in alive}
     return [
-        store
-        if store.managed
-        else replace(store, commit=commit if commit in alive else repo.commit)
-        for store, commit in zip(stores, earlier, strict=True)
+        s if s.managed else replace(s, commit=old.get((s.path, s.digest), snapshot.tree.commit))
+        for s in stores
     ]
 
 
-def _difference(state: State, built: Index) -> str:
-    before = {(store.path, store.digest) for store in state.salvaged_index()[0]}
+def _difference(snapshot: Snapshot, built: Index) -> str:
+    before = {(store.path, store.digest) for store in _salvaged(snapshot)[0]}
     if not before:
         return "is missing or damaged"
     now = {(store.path, store.digest) for store in built.stores()}
@@ -157,14 +127,14 @@ def _difference(state: State, built: Index) -> str:
     return "is out of date" + (f" for {listed(paths, 5)}" if paths else "")
 
 
-def _advice(label: str, on_hub: bool, stores: Sequence[Entry]) -> list[str]:
+def _advice(repo: Repo, stores: Sequence[Entry]) -> list[str]:
     loose = [store for store in stores if not store.managed and store.folder is not None]
     arrays = [array for store in loose for array in store.arrays.values()]
     sizes = [piece.blob.size for array in arrays for piece in array.pieces().values()]
     scattered = len(sizes) > max(_FEW_FILES, 4 * len(arrays)) or len(sizes) > 16 * len(arrays)
     if not scattered or sum(sizes) > _SMALL_FILE * len(sizes):
         return []
-    source = f"hf://datasets/{label}" if on_hub else label
+    source = f"hf://datasets/{repo.label}" if repo.remote else repo.label
     return [
         f"The data lies in {counted(len(sizes), 'file')} of about "
         f"{format_size(sum(sizes) / len(sizes))}, "

@@ -10,7 +10,6 @@ from hubzarr import limits
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import Grid, Shape, ceil_div
 
-DECODED_BYTES = 512 * 10**6  # stock xarray makes a shard one Dask task
 SHARD_CHUNKS = 65_536  # a table of 1 MB
 _MOST_CHUNKS = 2**22  # even when shards must grow
 _FREE_TABLE_BYTES = 8 * 2**20
@@ -71,7 +70,7 @@ def choose_counts(array: Footprint, shard_size: int, growth: int = 1) -> Shape:
     if previous is not None and array.frozen:
         return previous
     per_chunk = max(array.stored_bytes / max(array.count, 1), 1)
-    cap = min(DECODED_BYTES / array.chunk_bytes, SHARD_CHUNKS)
+    cap = min(limits.SHARD_DECODED_BYTES / array.chunk_bytes, SHARD_CHUNKS)
     ideal = min(shard_size / per_chunk, cap)
     while ideal > 1 and _drowns_in_tables(array, _filled(array, ideal)):
         ideal /= 4

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -14,10 +14,11 @@ import numpy as np
 
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.storage import blobs
-from hubzarr.storage.blobs import Blob, Files
-from hubzarr.storage.folder.tree import LocalFiles
+from hubzarr.storage.changes import is_metadata
+from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.hashes import File
-from hubzarr.stores.archive import ZipTree
+from hubzarr.storage.tree import Blob, Tree
+from hubzarr.stores.zip_directory import Directory
 from hubzarr.write.draft_arrays import DraftArray
 
 Tick = Callable[[], object]
@@ -27,12 +28,17 @@ _SPOOL_BYTES = 32 * 2**20
 
 
 class Written(NamedTuple):
+    """A finished file, with those of its bytes that indexing it needs: a zip's two ends."""
+
     file: File
-    members: Mapping[str, Blob]  # of a zip
+    head: bytes = b""
+    tail: bytes = b""
 
 
 @dataclass(frozen=True, eq=False)
 class Task(ABC):
+    """One file to write."""
+
     path: str  # in the repo, or in the zip for a member
     size: int  # an estimate, where chunks are encoded anew
 
@@ -47,11 +53,13 @@ class Task(ABC):
     def write(self, location: Path, tick: Tick) -> Written:
         with location.open("wb") as out:
             sha256 = self.fill(out, location.parent, tick)
-        return Written(File.on_disk(self.path, location, sha256), {})
+        return Written(File.on_disk(self.path, location, sha256))
 
 
 @dataclass(frozen=True, eq=False)
 class BytesTask(Task):
+    """A file whose contents are at hand."""
+
     data: bytes
 
     def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
@@ -60,22 +68,26 @@ class BytesTask(Task):
 
 @dataclass(frozen=True, eq=False)
 class CopyTask(Task):
-    files: Files
+    """A side file, copied as it is."""
+
+    tree: Tree
     blob: Blob
 
     def portable(self) -> Task:
-        return replace(self, files=self.files.subset({self.blob.path}))
+        return replace(self, tree=self.tree.subset({self.blob.path}))
 
     def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
-        files, blob = blobs.seekable(self.files, self.blob)
+        tree, blob = blobs.seekable(self.tree, self.blob)
         end = blob.offset + blob.size
         for start in range(blob.offset, end, blobs.RANGE_BYTES):
             tick()
-            out.write(files.read(blob.path, start, min(start + blobs.RANGE_BYTES, end)))
+            out.write(tree.read(blob.path, start, min(start + blobs.RANGE_BYTES, end)))
 
 
 @dataclass(frozen=True, eq=False)
 class ShardTask(Task):
+    """A shard that holds the chunks ``ids``."""
+
     array: DraftArray
     ids: Ints
 
@@ -111,6 +123,8 @@ class ShardTask(Task):
 
 @dataclass(frozen=True, eq=False)
 class ZipTask(Task):
+    """A zip whose members other tasks write."""
+
     members: Sequence[Task]
     comment: bytes = b""
 
@@ -131,9 +145,8 @@ class ZipTask(Task):
                         shutil.copyfileobj(spool, entry)
 
     def write(self, location: Path, tick: Tick) -> Written:
-        file = super().write(location, tick).file
-        tree = ZipTree(LocalFiles(str(location.parent)), location.name, file.size)
-        members = {
-            key: tree.blob(key, size)._replace(path=self.path) for key, size in tree.walk("")
-        }
-        return Written(file, members)
+        file, name = super().write(location, tick).file, location.name
+        directory = Directory(tree := FolderTree(location.parent), name, file.size)
+        data = (member.offset for key, member in directory if not is_metadata(key))
+        head = tree.read(name, 0, next(data, directory.start))  # the metadata comes first
+        return Written(file, head, tree.read(name, directory.start, file.size))

@@ -1,78 +1,67 @@
-"""A store with its layout and its place: the files to write, and then its index entry."""
+"""One store on its way into a repo: the files that it will consist of."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from hubzarr._common import jsonio
-from hubzarr._common.paths import ancestors, as_folder, join
+from hubzarr._common.paths import ancestors, join
 from hubzarr.arrays.dtypes import Ints
-from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.spec import ArraySpec, consolidated, parse_spec
-from hubzarr.indexing.entries import Placement, make_entry
 from hubzarr.indexing.model import Entry
-from hubzarr.storage.blobs import Blob
 from hubzarr.storage.hashes import File
 from hubzarr.stores import record
 from hubzarr.stores.record import Record
 from hubzarr.write import metadata
-from hubzarr.write.draft_arrays import DraftArray
 from hubzarr.write.drafts import Draft
 from hubzarr.write.layout import Layout, Outline
 from hubzarr.write.shapes import Footprint
-from hubzarr.write.tasks import BytesTask, CopyTask, ShardTask, Task, Written, ZipTask
+from hubzarr.write.tasks import BytesTask, CopyTask, ShardTask, Task, ZipTask
 
-
-def outline_of(draft: Draft, old: Entry | None, appending: bool) -> Outline:
-    before = old.arrays if old and old.managed else {}
-    arrays = {}
-    for path, array in draft.arrays.items():
-        previous = parse_spec(before[path].metadata, path) if path in before else None
-        sharding = previous.sharding if previous and previous.chunks == array.spec.chunks else None
-        if appending and not array.extends_shards:
-            sharding = None  # its one shard is written again anyway, so it may as well grow
-        arrays[path] = _footprint(array, sharding.counts if sharding else None)
-    sizes = {path: blob.size for path, (_, blob) in draft.side_files.items()}
-    return Outline(draft.label, [*draft.groups], arrays, sizes, may_zip=not appending)
-
-
-def _footprint(array: DraftArray, previous: Shape | None) -> Footprint:
-    spec = array.spec
-    ids = None if len(array.ids) == spec.grid.size else array.ids
-    return Footprint(
-        spec.grid,
-        spec.chunk_bytes,
-        array.stored_bytes,
-        ids,
-        array.axis,
-        previous,
-        array.extends_shards,
-    )
+_NOT_LAID_OUT = Layout({}, (), (), 0)
 
 
 @dataclass(frozen=True, eq=False)
 class StoreUpload:
+    """A draft with its action and its path, and once it is laid out, the files to write."""
+
     draft: Draft
-    layout: Layout
-    choices: Record
-    base: str  # its path in the repo, without an extension
-    kept: Mapping[str, File]  # the files of the store being extended, where they are unchanged
-    footprints: Mapping[str, Footprint]
+    record: Record
+    old: Entry | None  # the store that it replaces or extends
+    action: Literal["add", "replace", "append", "unchanged"]
+    notes: Sequence[str] = ()  # for the user
+    kept: Mapping[str, File] = field(default_factory=dict)  # what an append leaves as it is
+    base: str = ""  # its path in the repo, without an extension
+    layout: Layout = _NOT_LAID_OUT
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.record.config, self.record.split, self.record.name
 
     @cached_property
-    def place(self) -> Placement:
-        layout, choices, path = self.layout, self.choices, f"{self.base}.zarr"
-        zips = tuple(
-            f"{self.base}{record.ZIP_FOLDER}/{n:05}.zarr.zip" for n in range(len(layout.zips))
-        )
-        if layout.is_one_zip:
-            zips = (path := f"{path}.zip",)
-        folder = path if layout.unzipped or not zips else None
-        return Placement(
-            choices.name, choices.config, choices.split, choices.position, path, folder, zips
-        )
+    def outline(self) -> Outline:
+        draft, appending = self.draft, bool(self.record.appended)
+        before = self.old.arrays if self.old and self.old.managed else {}
+        arrays = {}
+        for path, array in draft.arrays.items():
+            spec, frozen = array.spec, array.extends_shards
+            old = parse_spec(before[path].metadata, path) if path in before else None
+            # An appended array whose one shard is written again anyway may as well grow.
+            alike = old and old.chunks == spec.chunks and (frozen or not appending)
+            counts = old.sharding.counts if old and old.sharding and alike else None
+            ids = None if len(array.ids) == spec.grid.size else array.ids
+            arrays[path] = Footprint(
+                spec.grid, spec.chunk_bytes, array.stored_bytes, ids, array.axis, counts, frozen
+            )
+        sizes = {path: blob.size for path, (_, blob) in draft.side_files.items()}
+        return Outline(draft.label, [*draft.groups], arrays, sizes, may_zip=not appending)
+
+    @property
+    def path(self) -> str:
+        return f"{self.base}.zarr.zip" if self.layout.is_one_zip else f"{self.base}.zarr"
 
     @cached_property
     def specs(self) -> dict[str, ArraySpec]:
@@ -88,7 +77,7 @@ class StoreUpload:
     def _shards(self, path: str) -> Iterator[tuple[int, Ints]]:
         """Each shard that has chunks, and those chunks."""
         array = self.draft.arrays[path]
-        shard_ids = self.footprints[path].shard_ids(self.layout.counts[path])
+        shard_ids = self.outline.arrays[path].shard_ids(self.layout.counts[path])
         order = np.argsort(shard_ids, kind="stable")
         cells, starts = np.unique(shard_ids[order], return_index=True)
         return zip(cells.tolist(), np.split(array.ids[order], starts[1:]), strict=False)
@@ -119,22 +108,22 @@ class StoreUpload:
         return {folder for path in paths for folder in ancestors(path)} & self.draft.groups.keys()
 
     def _record(self) -> bytes:
-        return (replace(self.choices, side_files=()) if self.layout.zips else self.choices).dumps()
+        return (replace(self.record, side_files=()) if self.layout.zips else self.record).dumps()
 
     @cached_property
     def documents(self) -> dict[str, bytes]:
         """The small files, which are made here and now: metadata and the record."""
-        layout, folder = self.layout, self.place.folder
+        layout = self.layout
         files = {} if layout.is_one_zip else {self.base + record.SUFFIX: self._record()}
-        if folder is not None:
+        if layout.unzipped or not layout.zips:
             groups = self._groups_above(layout.unzipped) if layout.zips else self.draft.groups
-            files |= self._metadata(layout.unzipped, [*groups], folder)
+            files |= self._metadata(layout.unzipped, [*groups], self.path)
         return files
 
     @cached_property
     def tasks(self) -> list[Task]:
         """One for each of the other files."""
-        layout, folder = self.layout, self.place.folder or ""
+        layout, folder = self.layout, self.path
         tasks = [task for path in layout.unzipped for task in self._shard_tasks(path, folder)]
         if layout.zips:
             tasks += [self._zip_task(number) for number in range(len(layout.zips))]
@@ -144,7 +133,7 @@ class StoreUpload:
 
     def _side_tasks(self, paths: Sequence[str], folder: str) -> list[Task]:
         found = ((path, *self.draft.side_files[path]) for path in paths)
-        return [CopyTask(join(folder, path), blob.size, files, blob) for path, files, blob in found]
+        return [CopyTask(join(folder, path), blob.size, tree, blob) for path, tree, blob in found]
 
     def _zip_task(self, number: int) -> Task:
         draft, paths = self.draft, self.layout.zips[number]
@@ -159,27 +148,10 @@ class StoreUpload:
         members += self._side_tasks([path for path in paths if path not in draft.arrays], "")
         comment = record.ZIP_COMMENT + self._record() if self.layout.is_one_zip else b""
         size = sum(member.size + 76 + 2 * len(member.path) for member in members)
-        return ZipTask(self.place.zips[number], size, members, comment)
+        numbered = f"{self.base}{record.ZIP_FOLDER}/{number:05}.zarr.zip"
+        return ZipTask(self.path if self.layout.is_one_zip else numbered, size, members, comment)
 
-    def entry(self, written: Mapping[str, Written]) -> Entry:
-        """The index entry, just as indexing the finished files would make it."""
-        own = [written[task.path] for task in self.tasks]
-        files = [*self.kept.values(), *(each.file for each in own)]
-        files += [File.of_bytes(path, data) for path, data in self.documents.items()]
-        blobs = {key: blob for each in own for key, blob in each.members.items()}
-        if self.place.folder is not None:
-            folder = as_folder(self.place.folder)
-            inside = (file for file in files if file.path.startswith(folder))
-            blobs |= {file.path[len(folder) :]: Blob(file.path, 0, file.size) for file in inside}
-        keys: dict[str, list[str]] = {path: [] for path in self.specs}
-        for key in blobs:
-            if (path := next((p for p in ancestors(key) if p in keys), None)) is not None:
-                keys[path].append(key)
-        arrays = {}
-        for path, spec in self.specs.items():
-            cells = spec.keys.parse([key[len(as_folder(path)) :] for key in keys[path]]).tolist()
-            found = zip(cells, keys[path], strict=True)
-            arrays[path] = spec, {cell: blobs[key] for cell, key in found if cell >= 0}
-        return make_entry(
-            self.place, self.draft.schema, self.draft.groups, arrays, files, consolidated=True
-        )
+    @property
+    def paths(self) -> set[str]:
+        """Those of all the files that it writes."""
+        return {*self.documents, *(task.path for task in self.tasks)}

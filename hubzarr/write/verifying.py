@@ -1,4 +1,4 @@
-"""``verify``: check a dataset against its index, and against its source."""
+"""Check a dataset against its index, and against its source."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,13 +17,15 @@ from hubzarr.arrays.grid import Grid, Selection, boxed, overlapping
 from hubzarr.arrays.spec import parse_spec
 from hubzarr.errors import DataError, UsageError
 from hubzarr.indexing.model import Entry
-from hubzarr.indexing.opening import IndexedStore
-from hubzarr.indexing.snapshot import Repo, Target, open_repo
+from hubzarr.indexing.naming import named
+from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.hub.address import Token
-from hubzarr.storage.repo import State
-from hubzarr.stores.inputs import Source, Sources, open_sources
+from hubzarr.storage.repo import Repo
+from hubzarr.stores.inputs import Sources, find_sources
 from hubzarr.stores.reading import ZarrArray
-from hubzarr.write.committing import Holdings
+from hubzarr.stores.scanning import Scanner
+from hubzarr.stores.sources import Source
+from hubzarr.stores.store import Store
 
 _READ_BYTES = 64 * 2**20
 _MOST_PROBLEMS = 20
@@ -39,37 +41,23 @@ class VerifyReport:
     compared_arrays: int
 
 
-def verify(
-    target: Target,
-    source: Sources | None = None,
-    *,
-    follow_references: bool = False,
-    revision: str | None = None,
-    token: Token = None,
+def verify_repo(
+    repo: Repo, given: Sources | None, token: Token, follow_references: bool
 ) -> VerifyReport:
-    """Check each file against the index by size and hash, without downloading it.
-
-    With ``source``, also download the stores of that name and compare every value.
-    Raises ``HubzarrError`` with the files that are wrong, or with the first value that differs.
-    """
-    repo = open_repo(target, revision, token)
-    if (index := repo.index()) is None:
+    snapshot = Snapshot(repo, repo.tree())
+    if snapshot.index is None:
         raise DataError(f"{repo.label} has no index to verify against. Run `hubzarr index`.")
-    state, stores = State(repo, repo.survey(), None), list(index.stores())
-    problems = [f"the upload of {path} is unfinished" for path in index.pending.get()]
-    problems += _file_problems(state, stores)
-    if problems:
+    entries = snapshot.entries
+    problems = [f"the upload of {path} is unfinished" for path in snapshot.pending]
+    if problems := problems + _file_problems(snapshot):
         raise _mismatch_with_index(repo, problems)
-    compared = 0
-    if source is not None:
-        sources = open_sources(source, token=token, follow_references=follow_references)
-        compared = sum(
-            _compare_store(repo, _counterpart(repo, each, stores, len(sources)), each)
-            for each in sources
-        )
-    return VerifyReport(
-        repo.label, sum(s.files for s in stores), sum(s.bytes for s in stores), compared
-    )
+    scanner, compared = Scanner(), 0
+    sources = [] if given is None else find_sources(scanner, given, token, follow_references)
+    for source in sources:
+        entry = entries[0] if len(entries) == len(sources) == 1 else _counterpart(source, snapshot)
+        compared += _compare_store(snapshot.open(entry), source.open(scanner))
+    files, size = sum(entry.files for entry in entries), sum(entry.bytes for entry in entries)
+    return VerifyReport(repo.label, files, size, compared)
 
 
 def _mismatch_with_index(repo: Repo, problems: Sequence[str]) -> DataError:
@@ -83,62 +71,62 @@ def _mismatch_with_index(repo: Repo, problems: Sequence[str]) -> DataError:
     return DataError("\n".join(lines))
 
 
-def _file_problems(state: State, stores: Sequence[Entry]) -> list[str]:
+def _file_problems(snapshot: Snapshot) -> list[str]:
+    stores, sizes = snapshot.entries, snapshot.sizes
     files = {path: file for store in stores for path, file in store.all_files().items()}
 
     def problem(path: str) -> str | None:
-        size = state.survey.sizes.get(path)
+        size = sizes.get(path)
         if size is None:
             return f"{path} is missing"
         if size != files[path].size:
             return f"{path} has {size:,} bytes, not {files[path].size:,}"
-        return None if state.holds(files[path]) else f"{path} has other contents (its hash differs)"
+        return (
+            None if snapshot.holds(files[path]) else f"{path} has other contents (its hash differs)"
+        )
 
-    problems = gather(problem, list(files), state.survey.tree.files.width)
-    holdings = Holdings(state)
-    found = (path for store in stores for path in _unlisted(holdings, store, state))
+    problems = gather(problem, list(files), snapshot.tree.width)
+    found = (path for store in stores for path in _unlisted(store, snapshot))
     problems += [f"{path} is not in the index" for path in found if path not in files]
     return [text for text in problems if text]
 
 
-def _unlisted(holdings: Holdings, store: Entry, state: State) -> Iterator[str]:
+def _unlisted(store: Entry, snapshot: Snapshot) -> Iterator[str]:
     """Files that stock readers would take for chunks, whether the index has them or not."""
     if store.managed:
-        yield from holdings.zarr_files(store.path)
+        yield from snapshot.zarr_files(store.path)
     elif store.folder is not None:
         for path, entry in store.arrays.items():
             folder = as_folder(join(store.folder, path))
-            if not state.survey.tree.has_folder(folder[:-1]):
+            if not snapshot.tree.has_folder(folder[:-1]):
                 continue
-            names = [name for name, _ in state.survey.tree.walk(folder)]
+            names = [name for name, _ in snapshot.tree.walk(folder)]
             cells = parse_spec(entry.metadata, path).keys.parse(names)
             yield from (folder + name for name, cell in zip(names, cells, strict=True) if cell >= 0)
 
 
-def _counterpart(repo: Repo, source: Source, stores: Sequence[Entry], count: int) -> Entry:
-    if len(stores) == 1 and count == 1:
-        return stores[0]
-    found = [s for s in stores if source.name in (s.name, stem(s.path))]
-    found = found or [s for s in stores if basename(s.name) == basename(source.name)]
+def _counterpart(source: Source, snapshot: Snapshot) -> Entry:
+    entries = snapshot.entries
+    found = named(source.name, entries) or named(basename(source.name), entries)
     if len(found) > 1:  # one name in several splits: the source's own path may tell
         found = [
-            s for s in found if stem(source.origin.location).endswith(f"/{s.split}/{s.name}")
+            e for e in found if stem(source.location).endswith(f"/{e.split}/{e.name}")
         ] or found
     if len(found) != 1:
         raise UsageError(
-            f"Cannot tell which store of {repo.label} came from {source.store.label}: it has "
-            f"{listed(s.path for s in found or stores)}. "
+            f"Cannot tell which store of {snapshot.repo.label} came from {source.location}: it has "
+            f"{listed(e.path for e in found or entries)}. "
             "Give a source that is named like one of them."
         )
     return found[0]
 
 
-def _compare_store(repo: Repo, entry: Entry, source: Source) -> int:
-    store, arrays = IndexedStore(repo, entry), source.store.arrays
-    for error in source.store.unreadable.values():
+def _compare_store(store: Store[ZarrArray], source: Store[ZarrArray]) -> int:
+    arrays = source.arrays
+    for error in source.unreadable.values():
         raise error
-    if odd := sorted(arrays.keys() ^ store.detail.arrays.keys()):
-        has, lacks = source.store.label, store.label
+    if odd := sorted(arrays.keys() ^ store.arrays.keys()):
+        has, lacks = source.label, store.label
         if odd[0] not in arrays:
             has, lacks = lacks, has
         raise DataError(
@@ -147,7 +135,7 @@ def _compare_store(repo: Repo, entry: Entry, source: Source) -> int:
         )
     with byte_bar("Comparing", sum(array.spec.nbytes for array in arrays.values())) as advance:
         for path, array in arrays.items():
-            _compare_array(store.array(path), array)
+            _compare_array(store.arrays[path], array)
             advance(array.spec.nbytes)
     return len(arrays)
 

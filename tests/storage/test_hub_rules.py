@@ -9,10 +9,10 @@ import zarr
 import hubzarr
 from hubzarr import HubzarrError
 from hubzarr.errors import HubzarrWarning
+from hubzarr.storage.attributes import SHARD_RULE
 from hubzarr.storage.hub import operations
-from hubzarr.storage.repo import SHARD_RULE
 from hubzarr.testing import Fault, LocalHub, _api, _routes
-from hubzarr.write import sending
+from hubzarr.write import jobs, sending
 from support.publishing import SMALL, folder_files, loaded, same, shards, snapshot, source, writes
 from support.stores import REPO, requests_of, run, write_store
 
@@ -204,7 +204,7 @@ def test_optional_routes_and_fields_are_not_needed(hub, tmp_path, monkeypatch):
     for route in [("GET", "refs"), ("GET", "commits"), ("GET", "auth-check"), ("DELETE", "branch")]:
         monkeypatch.delitem(_routes._REPO_ROUTES, route)
     hub.faults.append(Fault(404, path="whoami", times=None))
-    monkeypatch.setattr(sending, "_JOB_FILES", 2)
+    monkeypatch.setattr(jobs, "_JOB_FILES", 2)
     monkeypatch.setattr(sending, "CHECKPOINT_SECONDS", 0)
     store, arrays = source(tmp_path)
     with pytest.warns(HubzarrWarning, match="staging branch is left"):

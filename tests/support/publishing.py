@@ -9,7 +9,7 @@ from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
 import hubzarr
-from hubzarr.storage.hub.repo import HubDestination
+from hubzarr.storage.hub.repo import HubRepo
 from hubzarr.testing import Fault
 from support.stores import REPO, requests_of, sample_arrays, write_store
 
@@ -85,7 +85,7 @@ class Stopped(BaseException):
 @contextmanager
 def stopping_after(commits):
     """Let that many commits land, and stop whatever tries another."""
-    commit, allowed = HubDestination.commit, iter(range(commits))
+    commit, allowed = HubRepo.commit, iter(range(commits))
 
     def counted(*arguments):
         if next(allowed, None) is None:
@@ -93,7 +93,7 @@ def stopping_after(commits):
         return commit(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(HubDestination, "commit", counted)
+        patch.setattr(HubRepo, "commit", counted)
         yield
 
 

@@ -9,7 +9,7 @@ import pytest
 import hubzarr
 from hubzarr import HubzarrError
 from hubzarr.testing import Fault, LocalHub
-from hubzarr.write import sending
+from hubzarr.write import jobs
 from hubzarr.write.tasks import ShardTask
 from support.publishing import SMALL, folder_files, joined, loaded, same, snapshot, source
 from support.stores import REPO, run
@@ -60,7 +60,7 @@ def test_a_worker_that_cannot_read_the_source_says_so(client, tmp_path):
 def test_a_killed_worker_changes_no_byte(hub, client, tmp_path, monkeypatch):
     (store, _), scratch = source(tmp_path, 300), tmp_path / "scratch"
     hubzarr.upload(store, "org/local", **SMALL)
-    monkeypatch.setattr(sending, "_JOB_FILES", 1)
+    monkeypatch.setattr(jobs, "_JOB_FILES", 1)
     monkeypatch.delattr(ShardTask, "fill")  # so that the driver cannot pack
     workers = set(client.run(os.getpid).values())
     hub.faults.append(Fault(lambda _: os.kill(min(workers), signal.SIGKILL), "upload", skip=4))

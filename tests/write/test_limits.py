@@ -13,10 +13,10 @@ import hubzarr
 from hubzarr import limits
 from hubzarr._common.paths import ancestors, parent
 from hubzarr.arrays.grid import Grid
-from hubzarr.storage.folder.tree import LocalFiles
+from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.stores.archive import ZipTree
 from hubzarr.write.layout import Outline, fit
-from hubzarr.write.shapes import DECODED_BYTES, SHARD_CHUNKS, Footprint, choose_counts
+from hubzarr.write.shapes import SHARD_CHUNKS, Footprint, choose_counts
 from support.handmade import (
     GROUP,
     by_tensorstore,
@@ -157,7 +157,7 @@ def test_listing_of_a_zip_takes_under_300_bytes_a_member(tmp_path):
             archive.writestr(f"a.zarr/v/{k}", b"x")
 
     with peak_memory() as peak:
-        ZipTree(LocalFiles(str(tmp_path)), path.name, path.stat().st_size)
+        ZipTree(FolderTree(str(tmp_path)), path.name, path.stat().st_size)
         assert peak() < 300 * 10_000
 
 
@@ -195,7 +195,11 @@ def test_shard_holds_its_size_stored_at_most_512_mb_decoded_and_a_table_of_1_mb(
         return math.prod(choose_counts(full((10**5, 4), decoded, stored), 256 * MB))
 
     assert chunks_in_shard(MB, MB) == 256
-    assert DECODED_BYTES / 2 < chunks_in_shard(MB, 1000) * MB <= DECODED_BYTES
+    assert (
+        limits.SHARD_DECODED_BYTES / 2
+        < chunks_in_shard(MB, 1000) * MB
+        <= limits.SHARD_DECODED_BYTES
+    )
     assert chunks_in_shard(1, 1) == SHARD_CHUNKS
 
 

@@ -15,7 +15,7 @@ from hubzarr._common import progress
 from hubzarr.storage.hub import client
 from hubzarr.storage.hub import repo as publishing_hub
 from hubzarr.testing import Fault, LocalHub
-from hubzarr.write import sending
+from hubzarr.write import jobs, sending
 from hubzarr.write.tasks import ShardTask
 from support.publishing import SMALL, before_commit, loaded, same, shards, snapshot, source
 from support.stores import REPO, requests_of
@@ -24,16 +24,16 @@ ONE_SHARD_AT_A_TIME = """
 import signal
 from hubzarr.cli import main
 from hubzarr.storage.hub import repo
-from hubzarr.write import sending
+from hubzarr.write import jobs
 signal.signal(signal.SIGINT, signal.default_int_handler)
-sending._JOB_FILES = hub.HubDestination.workers = 1
+jobs._JOB_FILES = repo.HubRepo.workers = 1
 main()
 """
 
 
 @pytest.fixture
 def small_jobs(monkeypatch):
-    monkeypatch.setattr(sending, "_JOB_FILES", 1)
+    monkeypatch.setattr(jobs, "_JOB_FILES", 1)
 
 
 def stored_uploads(hub):
@@ -180,7 +180,7 @@ def test_a_full_disk_is_explained_and_loses_no_work(hub, tmp_path, monkeypatch, 
             raise OSError(errno.ENOSPC, "No space left on device")
         return fill(task, *arguments)
 
-    monkeypatch.setattr(publishing_hub.HubDestination, "workers", 1)
+    monkeypatch.setattr(publishing_hub.HubRepo, "workers", 1)
     with monkeypatch.context() as patch:
         patch.setattr(ShardTask, "fill", filling)
         with pytest.raises(HubzarrError, match=r"scratch is full.*--scratch-dir"):

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from hubzarr.arrays.times import Ordinals
 from hubzarr.indexing.conventions import anndata, labelled, ome, plain, replay
-from hubzarr.indexing.conventions.common import Hierarchy, dense
+from hubzarr.indexing.conventions.common import decoded_values, dense
 from hubzarr.indexing.schema import Schema
-
-__all__ = ["Hierarchy", "describe"]
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 
 _FIELDS = (anndata.describe, ome.describe, replay.describe)
 
 
-def describe(store: Hierarchy, row_dim: str | int | None = None) -> Schema:
+def describe(store: Store[Readable], row_dim: str | int | None = None) -> Schema:
     """Describe the rows of ``store``, along ``row_dim`` (a name or an axis) if one is given."""
     schema = next(filter(None, (convention(store) for convention in _FIELDS)), None)
     if schema is None or not _lie_along(schema, row_dim):
@@ -29,11 +29,11 @@ def _lie_along(schema: Schema, row_dim: str | int | None) -> bool:
     return row_dim in (None, schema.dim) or (row_dim == 0 and schema.convention != "ome")
 
 
-def _surveyed(store: Hierarchy, schema: Schema) -> Schema:
+def _surveyed(store: Store[Readable], schema: Schema) -> Schema:
     """Note the coordinate's range and direction, so that ``sel`` can pass the store by unread."""
     if (name := schema.coordinate) is None:
         return schema
-    values = store.values(schema.columns[name])
+    values = decoded_values(store, schema.columns[name])
     if values is None or (ordinals := Ordinals.of(values)) is None:
         return schema
     falls = len(values) > 1 and bool((ordinals.numbers[1:] < ordinals.numbers[:-1]).all())

@@ -5,15 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from hubzarr.indexing.conventions.common import Hierarchy, dense
+from hubzarr.indexing.conventions.common import (
+    dense,
+    digest,
+)
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 
 _PER_CELL = ("X", "layers", "raw/X", "obs", "obsm")
 _STATIC = ("var", "varm", "raw/var", "raw/varm", "uns")
 
 
-def describe(store: Hierarchy) -> Schema | None:
+def describe(store: Store[Readable]) -> Schema | None:
     index = _index(store, "obs")
     if index is None or "var" not in store.groups or len(index.shape) != 1:
         return None
@@ -35,33 +40,33 @@ def describe(store: Hierarchy) -> Schema | None:
     for frame, matrix in (("var", "var"), ("raw/var", "raw/X")):
         genes = _index(store, frame)
         if genes and (matrix == "var" or matrix in schema.columns):
-            schema.anchors[f"{frame} (genes and their order)"] = store.digest(genes)
+            schema.anchors[f"{frame} (genes and their order)"] = digest(store, genes)
     return schema
 
 
-def _index(store: Hierarchy, frame: str) -> Recipe | None:
-    name = store.groups.get(frame, {}).get("_index")
+def _index(store: Store[Readable], frame: str) -> Recipe | None:
+    name = store.attrs(frame).get("_index")
     return _element(store, f"{frame}/{name}") if isinstance(name, str) else None
 
 
-def _elements(store: Hierarchy, path: str) -> Iterator[tuple[str, Recipe]]:
+def _elements(store: Store[Readable], path: str) -> Iterator[tuple[str, Recipe]]:
     """The element at ``path``, or those inside it if it is a mapping or a data frame."""
     if recipe := _element(store, path):
         yield path, recipe
-    elif store.groups.get(path, {}).get("encoding-type") in (None, "dict", "dataframe"):
+    elif store.attrs(path).get("encoding-type") in (None, "dict", "dataframe"):
         for child in store.children(path):
             if not child.endswith("/__categories"):
                 yield from _elements(store, child)
 
 
-def _element(store: Hierarchy, path: str) -> Recipe | None:
+def _element(store: Store[Readable], path: str) -> Recipe | None:
     if path in store.arrays:
         # Before anndata 0.8, the codes pointed at their categories.
         categories = f"{path.rpartition('/')[0]}/{store.arrays[path].spec.attrs.get('categories')}"
         if categories in store.arrays:
             return _categorical(store, path, categories)
         return dense(store, path)
-    attrs = store.groups.get(path, {})
+    attrs = store.attrs(path)
     kind = str(attrs.get("encoding-type") or f"{attrs.get('h5sparse_format')}_matrix")
 
     def parts(**names: str) -> dict[str, str] | None:
@@ -82,6 +87,6 @@ def _element(store: Hierarchy, path: str) -> Recipe | None:
     return None
 
 
-def _categorical(store: Hierarchy, codes: str, categories: str) -> Recipe:
+def _categorical(store: Store[Readable], codes: str, categories: str) -> Recipe:
     raw, paths = dense(store, codes), {"array": codes, "categories": categories}
     return Recipe("categorical", np.dtype(object), raw.shape, raw.dims, raw.dtype, paths=paths)

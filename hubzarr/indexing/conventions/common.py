@@ -1,89 +1,62 @@
-"""What conventions see of a store, and the recipes that all of them use."""
+"""What all conventions use: the values of small arrays, and plain recipes."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
 
 import numpy as np
 
-from hubzarr._common.jsonio import Json
-from hubzarr._common.paths import parent
-from hubzarr._common.text import natural_key
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import DataError
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import UNREAD
 from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 
 _LARGEST_READ = 128 * 10**6
 
 
-def _read_whole(array: Readable) -> Array:
-    return array.read()
+def stored_values(store: Store[Readable], path: str) -> Array | None:
+    """A small array's stored values; None if it is large or its codec is not installed."""
+    array = store.arrays[path]
+    try:
+        array.require_codecs()
+    except DataError:
+        return None
+    return store.read_whole(array).copy() if array.spec.nbytes <= _LARGEST_READ else None
 
 
-@dataclass(frozen=True)
-class Hierarchy:
-    label: str
-    groups: Mapping[str, Json]  # each group's attributes
-    arrays: Mapping[str, Readable]
-    read: Callable[[Readable], Array] = _read_whole
-
-    @cached_property
-    def _children(self) -> dict[str, list[str]]:
-        children: dict[str, list[str]] = {}
-        for path in sorted([*self.groups, *self.arrays], key=natural_key):
-            if path:
-                children.setdefault(parent(path), []).append(path)
-        return children
-
-    def children(self, group: str) -> list[str]:
-        return self._children.get(group, [])
-
-    def paths(self) -> list[str]:
-        return sorted(self.arrays, key=natural_key)
-
-    def stored(self, path: str) -> Array | None:
-        """A small array's stored values; None if it is large or its codec is not installed."""
-        array = self.arrays[path]
+def decoded_values(store: Store[Readable], recipe: Recipe) -> Array | None:
+    """A small array's decoded values; None if they cannot be had."""
+    values = stored_values(store, recipe.paths["array"])
+    if values is not None and recipe.coding:
         try:
-            array.require_codecs()
-        except DataError:
-            return None
-        return self.read(array).copy() if array.spec.nbytes <= _LARGEST_READ else None
-
-    def values(self, recipe: Recipe) -> Array | None:
-        """A small array's decoded values; None if they cannot be had."""
-        values = self.stored(recipe.paths["array"])
-        if values is not None and recipe.coding:
-            try:
-                return recipe.coding.decode(values)
-            except (OverflowError, ValueError):
-                return None  # the store is still worth having, and reading this column explains
-        if values is not None and "categories" in recipe.paths:
-            categories = self.stored(recipe.paths["categories"])
-            return None if categories is None else categories[values]
-        return values
-
-    def digest(self, recipe: Recipe) -> str:
-        """A hash of the values that does not depend on the width of their dtype."""
-        values = self.values(recipe)
-        if values is None:
-            return UNREAD
-        if values.dtype.kind in "iuf":
-            data = np.where(values == values, values + 0.0, np.nan).astype("<f8").tobytes()
-        elif values.dtype.kind in "OUS":
-            items = (v.decode(errors="replace") if type(v) is bytes else v for v in values.flat)
-            data = "\0".join(map(str, items)).encode(errors="surrogatepass")
-        else:
-            data = values.dtype.str.encode() + values.tobytes()
-        return hashlib.sha256(str(values.shape).encode() + data).hexdigest()[:16]
+            return recipe.coding.decode(values)
+        except (OverflowError, ValueError):
+            return None  # the store is still worth having, and reading this column explains
+    if values is not None and "categories" in recipe.paths:
+        categories = stored_values(store, recipe.paths["categories"])
+        return None if categories is None else categories[values]
+    return values
 
 
-def dense(store: Hierarchy, path: str, axis: int | None = None) -> Recipe:
+def digest(store: Store[Readable], recipe: Recipe) -> str:
+    """A hash of the values that does not depend on the width of their dtype."""
+    values = decoded_values(store, recipe)
+    if values is None:
+        return UNREAD
+    if values.dtype.kind in "iuf":
+        data = np.where(values == values, values + 0.0, np.nan).astype("<f8").tobytes()
+    elif values.dtype.kind in "OUS":
+        items = (v.decode(errors="replace") if type(v) is bytes else v for v in values.flat)
+        data = "\0".join(map(str, items)).encode(errors="surrogatepass")
+    else:
+        data = values.dtype.str.encode() + values.tobytes()
+    return hashlib.sha256(str(values.shape).encode() + data).hexdigest()[:16]
+
+
+def dense(store: Store[Readable], path: str, axis: int | None = None) -> Recipe:
     """An array as it is stored. With no ``axis`` it is static."""
     spec = store.arrays[path].spec
     kept = [at for at in range(len(spec.shape)) if at != axis]
@@ -92,7 +65,7 @@ def dense(store: Hierarchy, path: str, axis: int | None = None) -> Recipe:
     return Recipe("dense", dtype, shape, dims, paths={"array": path}, axis=axis)
 
 
-def commonest_length(store: Hierarchy, paths: Iterable[str], axis: int = 0) -> int:
+def commonest_length(store: Store[Readable], paths: Iterable[str], axis: int = 0) -> int:
     """The length of ``axis`` that most of the bytes share."""
     weights: Counter[int] = Counter()
     for path in paths:
@@ -102,7 +75,9 @@ def commonest_length(store: Hierarchy, paths: Iterable[str], axis: int = 0) -> i
     return max(weights, key=lambda length: (weights[length], length), default=0)
 
 
-def along_axis(store: Hierarchy, paths: Iterable[str], axis: int, count: int) -> dict[str, Recipe]:
+def along_axis(
+    store: Store[Readable], paths: Iterable[str], axis: int, count: int
+) -> dict[str, Recipe]:
     """A dense column for each array that has ``count`` steps on ``axis``."""
     return {
         path or "data": dense(store, path, axis)

@@ -13,9 +13,16 @@ from hubzarr.arrays import cf, dtypes
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UsageError
-from hubzarr.indexing.conventions.common import Hierarchy, along_axis, dense
+from hubzarr.indexing.conventions.common import (
+    along_axis,
+    dense,
+    digest,
+    stored_values,
+)
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 
 _TIME_NAMES = {"time", "t", "date", "datetime", "timestamp", "valid_time", "init_time", "times"}
 _SAMPLE_NAMES = {
@@ -25,7 +32,7 @@ _SAMPLE_NAMES = {
 } | {"index", "batch", "n_samples"}
 
 
-def describe(store: Hierarchy, row_dim: str | int | None) -> Schema | None:
+def describe(store: Store[Readable], row_dim: str | int | None) -> Schema | None:
     specs = {path: store.arrays[path].spec for path in store.paths()}
     named = {path: spec for path, spec in specs.items() if spec.dims and all(spec.dims)}
     unnamed = [path for path, spec in specs.items() if spec.dims and path not in named]
@@ -57,11 +64,11 @@ def describe(store: Hierarchy, row_dim: str | int | None) -> Schema | None:
         if " since " in (recipe.units or "")
     ]
     schema = Schema("plain" if unnamed else "xarray", dim, count, columns, static, notes=notes)
-    anchors = {path: store.digest(static[path]) for path in _grid(schema, specs)}
+    anchors = {path: digest(store, static[path]) for path in _grid(schema, specs)}
     return replace(schema, coordinate=_coordinate(schema, specs), anchors=anchors)
 
 
-def _chosen(store: Hierarchy, named: dict[str, ArraySpec], row_dim: str | int) -> str:
+def _chosen(store: Store[Readable], named: dict[str, ArraySpec], row_dim: str | int) -> str:
     dims = list(dict.fromkeys(name for spec in named.values() for name in spec.dim_names))
     largest = max(named.values(), key=lambda spec: spec.nbytes).dim_names
     if isinstance(row_dim, int) and 0 <= row_dim < len(largest):
@@ -118,7 +125,9 @@ def _bounds(specs: dict[str, ArraySpec]) -> dict[str, Json]:
     }
 
 
-def _variable(store: Hierarchy, path: str, axis: int | None, inherited: Json | None) -> Recipe:
+def _variable(
+    store: Store[Readable], path: str, axis: int | None, inherited: Json | None
+) -> Recipe:
     array = store.arrays[path]
     recipe, coding = dense(store, path, axis), cf.coding_of(array.spec, inherited)
     units = array.spec.attrs.get("units")
@@ -127,7 +136,7 @@ def _variable(store: Hierarchy, path: str, axis: int | None, inherited: Json | N
     if coding is None:
         return recipe
     if np.dtype(coding.decoded).kind in "Mm" and array.spec.nbytes:
-        samples = store.stored(path)
+        samples = stored_values(store, path)
         if samples is None:
             samples = array.read([np.unique([0, size - 1]) for size in array.spec.shape])
         coding = cf.fitted(coding, samples)

@@ -7,9 +7,10 @@ import numpy as np
 
 from hubzarr._common.jsonio import Json
 from hubzarr._common.text import natural_key
-from hubzarr.indexing.conventions.common import Hierarchy
 from hubzarr.indexing.recipes import Image, Recipe
 from hubzarr.indexing.schema import Schema
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 
 
 def metadata(attrs: Json) -> Json:
@@ -33,7 +34,7 @@ def axis_names(multiscale: Json, ndim: int) -> list[str]:
     return names if len(names) == ndim else [f"dim_{axis}" for axis in range(ndim)]
 
 
-def describe(store: Hierarchy) -> Schema | None:
+def describe(store: Store[Readable]) -> Schema | None:
     groups = sorted(store.groups, key=natural_key)
     pyramids = {path: pyramid for path in groups if (pyramid := _pyramid(store, path))}
     labels: dict[str, dict[str, Image]] = {}
@@ -49,7 +50,7 @@ def describe(store: Hierarchy) -> Schema | None:
         columns[name] = _images(store, [found.get(path) for path in pyramids])
     columns["name"] = Recipe("constant", np.dtype(object), values=list(pyramids), in_store=True)
     parents = [path.rpartition("/")[0] for path in pyramids]
-    if all(pyramids) and all("well" in metadata(store.groups[parent]) for parent in parents):
+    if all(pyramids) and all("well" in metadata(store.attrs(parent)) for parent in parents):
         fields = [
             [child for child in store.children(parent) if child in pyramids].index(path)
             for parent, path in zip(parents, pyramids, strict=True)
@@ -60,8 +61,8 @@ def describe(store: Hierarchy) -> Schema | None:
     return Schema("ome", "image", len(pyramids), columns)
 
 
-def _pyramid(store: Hierarchy, path: str) -> Image | None:
-    multiscales = metadata(store.groups[path]).get("multiscales")
+def _pyramid(store: Store[Readable], path: str) -> Image | None:
+    multiscales = metadata(store.attrs(path)).get("multiscales")
     if not isinstance(multiscales, list) or not multiscales:
         return None
     arrays = [level for level in levels(path, multiscales[0]) if level in store.arrays]
@@ -71,7 +72,7 @@ def _pyramid(store: Hierarchy, path: str) -> Image | None:
     return Image(arrays, axis_names(multiscales[0], ndim))
 
 
-def _images(store: Hierarchy, images: list[Image | None]) -> Recipe:
+def _images(store: Store[Readable], images: list[Image | None]) -> Recipe:
     present = [image for image in images if image]
     specs = [store.arrays[image.levels[0]].spec for image in present]
     dims = max((image.dims for image in present), key=len)

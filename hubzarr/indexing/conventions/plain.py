@@ -2,11 +2,16 @@
 
 from hubzarr._common.text import listed
 from hubzarr.errors import UsageError
-from hubzarr.indexing.conventions.common import Hierarchy, along_axis, commonest_length
+from hubzarr.indexing.conventions.common import (
+    along_axis,
+    commonest_length,
+)
 from hubzarr.indexing.schema import Schema
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 
 
-def describe(store: Hierarchy, row_dim: str | int | None) -> Schema:
+def describe(store: Store[Readable], row_dim: str | int | None) -> Schema:
     paths = store.paths()
     specs = sorted((store.arrays[path].spec for path in paths), key=lambda spec: -spec.nbytes)
     axes = {name: axis for spec in reversed(specs) for axis, name in enumerate(spec.dim_names)}

@@ -2,19 +2,26 @@
 
 import numpy as np
 
-from hubzarr.indexing.conventions.common import Hierarchy, along_axis, commonest_length, dense
+from hubzarr.indexing.conventions.common import (
+    along_axis,
+    commonest_length,
+    dense,
+    stored_values,
+)
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 
 ENDS = "meta/episode_ends"
 
 
-def describe(store: Hierarchy) -> Schema | None:
+def describe(store: Store[Readable]) -> Schema | None:
     paths = [path for path in store.paths() if not path.startswith("meta/")]
     spec = store.arrays[ENDS].spec if ENDS in store.arrays else None
     if spec is None or not paths or len(spec.shape) != 1 or spec.dtype.kind not in "iu":
         return None
-    ends = store.stored(ENDS)
+    ends = stored_values(store, ENDS)
     count = commonest_length(store, paths)
     columns, static = along_axis(store, paths, 0, count), {ENDS: dense(store, ENDS)}
     if ends is None or (np.diff(ends.astype(np.int64), prepend=0, append=count) < 0).any():

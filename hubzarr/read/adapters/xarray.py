@@ -78,7 +78,7 @@ class _Stores:
         own = {basename(path) or "data": path for path in arrays if parent(path) == self.group}
         if self.group:
             store = self.table.store(part)
-            dims = {dim for path in own.values() for dim in store.array(path).spec.dims}
+            dims = {dim for path in own.values() for dim in store.arrays[path].spec.dims}
             for above in ancestors(self.group):
                 own = {
                     basename(p): p for p in arrays if parent(p) == above and basename(p) in dims
@@ -88,7 +88,7 @@ class _Stores:
     def raw(self, part: Part) -> xr.Dataset:
         axes, store = part.entry.schema.axes(), self.table.store(part)
         variables = {
-            name: self._variable(name, store.array(path), axes.get(path))
+            name: self._variable(name, store.arrays[path], axes.get(path))
             for name, path in self.paths(part).items()
             if name not in self._dropped
         }

@@ -41,12 +41,12 @@ class HubzarrBackend(BackendEntrypoint):
         arrays of one for those of the other.
         """
         from hubzarr.indexing import catalog
-        from hubzarr.indexing.snapshot import open_repo
         from hubzarr.read.adapters.xarray import open_dataset
         from hubzarr.read.table import Table
+        from hubzarr.storage.targets import open_repo
 
         repo = open_repo(filename_or_obj, revision, token)
-        chosen = catalog.open_split(repo, config, split, data_files, index)
+        snapshot, chosen = catalog.open_split(repo, config, split, data_files, index)
         decoding = {
             "drop_variables": drop_variables,
             "mask_and_scale": mask_and_scale,
@@ -56,7 +56,7 @@ class HubzarrBackend(BackendEntrypoint):
             "concat_characters": concat_characters,
             "use_cftime": use_cftime,
         }
-        return open_dataset(Table.of(repo, chosen), group, decoding)
+        return open_dataset(Table.of(snapshot, chosen), group, decoding)
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         return False

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.abc.buffer import Buffer, BufferPrototype
-from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest
+from zarr.abc.store import Store as ZarrStore
 
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
@@ -20,9 +21,9 @@ from hubzarr.arrays.grid import Grid, Keys, padded
 from hubzarr.arrays.sharding import named
 from hubzarr.arrays.spec import ArraySpec, consolidated, sibling_order
 from hubzarr.errors import DataError, UsageError, warn
-from hubzarr.indexing.opening import IndexedStore
 from hubzarr.storage import blobs
 from hubzarr.stores.reading import ZarrArray
+from hubzarr.stores.store import Store
 
 _ZARR_31 = zarr.__version__.startswith("3.1.")
 _tables: Memo[bytes] = Memo(capacity=64 * 2**20)
@@ -72,16 +73,16 @@ def _document(spec: ArraySpec) -> Json:
     return document
 
 
-class HubzarrStore(Store):
+class HubzarrStore(ZarrStore):
     """One store of a repo, as zarr-python reads it."""
 
     supports_writes = False
     supports_deletes = False
     supports_listing = True
 
-    def __init__(self, store: IndexedStore) -> None:
+    def __init__(self, store: Store[ZarrArray], digest: str) -> None:
         super().__init__(read_only=True)
-        self._store = store
+        self._store, self._digest = store, digest
         self._is_open = True
 
     def __eq__(self, other: object) -> bool:
@@ -91,7 +92,7 @@ class HubzarrStore(Store):
         return hash(self._identity())
 
     def _identity(self) -> tuple[str, str]:
-        return self._store.label, self._store.entry.digest
+        return self._store.label, self._digest
 
     def __dask_tokenize__(self) -> tuple[str, str]:
         return self._identity()
@@ -107,10 +108,9 @@ class HubzarrStore(Store):
     @cached_property
     def _metadata(self) -> dict[str, Json]:
         """Every metadata file by its key, consolidated too."""
-        detail = self._store.detail
-        arrays = {path: _document(self._store.array(path).spec) for path in self._decodable()}
+        arrays = {path: _document(self._store.arrays[path].spec) for path in self._decodable()}
         files: dict[str, Json] = {}
-        nodes = {**detail.groups, **arrays}
+        nodes = {**self._store.groups, **arrays}
         for path in sorted(nodes, key=sibling_order):
             node = nodes[path]
             if node.get("zarr_format") == 3:
@@ -122,7 +122,7 @@ class HubzarrStore(Store):
         if ".zgroup" in files:
             v2 = {key: value for key, value in files.items() if not key.endswith("zarr.json")}
             files[".zmetadata"] = {"zarr_consolidated_format": 1, "metadata": v2}
-        elif "" in detail.groups:
+        elif "" in self._store.groups:
             below = {
                 path: node for path, node in nodes.items() if path and node["zarr_format"] == 3
             }
@@ -132,9 +132,9 @@ class HubzarrStore(Store):
     def _decodable(self) -> list[str]:
         """One array with a codec that is not installed would make zarr refuse the whole group."""
         paths = []
-        for path in self._store.detail.arrays:
+        for path in self._store.arrays:
             try:
-                self._store.array(path).require_codecs()
+                self._store.arrays[path].require_codecs()
                 paths.append(path)
             except DataError as error:
                 if not path:
@@ -143,12 +143,10 @@ class HubzarrStore(Store):
         return paths
 
     def _read(self, key: str, wanted: ByteRequest | None) -> bytes | None:
-        path = next(
-            (folder for folder in ancestors(key) if folder in self._store.detail.arrays), None
-        )
+        path = next((folder for folder in ancestors(key) if folder in self._store.arrays), None)
         if path is None:
             return None
-        array = self._store.array(path)
+        array = self._store.arrays[path]
         keys = _plain_keys(array.spec) if _needs_decoding(array.spec) else array.spec.keys
         cell = keys.parse([key[len(as_folder(path)) :]])
         if cell[0] < 0:
@@ -160,11 +158,11 @@ class HubzarrStore(Store):
             return None
         start, stop = _bounds(wanted, blob.size)
         if (start, stop) == (0, blob.size):
-            return blobs.read_blob(array.files, blob)
+            return blobs.read_blob(array.tree, blob)
 
         def read_range() -> bytes:
-            files, plain = blobs.seekable(array.files, blob)
-            return files.read(plain.path, plain.offset + start, plain.offset + stop)
+            tree, plain = blobs.seekable(array.tree, blob)
+            return tree.read(plain.path, plain.offset + start, plain.offset + stop)
 
         sharding = array.spec.sharding
         if (
@@ -191,10 +189,10 @@ class HubzarrStore(Store):
 
     def _keys(self, prefix: str) -> list[str]:
         keys = list(self._metadata)
-        for path in self._store.detail.arrays:
+        for path in self._store.arrays:
             folder = as_folder(path)
             if folder.startswith(prefix) or prefix.startswith(folder):
-                array = self._store.array(path)
+                array = self._store.arrays[path]
                 plain = _plain_keys(array.spec)
                 if _needs_decoding(array.spec):
                     keys += plain.names(np.arange(plain.grid.size), folder)
@@ -212,7 +210,7 @@ class HubzarrStore(Store):
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         path = prefix.strip("/")
         folder = as_folder(path)
-        keys = self._metadata if path in self._store.detail.groups else self._keys(folder)
+        keys = self._metadata if path in self._store.groups else self._keys(folder)
         names = (key[len(folder) :].partition("/")[0] for key in keys if key.startswith(folder))
         for name in dict.fromkeys(names):
             yield name
@@ -249,6 +247,6 @@ def _decoded(array: ZarrArray, grid: Grid, cell: dtypes.Ints) -> bytes:
     return bytes(chunk.encoded(np.array([0]))[0] or b"")
 
 
-def open_node(store: IndexedStore) -> "zarr.Group | zarr.Array[Any]":
-    root = store.detail.groups.get("") or store.array("").spec.document
-    return zarr.open(HubzarrStore(store), mode="r", zarr_format=root["zarr_format"])
+def open_node(store: Store[ZarrArray], digest: str) -> "zarr.Group | zarr.Array[Any]":
+    root = store.groups.get("") or store.arrays[""].spec.document
+    return zarr.open(HubzarrStore(store, digest), mode="r", zarr_format=root["zarr_format"])

@@ -1,4 +1,4 @@
-"""Publish into a folder. Files are made beside it and then renamed into place."""
+"""Write into a folder. Files are made inside it and then renamed into place."""
 
 import contextlib
 import hashlib
@@ -6,32 +6,43 @@ import os
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from hubzarr._common.threads import CORES
 from hubzarr.errors import UsageError
-from hubzarr.indexing.model import INDEX_FILE
-from hubzarr.indexing.snapshot import FolderRepo, Target
 from hubzarr.storage import scratch
+from hubzarr.storage.attributes import ATTRIBUTES_FILE, with_rules
 from hubzarr.storage.changes import Change, Put
 from hubzarr.storage.folder import journal
+from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.hashes import File
-from hubzarr.storage.repo import (
-    ATTRIBUTES_FILE,
-    Destination,
-    MovedError,
-    Sink,
-    State,
-    with_rules,
-)
+from hubzarr.storage.repo import INDEX_FILE, MovedError, Repo
+from hubzarr.storage.tree import Tree
 
 _SCRATCH = "._hubzarr-scratch"  # listings pass over such names
 
 
-@dataclass(frozen=True)
-class _FolderSink:
-    scratch: str
+class FolderRepo(Repo):
+    """A dataset in a folder, which need not exist yet."""
+
+    remote = versioned = atomic = False
+    workers = min(CORES, 4)
+
+    def __init__(self, root: str) -> None:
+        self.label, self.root = root, Path(root).absolute()
+        self.scratch = str(self.root / _SCRATCH)  # a rename cannot cross file systems
+        if self.root.exists() and not self.root.is_dir():
+            raise UsageError(f"{self.label} is a file. Give a folder to write into.")
+
+    def tree(self) -> Tree:
+        return FolderTree(self.root)
+
+    def _version(self) -> str | None:
+        index = self.tree().get(INDEX_FILE)
+        return None if index is None else hashlib.sha256(index).hexdigest()
+
+    def look(self) -> tuple[Tree, str | None]:
+        return self.tree(), self._version()
 
     def deliver(self, files: Sequence[tuple[File, Path]], run: str) -> list[Put]:
         waiting = scratch.waiting_room(self.scratch, run)
@@ -39,34 +50,6 @@ class _FolderSink:
             Put(file, delivered=str(path.replace(waiting / uuid.uuid4().hex)))
             for file, path in files
         ]
-
-
-class FolderDestination(Destination):
-    atomic = False
-    workers = min(CORES, 4)
-
-    def __init__(self, root: Target, protected: Sequence[Path] = ()) -> None:
-        """``protected`` are sources, which may lie in the folder but must not be written over."""
-        self._protected = set(protected)
-        self.label, self.root = os.fspath(root), Path(root).expanduser().absolute()
-        if self.root.exists() and not self.root.is_dir():
-            raise UsageError(f"{self.label} is a file. Give a folder to write into.")
-
-    def _version(self) -> str | None:
-        index = FolderRepo(self.root).read(INDEX_FILE)
-        return None if index is None else hashlib.sha256(index).hexdigest()
-
-    def require_writable(self, path: str) -> None:
-        location = (self.root / path).resolve()
-        if self._protected & {location, *location.parents}:
-            raise UsageError(
-                f"Packing into {self.label} would write over the source {location}, which is "
-                "never changed. Choose another folder, or another --name."
-            )
-
-    def look(self) -> State:
-        repo = FolderRepo(self.root)
-        return State(repo, repo.survey(), self._version())
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
@@ -79,11 +62,8 @@ class FolderDestination(Destination):
         with scratch.writing(self.root):
             self.root.mkdir(parents=True, exist_ok=True)
         with self.turn():
-            if rules := with_rules(FolderRepo(self.root).read(ATTRIBUTES_FILE) or b"", paths):
+            if rules := with_rules(self.tree().get(ATTRIBUTES_FILE) or b"", paths):
                 self.commit([Put.of(ATTRIBUTES_FILE, rules)], self._version(), "")
-
-    def sink(self, scratch_dir: str | None) -> Sink:
-        return _FolderSink(str(self.root / _SCRATCH))  # a rename cannot cross file systems
 
     def commit(self, changes: Sequence[Change], parent: str | None, message: str) -> str | None:
         if self._version() != parent:

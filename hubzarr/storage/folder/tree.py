@@ -1,18 +1,18 @@
-"""A folder on this machine."""
+"""Read a folder."""
 
+import contextlib
 import os
 import stat
-from abc import abstractmethod
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from hubzarr import limits
+from hubzarr._common import jsonio, paths
 from hubzarr._common.threads import Memo
+from hubzarr.arrays.spec import METADATA_FILES
 from hubzarr.errors import DataError
-from hubzarr.storage.blobs import Files
 from hubzarr.storage.hashes import File, changed
-from hubzarr.storage.tree import Tree, is_litter
+from hubzarr.storage.tree import Place, Tree, is_litter
 
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
@@ -21,17 +21,6 @@ def unreadable(path: str, error: OSError) -> DataError:
     return DataError(
         f"Cannot read {path}: {error.strerror or error}. Check that it is there and readable."
     )
-
-
-@dataclass(frozen=True)
-class LocalFiles(Files):
-    root: str  # absolute, so that it holds in other processes
-
-    def label(self, path: str) -> str:
-        return os.path.join(self.root, path)
-
-    def read(self, path: str, start: int, stop: int) -> bytes:
-        return _read(f"{self.root}/{path}", start, stop)
 
 
 def _read(location: str, start: int, stop: int) -> bytes:
@@ -55,44 +44,27 @@ def _read(location: str, start: int, stop: int) -> bytes:
     return data
 
 
-class CheckedFiles(Files):
-    """Files on disk that an index describes: all are checked by size, small ones by hash too."""
+class CheckedFile:
+    """A file on disk that was found to be as an index says: by size, and a small one by hash."""
 
-    def __init__(self) -> None:
-        self._expected: dict[str, File] = {}
-        self._checked: Memo[tuple[str, Hashable]] = Memo(capacity=200_000)
-
-    @abstractmethod
-    def locate(self, path: str, expected: File | None) -> Path: ...
-
-    def expect(self, file: File) -> None:
-        self._expected[file.path] = file
-
-    def ensure(self, path: str) -> str:
-        """Where the file is, once it has passed the checks."""
-        location, version = checked = self._checked.get(path, lambda: self._check(path))
-        if _version(location) != version:
-            self._checked.discard(path, checked)
-            raise changed(self.label(path), "was replaced after it was opened")
-        return location
-
-    def _check(self, path: str) -> tuple[str, Hashable]:
-        expected = self._expected.get(path)
-        location = self.locate(path, expected)
-        if (version := _version(location)) is None:
-            raise changed(self.label(path), "is missing")
-        actual = File(path, version[0])
+    def __init__(self, location: Path, expected: File | None, label: str) -> None:
+        self._location, self._label = str(location), label
+        self._version = _version(self._location)
+        if self._version is None:
+            raise changed(label, "is missing")
+        actual = File("", self._version[0])
         if expected and actual.size <= limits.GIT_FILE_BYTES:
-            actual = File.of_bytes(path, _read(str(location), 0, actual.size))
+            actual = File.of_bytes("", _read(self._location, 0, actual.size))
         if expected and expected.matches(actual) is False:
-            raise changed(self.label(path), "has changed")
-        return str(location), version
+            raise changed(label, "has changed")
 
-    def read(self, path: str, start: int, stop: int) -> bytes:
-        return _read(self.ensure(path), start, stop)
+    def read(self, start: int, stop: int) -> bytes:
+        if _version(self._location) != self._version:
+            raise changed(self._label, "was replaced after it was opened")
+        return _read(self._location, start, stop)
 
 
-def _version(location: str | Path) -> tuple[int, int] | None:
+def _version(location: str) -> tuple[int, int] | None:
     try:
         status = os.stat(location)
     except OSError:
@@ -100,30 +72,53 @@ def _version(location: str | Path) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-class CheckedFolder(CheckedFiles):
-    def __init__(self, root: Path) -> None:
-        super().__init__()
-        self._root = root
+class FolderTree(Tree):
+    """The files below a folder on this machine."""
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = os.path.abspath(root)  # so that it holds in other processes
+        self._expected: dict[str, File] = {}
+        self._checked: Memo[CheckedFile] = Memo(capacity=200_000)
+        self._identified: Memo[File] = Memo()
 
     def label(self, path: str) -> str:
-        return str(self._root / path)
+        return os.path.join(self.root, path.rstrip("/")) if path else self.root
 
-    def locate(self, path: str, expected: File | None) -> Path:
-        return self._root / path
+    def on_disk(self, path: str) -> Path:
+        return Path(self.root, path)
 
+    def expect(self, file: File) -> None:
+        self._expected[file.path] = file
 
-class FolderTree(Tree):
-    def __init__(self, root: str | os.PathLike[str], skim: bool = False) -> None:
-        """With ``skim``, a stamp saves a stat of each chunk, and misses one rewritten in place.
+    def at(self, commit: str | None = None) -> Tree:
+        return FolderTree(self.root)
 
-        Zarr writers replace chunks by renaming, which it does notice.
-        """
-        self._skim = skim
-        self.root = os.path.abspath(root)
-        self.files = LocalFiles(self.root)
+    def read(self, path: str, start: int, stop: int) -> bytes:
+        if (expected := self._expected.get(path)) is None:
+            return _read(f"{self.root}/{path}", start, stop)
+        file = self._checked.get(
+            path, lambda: CheckedFile(self.on_disk(path), expected, self.label(path))
+        )
+        return file.read(start, stop)
 
-    def size(self, key: str) -> int | None:
-        path = self.files.label(key)
+    def get(self, path: str) -> bytes | None:
+        try:
+            with self.on_disk(path).open("rb") as file:  # a writer may replace it meanwhile
+                jsonio.check_size(os.fstat(file.fileno()).st_size, self.label(path))
+                return file.read()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise unreadable(self.label(path), error) from None
+
+    def identify(self, path: str) -> File:
+        try:
+            return self._identified.get(path, lambda: File.on_disk(path, self.on_disk(path)))
+        except OSError as error:
+            raise unreadable(self.label(path), error) from None
+
+    def size(self, path: str) -> int | None:
+        path = self.label(path)
         try:
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError) as error:
@@ -135,10 +130,10 @@ class FolderTree(Tree):
         return status.st_size if stat.S_ISREG(status.st_mode) else None
 
     def has_folder(self, path: str) -> bool:
-        return os.path.isdir(self.files.label(path))
+        return os.path.isdir(self.label(path))
 
     def listdir(self, folder: str) -> tuple[list[str], list[str]]:
-        path = self.files.label(folder)
+        path = self.label(folder)
         try:
             with os.scandir(path) as entries:
                 kinds = sorted((e.name, e.is_dir()) for e in entries if not is_litter(e.name))
@@ -148,27 +143,36 @@ class FolderTree(Tree):
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         try:
-            yield from ((key, entry.stat().st_size) for key, entry in self._files(folder))
+            yield from ((key, entry.stat().st_size) for key, entry in self._entries(folder))
         except OSError as error:
             raise unreadable(error.filename, error) from None
 
-    def stamp(self, folder: str) -> Hashable:
-        def version(entry: os.DirEntry[str]) -> Hashable:
-            if self._skim and not entry.name.startswith((".z", "zarr.json")):
-                return entry.inode()
+    def stamp(self, path: str, skim: bool) -> Hashable:
+        """``skim`` saves a stat of each chunk, and misses one that is rewritten in place.
+
+        Zarr writers replace chunks by renaming, which it does notice.
+        """
+
+        def version(entry: os.DirEntry[str] | Path) -> Hashable:
             status = entry.stat()
             return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
+        def skimmed(entry: os.DirEntry[str]) -> Hashable:
+            return version(entry) if entry.name.startswith((".z", "zarr.json")) else entry.inode()
+
         try:
-            return sum(hash((key, version(entry))) for key, entry in self._files(folder))
+            if not self.has_folder(path):
+                return self.size(path) and version(self.on_disk(path))
+            entries = self._entries(paths.as_folder(path))
+            return sum(hash((key, skimmed(e) if skim else version(e))) for key, e in entries)
         except OSError as error:
             raise unreadable(error.filename, error) from None
 
-    def _files(self, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    def _entries(self, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         pending = [""]
         while pending:
             prefix = pending.pop()
-            path = self.files.label(folder + prefix)
+            path = self.label(folder + prefix)
             if prefix.count("/") > 2 * limits.GROUP_DEPTH:
                 raise DataError(f"{path} is nested past the limit. Remove any cycle of links.")
             with os.scandir(path) as entries:
@@ -181,3 +185,34 @@ class FolderTree(Tree):
                         pending.append(f"{prefix}{name}/")
                     else:
                         entry.stat()  # a broken link raises, and must not pass for an empty chunk
+
+
+def places(given: str) -> list[Place]:
+    """What a path names, or what it matches if there is nothing of that very name."""
+    if os.path.exists(given):
+        return [_named(given)]
+    top, pattern = paths.split_glob(os.path.join(os.curdir, given).replace(os.sep, "/"))
+
+    def names_in(path: str) -> list[str]:
+        with contextlib.suppress(OSError):
+            return os.listdir(f"{top}/{path}")
+        return []
+
+    matches = paths.glob(pattern, names_in) if pattern else []
+    if not matches:
+        raise DataError(
+            f"There is no Zarr store at {given}: no such file or folder. Check the path."
+        )
+    return [_named(f"{top}/{match}")._replace(matched=True) for match in matches]
+
+
+def _named(path: str) -> Place:
+    """A store's metadata file stands for the store."""
+    return place(os.path.dirname(path) if os.path.basename(path) in METADATA_FILES else path)
+
+
+def place(path: str) -> Place:
+    path = os.path.abspath(path)
+    folder, name = os.path.split(path)
+    size = os.path.getsize(path) if os.path.isfile(path) else None
+    return Place(FolderTree(folder), name, path.replace(os.sep, "/"), size)

@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from huggingface_hub import constants
 
@@ -13,15 +13,26 @@ from hubzarr.errors import HubError, StaleIndexError, UsageError
 Token = str | bool | None
 
 _NAME = r"[A-Za-z0-9_](?:[\w.-]{0,94}[A-Za-z0-9_])?"
-_HF_URL = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?/?(.*)")
 
 
 class NoSuchRepoError(HubError):
-    pass
+    """The repo is missing or private."""
 
 
 class NoSuchRevisionError(HubError):
-    pass
+    """The repo has no such branch, tag or commit."""
+
+
+class UnansweredError(HubError):
+    """The Hub failed or fell silent, so the request may or may not have taken effect."""
+
+
+class RejectedError(HubError):
+    """The Hub refused the request, and would do so again."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def _endpoint() -> str:
@@ -33,23 +44,12 @@ def is_repo_id(text: str) -> bool:
     return bool(shaped) and not re.search(r"--|\.\.|\.git$", text)
 
 
-def split_url(url: str) -> tuple[str, str | None, str]:
-    """The repo, revision and path in ``hf://datasets/org/repo@revision/path``."""
-    if not (match := _HF_URL.fullmatch(url)):
-        kind = "Storage Buckets are" if url.startswith("hf://buckets/") else "This kind of URL is"
-        raise UsageError(
-            f"{kind} not supported: {without_secrets(url)}. Use a dataset repo, "
-            "hf://datasets/ORG/REPO."
-        )
-    return match[1], unquote(match[2]) if match[2] else None, match[3].strip("/")
-
-
 @dataclass(frozen=True)
 class Address:
+    """A dataset repo on one Hub, and the token for it."""
+
     repo_id: str
-    token: Token = field(
-        default=None, repr=False
-    )  # None: the one that this machine is logged in with
+    token: Token = field(default=None, repr=False)  # None: this machine's
     endpoint: str = field(default_factory=_endpoint)
 
     def __post_init__(self) -> None:

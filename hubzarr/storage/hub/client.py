@@ -1,6 +1,5 @@
 """The Hub's API, through its own client, with the retries and messages that the client lacks."""
 
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait as wait_for
 from typing import Any, TypeVar
@@ -9,30 +8,19 @@ from huggingface_hub import HfApi, RepoFile
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import httpx
 
-import hubzarr
-from hubzarr._common.progress import wait
 from hubzarr._common.text import without_secrets
 from hubzarr._common.threads import spawn
+from hubzarr._common.version import VERSION
 from hubzarr.errors import HubError
-from hubzarr.storage import transport
 from hubzarr.storage.hashes import File
-from hubzarr.storage.hub.address import Address, NoSuchRevisionError
+from hubzarr.storage.hub.address import Address, RejectedError, UnansweredError
+from hubzarr.storage.retries import Retries, asked_wait
 
 T = TypeVar("T")
 
 DEADLINE_SECONDS = 120.0  # the client itself never times out
 _LISTING_SECONDS = 1800.0
-_RATE_LIMIT_WAITS = 20
-
-
-class UnansweredError(HubError):
-    """The Hub failed or fell silent, so the request may or may not have taken effect."""
-
-
-class RejectedError(HubError):
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
+_ATTEMPTS = 5
 
 
 def _http_error(error: BaseException | None) -> HfHubHTTPError | None:
@@ -43,13 +31,15 @@ def _http_error(error: BaseException | None) -> HfHubHTTPError | None:
 
 
 class Client:
+    """The API of one repo."""
+
     def __init__(self, address: Address) -> None:
         self.address = address
         self.api = HfApi(
             endpoint=address.endpoint,
             token=address.secret() or False,
             library_name="hubzarr",
-            library_version=hubzarr.__version__,
+            library_version=VERSION,
         )
         self.repo: dict[str, Any] = {"repo_id": address.repo_id, "repo_type": "dataset"}
 
@@ -59,12 +49,12 @@ class Client:
         function: Callable[[], T],
         *,
         revision: str | None = None,
-        attempts: int | None = None,
+        attempts: int = _ATTEMPTS,
         timed: bool = True,
         extra_seconds: float = 0,
     ) -> T:
         """Run one call of the client, waiting out rate limits and retrying failures."""
-        failures = waits = 0
+        retries = Retries(attempts, pace=2)
         while True:
             try:
                 if not timed:
@@ -79,18 +69,17 @@ class Client:
                 http = _http_error(error)
                 status = http.response.status_code if http is not None else 0
                 cause = without_secrets((http and http.server_message) or error).strip()
-                if http is not None and status == 429 and (waits := waits + 1) < _RATE_LIMIT_WAITS:
-                    seconds = transport.rate_limit_wait(http.response.headers, cause)
-                    wait(seconds or min(2.0**waits, 300), "The Hub's rate limit is reached")
-                    continue
+                if http is not None and status == 429:
+                    seconds = asked_wait(http.response.headers, cause) or None
+                    if retries.wait_out(seconds, "The Hub's"):
+                        continue
                 if http is not None and status < 500 and status != 408:
                     raise self._rejection(doing, http, cause, revision) from None
-                if (failures := failures + 1) >= (attempts or transport.ATTEMPTS // 2):
+                if not retries.again():
                     raise UnansweredError(
                         f"Cannot {doing}: {cause}. Check your connection, then run the same "
                         "command again."
                     ) from None
-                time.sleep(transport.backoff(2 * failures))
 
     def _rejection(
         self, doing: str, error: HfHubHTTPError, cause: str, revision: str | None
@@ -121,12 +110,6 @@ class Client:
             code = "RepoNotFound" if revision == "main" else "RevisionNotFound"  # it gave neither
             raise self.address.refusal(404, code, revision) or error from None
         return str(info.sha), info.private
-
-    def has_revision(self, revision: str) -> bool:
-        try:
-            return bool(self.head(revision))
-        except NoSuchRevisionError:
-            return False
 
     def listing(self, commit: str, folder: str = "") -> dict[str, File]:
         entries = self.call(

@@ -1,29 +1,28 @@
-"""Read a repo's files by range: resolve each once, then use its signed link."""
+"""Ask the Hub where a file is: each time, that costs a rate-limited request."""
 
-import time
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from huggingface_hub import constants
 
-import hubzarr
 from hubzarr import limits
 from hubzarr._common.threads import Memo
+from hubzarr._common.version import VERSION
 from hubzarr.errors import HubError, UnreachableError
 from hubzarr.storage import transport
-from hubzarr.storage.blobs import Files, Receive
 from hubzarr.storage.hashes import File, changed
 from hubzarr.storage.hub.address import Address, NoSuchRevisionError
+from hubzarr.storage.retries import ATTEMPTS, Retries
 
 _REDIRECTS = 5
 _NOT_FOUND_ATTEMPTS = 3
 
 
 @dataclass(frozen=True, repr=False)
-class _Link:
+class Link:
+    """Where a file can be fetched from, and what the Hub says it is."""
+
     url: str  # a credential: never log or keep it
     on_hub: bool
     file: File | None
@@ -48,7 +47,7 @@ class Resolver:
                 f"Cannot read {self.label(path)}: HF_HUB_OFFLINE is set. Unset it, or use "
                 "streaming=False with files that were downloaded before."
             )
-        headers = {"User-Agent": f"hubzarr/{hubzarr.__version__}"}
+        headers = {"User-Agent": f"hubzarr/{VERSION}"}
         if self.on_hub(url) and (secret := self._secret.get(None, self.address.secret)):
             headers["Authorization"] = f"Bearer {secret}"
         return transport.request(method, url, self.label(path), headers=headers, **options)
@@ -65,7 +64,7 @@ class Resolver:
     def download(self, revision: str, path: str) -> tuple[bytes | None, str | None]:
         """A small file, or None if there is none, and the commit that ``revision`` is at."""
         url, commit = self.address.resolve_url(revision, path), None
-        for _ in range(_REDIRECTS + transport.ATTEMPTS):
+        for _ in range(_REDIRECTS + ATTEMPTS):
             reply = self.request("GET", url, path, limit=limits.METADATA_BYTES)
             commit = commit or reply.headers.get("X-Repo-Commit")
             if reply.status == 200:
@@ -94,27 +93,26 @@ class Resolver:
             url = urljoin(url, reply.headers["Location"])  # the repo was renamed
         raise self.refuse(reply, revision, path)
 
-    def resolve(self, commit: str, path: str) -> _Link:
+    def resolve(self, commit: str, path: str) -> Link:
         # With a Range header, the link would be valid for that range alone.
-        url, misses = self.address.resolve_url(commit, path), 0
+        url, misses = self.address.resolve_url(commit, path), Retries(_NOT_FOUND_ATTEMPTS, pace=2)
         for _ in range(_REDIRECTS + _NOT_FOUND_ATTEMPTS):
             reply = self.request("HEAD", url, path)
             if reply.status == 200:
-                return _Link(url, True, _stated_file(path, reply, "Content-Length"))
+                return Link(url, True, _stated_file(path, reply, "Content-Length"))
             if 300 <= reply.status < 400 and "Location" in reply.headers:
                 location = reply.headers["Location"]
                 url = location if "://" in location else urljoin(url, location)
                 if not self.on_hub(url) or "X-Repo-Commit" in reply.headers:  # else it was renamed
-                    return _Link(url, self.on_hub(url), _stated_file(path, reply, "X-Linked-Size"))
+                    return Link(url, self.on_hub(url), _stated_file(path, reply, "X-Linked-Size"))
                 continue
             error = self.refuse(reply, commit, path)
             if isinstance(error, NoSuchRevisionError):
                 raise self.address.lost_commit(commit)
             if reply.status != 404 or type(error) is not HubError:
                 raise error
-            if (misses := misses + 1) == _NOT_FOUND_ATTEMPTS:
+            if not misses.again():
                 break
-            time.sleep(transport.backoff(misses))
         raise changed(self.label(path), "is missing")
 
 
@@ -130,62 +128,3 @@ def _stated_file(path: str, reply: transport.Reply, size_header: str) -> File | 
     in_git = reply.status == 307 or len(digest) != 64  # a blob id may have 64 digits too
     hashes = (None, digest or None) if in_git else (digest, None)
     return File(path, int(size) if size.isdigit() else -1, *hashes)
-
-
-class HubFiles(Files):
-    """The files of one commit."""
-
-    remote = True
-
-    def __init__(self, resolver: Resolver, commit: str) -> None:
-        self._resolver, self.commit = resolver, commit
-        self._expected: dict[str, File] = {}
-        self._links: Memo[_Link] = Memo(capacity=50_000)
-
-    def label(self, path: str) -> str:
-        return self._resolver.label(path)
-
-    def expect(self, file: File) -> None:
-        self._expected[file.path] = file
-
-    def subset(self, paths: set[str]) -> "HubFiles":
-        files = HubFiles(self._resolver, self.commit)
-        files._expected = {path: self._expected[path] for path in paths if path in self._expected}
-        return files
-
-    def link(self, path: str) -> _Link:
-        """Resolve the file, and raise unless it is the one that was expected."""
-        link = self._links.get(path, partial(self._resolver.resolve, self.commit, path))
-        if link.file and (expected := self._expected.get(path)):
-            stated = link.file if link.file.size >= 0 else link.file._replace(size=expected.size)
-            if expected.matches(stated) is False:
-                raise changed(self.label(path), "has changed")
-        return link
-
-    def read(self, path: str, start: int, stop: int) -> bytes:
-        return self._fetch(path, transport.Span(start, stop)) if start < stop else b""
-
-    def stream(self, path: str, start: int, cuts: Sequence[int], receive: Receive) -> None:
-        self._fetch(path, transport.Span(start, cuts[-1], cuts=cuts, receive=receive))
-
-    def _fetch(self, path: str, span: transport.Span) -> bytes:
-        if path in self._expected:
-            span.total = self._expected[path].size
-        for attempt in range(transport.ATTEMPTS):
-            link = self.link(path)
-            span.may_be_whole = link.on_hub
-            reply = self._resolver.request("GET", link.url, path, span=span)
-            if reply.status < 300:
-                return reply.body
-            if reply.status == 416:
-                raise changed(self.label(path), "is shorter than it should be")
-            if reply.status == 402:
-                break
-            self._links.discard(path, link)  # most likely it has expired
-            time.sleep(transport.backoff(attempt - 1) if attempt else 0)
-        if reply.status == 402:
-            raise self._resolver.refuse(reply, self.commit, path)
-        raise HubError(
-            f"Cannot read {self.label(path)}: its download link keeps answering {reply.status}. "
-            "Check your access and try again."
-        )

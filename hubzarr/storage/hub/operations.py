@@ -1,19 +1,25 @@
-"""Turn changes into the operations of the Hub's client, and send their contents ahead."""
+"""Turn changes into the operations of the Hub's client, send their contents and commit them."""
 
 import copy
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationCopy, CommitOperationDelete
+from huggingface_hub import (
+    CommitInfo,
+    CommitOperationAdd,
+    CommitOperationCopy,
+    CommitOperationDelete,
+)
 from huggingface_hub.utils import disable_progress_bars
 
 from hubzarr import limits
-from hubzarr.errors import HubError
+from hubzarr.errors import DataError, HubError
 from hubzarr.storage.changes import Change, Delete, Put
 from hubzarr.storage.hashes import File
-from hubzarr.storage.hub.address import Address
+from hubzarr.storage.hub.address import RejectedError, UnansweredError
 from hubzarr.storage.hub.client import Client
+from hubzarr.storage.repo import BlobsLostError, MovedError
 
 Operation = CommitOperationAdd | CommitOperationCopy | CommitOperationDelete
 
@@ -21,7 +27,7 @@ _NO_IGNORES = "# hubzarr names each file that it uploads\n"
 _SLOWEST_LINK = 20_000  # bytes a second; a transfer slower than this has stalled
 
 
-def operation(change: Change) -> Operation:
+def _operation(change: Change) -> Operation:
     if isinstance(change, Delete):
         return CommitOperationDelete(change.path, is_folder=False)
     if change.delivered is not None:
@@ -32,7 +38,7 @@ def operation(change: Change) -> Operation:
     return CommitOperationCopy(change.path, change.path, src_revision=change.found_at)
 
 
-def preupload(
+def _preupload(
     client: Client, revision: str, as_pr: bool, additions: Sequence[CommitOperationAdd]
 ) -> list[CommitOperationAdd]:
     """Send the files that the Hub keeps out of git, and return operations ready for a commit."""
@@ -63,7 +69,7 @@ def preupload(
     # no public way to tell. Should these attributes go, the check after each commit still holds.
     for addition in ready:
         if getattr(addition, "_should_ignore", False):
-            raise left_out(repo_id, addition.path_in_repo)
+            raise _left_out(repo_id, addition.path_in_repo)
         addition._remote_oid = None
     return ready
 
@@ -72,31 +78,79 @@ def _is_stored(addition: CommitOperationAdd) -> bool:
     return addition.path_or_fileobj == b""  # the client lets go of what it has sent
 
 
-def left_out(repo_id: str, path: str) -> HubError:
+def _left_out(repo_id: str, path: str) -> HubError:
     return HubError(
         f"The Hub leaves out {repo_id}/{path}. If the repo's .gitignore matches it, remove that "
         "rule; then run the same command again."
     )
 
 
-@dataclass(frozen=True)
-class HubSink:
-    scratch: str
-    address: Address
-    revision: str
-    as_pr: bool
+def deliver(
+    client: Client, revision: str, as_pr: bool, files: Sequence[tuple[File, Path]]
+) -> list[Put]:
+    additions = [CommitOperationAdd(file.path, location) for file, location in files]
+    for (file, _), addition in zip(files, additions, strict=True):
+        addition.upload_info.sha256 = bytes.fromhex(str(file.sha256))  # saves a second pass
+    additions = _preupload(client, revision, as_pr, additions)
+    puts = []
+    for (file, location), addition in zip(files, additions, strict=True):
+        if _is_stored(addition):
+            puts.append(Put(file, delivered=addition))
+        elif file.size <= limits.GIT_FILE_BYTES:  # the Hub wants it in the commit itself
+            puts.append(Put(file, location.read_bytes()))
+        else:
+            raise _left_out(client.address.repo_id, file.path)
+    return puts
 
-    def deliver(self, files: Sequence[tuple[File, Path]], run: str) -> list[Put]:
-        additions = [CommitOperationAdd(file.path, location) for file, location in files]
-        for (file, _), addition in zip(files, additions, strict=True):
-            addition.upload_info.sha256 = bytes.fromhex(str(file.sha256))  # saves a second pass
-        additions = preupload(Client(self.address), self.revision, self.as_pr, additions)
-        puts = []
-        for (file, location), addition in zip(files, additions, strict=True):
-            if _is_stored(addition):
-                puts.append(Put(file, delivered=addition))
-            elif file.size <= limits.GIT_FILE_BYTES:  # the Hub wants it in the commit itself
-                puts.append(Put(file, location.read_bytes()))
-            else:
-                raise left_out(self.address.repo_id, file.path)
-        return puts
+
+def commit(
+    client: Client,
+    revision: str,
+    as_pr: bool,
+    changes: Sequence[Change],
+    parent: str | None,
+    message: str,
+) -> CommitInfo:
+    repo_id, operations = client.address.repo_id, [_operation(change) for change in changes]
+    moved = MovedError(f"{repo_id} keeps changing under this command. Try again later.")
+    try:
+        additions = [each for each in operations if isinstance(each, CommitOperationAdd)]
+        operations = [each for each in operations if not isinstance(each, CommitOperationAdd)]
+        operations += _preupload(client, revision, as_pr, additions)
+        # The client may find that copies change nothing, and then never checks the parent.
+        only_copies = all(isinstance(each, CommitOperationCopy) for each in operations)
+        if parent and only_copies and client.head(revision)[0] != parent:
+            raise moved
+        info: CommitInfo = client.call(
+            f"commit to {repo_id}",
+            lambda: client.api.create_commit(
+                **client.repo,
+                operations=operations,
+                commit_message=message,
+                revision=revision,
+                parent_commit=parent,
+                create_pr=as_pr,
+            ),
+            revision=revision,
+            attempts=1,  # it may have landed, which only a fresh look can tell
+        )
+    except UnansweredError as error:
+        raise MovedError(str(error)) from None
+    except RejectedError as error:
+        if error.status in (409, 412):
+            raise moved from None
+        if error.status in (400, 422) and re.search("pointer|lfs", str(error), re.IGNORECASE):
+            raise BlobsLostError(str(error)) from None
+        raise
+    except ValueError as error:
+        raise DataError(f"The Hub refuses README.md of {repo_id}. Mend its YAML. {error}") from None
+    return info
+
+
+def confirm(client: Client, commit: str, changes: Sequence[Change]) -> None:
+    """A shard that silently failed to land would read as fill values."""
+    files = [change.file for change in changes if isinstance(change, Put)]
+    found = client.look_up(commit, [file.path for file in files]) if files else {}
+    for file in files:
+        if file.path not in found or found[file.path].matches(file) is False:
+            raise _left_out(client.address.repo_id, file.path)

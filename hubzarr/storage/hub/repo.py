@@ -1,5 +1,6 @@
-"""Publish to a repo on the Hub."""
+"""Write to a repo on the Hub."""
 
+import copy
 import re
 import tempfile
 import time
@@ -7,104 +8,112 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-
-from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationCopy
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hubzarr._common.progress import wait
-from hubzarr.errors import DataError, HubError, UsageError, warn
-from hubzarr.indexing.snapshot import HubRepo, ListedSurvey
-from hubzarr.storage.blobs import MemoryFiles
+from hubzarr.errors import HubError, UsageError, warn
+from hubzarr.storage.attributes import ATTRIBUTES_FILE, with_rules
 from hubzarr.storage.changes import Change, Put, in_commits
-from hubzarr.storage.hub.address import Address, NoSuchRepoError, NoSuchRevisionError
-from hubzarr.storage.hub.client import Client, RejectedError, UnansweredError
-from hubzarr.storage.hub.operations import HubSink, left_out, operation, preupload
-from hubzarr.storage.repo import (
-    ATTRIBUTES_FILE,
-    BlobsLostError,
-    Destination,
-    MovedError,
-    Sink,
-    State,
-    retried,
-)
+from hubzarr.storage.hashes import File
+from hubzarr.storage.hub.address import Address, NoSuchRepoError, NoSuchRevisionError, RejectedError
+from hubzarr.storage.hub.links import Resolver
+from hubzarr.storage.hub.tree import HubTree, client_of
+from hubzarr.storage.repo import Repo, retried
+from hubzarr.storage.tree import MemoryTree, Tree
+
+if TYPE_CHECKING:
+    from huggingface_hub import CommitInfo
+
+    from hubzarr.storage.hub.client import Client
 
 COMMITS_PER_HOUR = 120  # the Hub's least known allowance is 128
 
 
-class HubDestination(Destination):
-    atomic = True
-    revision: str
+class HubRepo(Repo):
+    """One branch of a dataset repo. What needs the Hub's client imports it late, as it is slow."""
+
+    remote = versioned = atomic = True
     workers = 3  # so that shards are packed while others are being sent
+    revision: str
 
     def __init__(
         self,
         address: Address,
         revision: str | None,
         *,
+        create: bool = False,
         private: bool = False,
         create_pr: bool = False,
+        scratch: str | None = None,
     ) -> None:
+        """With ``create``, a missing repo or branch counts as empty, and ``prepare`` makes it."""
         self.address, self.revision = address, revision or "main"
-        self.label = self.repo_id = address.repo_id
-        self.url = address.url
-        self._private = private
+        self.label, self.url = address.repo_id, address.url
+        self.scratch = scratch or tempfile.gettempdir()
+        self._creates, self._private = create and _can_name_a_branch(self.revision), private
         self._opens_pr = create_pr and not self.revision.startswith("refs/pr/")
-        self._client = Client(address)
         self._commit_times: deque[float] = deque(maxlen=COMMITS_PER_HOUR)
         self._repo_missing = self._branch_missing = self._has_staging = False
         self._may_stage = True
 
-    def require_token(self) -> None:
+    @property
+    def _client(self) -> "Client":
+        return client_of(self.address)
+
+    def tree(self) -> Tree:
+        return HubTree(Resolver(self.address), self.revision)
+
+    def cached_tree(self, patient: bool) -> Tree:
+        from hubzarr.storage.hub.cache import CachedTree
+
+        return CachedTree(Resolver(self.address), self.revision, patient=patient)
+
+    def has_commit(self, commit: str) -> bool:
+        try:
+            return bool(self._client.head(commit))
+        except NoSuchRevisionError:
+            return False
+
+    def require_write_access(self) -> None:
         if not self.address.secret():
             raise UsageError(
-                f"Writing to {self.repo_id} needs a token, and there is none. Run `hf auth login`, "
+                f"Writing to {self.label} needs a token, and there is none. Run `hf auth login`, "
                 "or set HF_TOKEN to a token with write access."
             )
 
-    def look(self) -> State:
+    def look(self) -> tuple[Tree, str | None]:
         self._repo_missing = self._branch_missing = False
         try:
             try:
                 commit, private = self._client.head(self.revision)
             except NoSuchRevisionError:
-                if self.revision == "main" or not _can_name_a_branch(self.revision):
+                if self.revision == "main" or not self._creates:
                     raise
                 self._branch_missing = True
                 commit, private = self._client.head("main")
         except NoSuchRepoError:
-            if not _can_name_a_branch(self.revision):
+            if not self._creates:
                 raise
             self._repo_missing = True
-            return self._empty_state()
+            return MemoryTree({}), None
         if self._private and private is False:
             raise UsageError(
-                f"{self.repo_id} exists and is public, but --private was given. Make it private in "
+                f"{self.label} exists and is public, but --private was given. Make it private in "
                 "its settings first, or leave the flag out."
             )
-        repo = HubRepo(self.address, self.revision, commit)
-        return State(repo, repo.survey(), commit)
-
-    def look_if_reachable(self, notes: list[str]) -> State:
-        try:
-            return self.look()
-        except UnansweredError:
-            notes.append(
-                f"The Hub cannot be reached, so this plan takes {self.repo_id} to be empty."
-            )
-            return self._empty_state()
-
-    def _empty_state(self) -> State:
-        return State(HubRepo(self.address, self.revision), ListedSurvey(MemoryFiles({}), {}), None)
+        return self.tree().at(commit), commit
 
     def prepare(self, paths: Sequence[str]) -> None:
         def add_rules() -> None:
-            state = self.look()
+            tree, version = self.look()
             if self._branch_missing:
                 self._create_branch(self.revision)
             # The Hub classes files by the rules that are in the repo already.
-            if paths and (rules := state.attributes_for(paths)):
-                message = "Keep Zarr shards out of git"
-                self.commit([Put.of(ATTRIBUTES_FILE, rules)], state.version, message)
+            if paths and (rules := with_rules(tree.get(ATTRIBUTES_FILE) or b"", paths)):
+                self.commit(
+                    [Put.of(ATTRIBUTES_FILE, rules)], version, "Keep Zarr shards out of git"
+                )
 
         if self._repo_missing:
             self._create_repo()
@@ -114,28 +123,33 @@ class HubDestination(Destination):
         client, private = self._client, self._private or None
         try:
             client.call(
-                f"create {self.repo_id}",
+                f"create {self.label}",
                 lambda: client.api.create_repo(**client.repo, private=private, exist_ok=True),
             )
         except NoSuchRepoError:
             raise HubError(
-                f"Cannot create {self.repo_id}: the Hub does not accept the token. Log in again "
+                f"Cannot create {self.label}: the Hub does not accept the token. Log in again "
                 "with `hf auth login`."
             ) from None
 
     def _create_branch(self, branch: str, start: str | None = None) -> None:
         client = self._client
         client.call(
-            f"create the branch {branch} of {self.repo_id}",
+            f"create the branch {branch} of {self.label}",
             lambda: client.api.create_branch(
                 **client.repo, branch=branch, revision=start, exist_ok=True
             ),
         )
 
-    def sink(self, scratch_dir: str | None) -> Sink:
-        # Other machines may send files, and need not be logged in.
-        address = replace(self.address, token=self.address.secret())
-        return HubSink(scratch_dir or tempfile.gettempdir(), address, self.revision, self._opens_pr)
+    def portable(self) -> Repo:
+        repo = copy.copy(self)
+        repo.address = replace(self.address, token=self.address.secret())  # they may have no login
+        return repo
+
+    def deliver(self, files: Sequence[tuple[File, Path]], run: str) -> list[Put]:
+        from hubzarr.storage.hub import operations
+
+        return operations.deliver(self._client, self.revision, self._opens_pr, files)
 
     def commit(self, changes: Sequence[Change], parent: str | None, message: str) -> str:
         info = self._commit(self.revision, changes, parent, message, self._opens_pr)
@@ -150,62 +164,17 @@ class HubDestination(Destination):
         parent: str | None,
         message: str,
         as_pr: bool = False,
-    ) -> CommitInfo:
-        self._await_allowance()
-        client, operations = self._client, [operation(change) for change in changes]
-        try:
-            additions = [each for each in operations if isinstance(each, CommitOperationAdd)]
-            operations = [each for each in operations if not isinstance(each, CommitOperationAdd)]
-            operations += preupload(client, revision, as_pr, additions)
-            # The client may find that copies change nothing, and then never checks the parent.
-            only_copies = all(isinstance(each, CommitOperationCopy) for each in operations)
-            if parent and only_copies and client.head(revision)[0] != parent:
-                raise self._moved()
-            self._commit_times.append(time.monotonic())
-            info: CommitInfo = client.call(
-                f"commit to {self.repo_id}",
-                lambda: client.api.create_commit(
-                    **client.repo,
-                    operations=operations,
-                    commit_message=message,
-                    revision=revision,
-                    parent_commit=parent,
-                    create_pr=as_pr,
-                ),
-                revision=revision,
-                attempts=1,  # it may have landed, which only a fresh look can tell
-            )
-        except UnansweredError as error:
-            raise MovedError(str(error)) from None
-        except RejectedError as error:
-            if error.status in (409, 412):
-                raise self._moved() from None
-            if error.status in (400, 422) and re.search("pointer|lfs", str(error), re.IGNORECASE):
-                raise BlobsLostError(str(error)) from None
-            raise
-        except ValueError as error:
-            raise DataError(
-                f"The Hub refuses README.md of {self.repo_id}. Mend its YAML. {error}"
-            ) from None
-        self.commits += 1
-        self._confirm(info.oid, changes)
-        return info
+    ) -> "CommitInfo":
+        from hubzarr.storage.hub import operations
 
-    def _await_allowance(self) -> None:
         if len(self._commit_times) == self._commit_times.maxlen:
             seconds = self._commit_times[0] + 3600 - time.monotonic()
             wait(max(seconds, 0), "This hour's commits are used up")
-
-    def _moved(self) -> MovedError:
-        return MovedError(f"{self.repo_id} keeps changing under this command. Try again later.")
-
-    def _confirm(self, commit: str, changes: Sequence[Change]) -> None:
-        """A shard that silently failed to land would read as fill values."""
-        files = [change.file for change in changes if isinstance(change, Put)]
-        found = self._client.look_up(commit, [file.path for file in files]) if files else {}
-        for file in files:
-            if file.path not in found or found[file.path].matches(file) is False:
-                raise left_out(self.repo_id, file.path)
+        self._commit_times.append(time.monotonic())
+        info = operations.commit(self._client, revision, as_pr, changes, parent, message)
+        self.commits += 1
+        operations.confirm(self._client, info.oid, changes)
+        return info
 
     def _branch(self, name: str) -> str:
         return f"hubzarr-staging-{name}"
@@ -232,7 +201,7 @@ class HubDestination(Destination):
         except RejectedError:
             self._may_stage = False
             warn(
-                f"Cannot keep a staging branch in {self.repo_id}, "
+                f"Cannot keep a staging branch in {self.label}, "
                 "so an interrupted run may send files again."
             )
             return list(files)

@@ -1,0 +1,80 @@
+"""What ``hubzarr info`` says of a dataset."""
+
+from typing import Any
+
+from hubzarr._common.text import counted, format_size, listed, table
+from hubzarr._common.wording import row_meaning
+from hubzarr.indexing.model import FORMAT_VERSION, Index, Split
+from hubzarr.indexing.recipes import ColumnType
+from hubzarr.indexing.schema import Column, describe_column
+from hubzarr.indexing.snapshot import Snapshot
+
+_MOST_SPLITS, _MOST_COLUMNS, _MOST_STORES = 20, 40, 10
+
+
+def dataset_info(snapshot: Snapshot, index: Index) -> dict[str, Any]:
+    return {
+        "target": snapshot.repo.label,
+        "commit": snapshot.tree.commit,
+        "format_version": FORMAT_VERSION,
+        "splits": [_split_info(split) for split in index.splits],
+        "pending": index.pending.get(),
+    }
+
+
+def _split_info(split: Split) -> dict[str, Any]:
+    stores = split.stores()
+    return {
+        "config": split.config,
+        "split": split.name,
+        "convention": split.convention,
+        "row_dim": split.row_dim,
+        "rows": split.rows,
+        "bytes": split.bytes,
+        "files": split.files,
+        "columns": {
+            name: {key: kind.to_json()[key] for key in ("dtype", "shape", "dims", "encoding")}
+            for name, kind in split.columns.get().items()
+        },
+        "static": list(stores[0].schema.static),
+        "stores": [
+            {"name": s.name, "path": s.path, "rows": s.rows, "bytes": s.bytes, "files": s.files}
+            for s in stores
+        ],
+    }
+
+
+def _cut(rows: list[tuple[str, ...]], most: int) -> list[str]:
+    lines = table(rows[: most + 1]) + [f"and {len(rows) - 1 - most:,} more"] * (
+        len(rows) > most + 1
+    )
+    return [f"  {line}" for line in lines]
+
+
+def format_info(facts: dict[str, Any]) -> str:
+    lines = [facts["target"] + (f" at {facts['commit'][:12]}" if facts["commit"] else "")]
+    for split in facts["splits"][:_MOST_SPLITS]:
+        columns = [
+            (name, describe_column(Column.of(ColumnType.from_json(kind))))
+            for name, kind in split["columns"].items()
+        ]
+        stores = [
+            (s["path"] or ".", f"{s['rows']:,}", format_size(s["bytes"]), f"{s['files']:,}")
+            for s in split["stores"]
+        ]
+        lines += [
+            "",
+            f"config {split['config']}, split {split['split']}: {counted(split['rows'], 'row')}, "
+            f"{format_size(split['bytes'])} in {counted(split['files'], 'file')}",
+            f"  a row is {row_meaning(split['convention'], split['row_dim'])}",
+            "",
+            *_cut([("column", "one row"), *columns], _MOST_COLUMNS),
+            *([f"  static: {listed(split['static'])}"] if split["static"] else []),
+            "",
+            *_cut([("store", "rows", "bytes", "files"), *stores], _MOST_STORES),
+        ]
+    if len(facts["splits"]) > _MOST_SPLITS:
+        lines += ["", f"and {len(facts['splits']) - _MOST_SPLITS:,} more splits; --json lists all"]
+    if facts["pending"]:
+        lines += ["", f"An upload of {listed(facts['pending'])} is unfinished."]
+    return "\n".join(lines)

@@ -1,0 +1,45 @@
+"""What ``load`` does before it hands a dataset over."""
+
+from collections.abc import Sequence
+
+from hubzarr._common.progress import byte_bar
+from hubzarr._common.threads import gather
+from hubzarr.errors import DataError, warn
+from hubzarr.indexing.model import Split
+from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.read.query import Query
+from hubzarr.storage.tree import Tree
+
+
+def tell_what_is_missing(query: Query, chose_columns: bool) -> None:
+    table, encodings = query.table, {column.encoding for column in query.schema().values()}
+    notes = table.first.entry.schema.notes
+    if notes and not encodings:
+        raise DataError(f"{table.label} has no column that can be read. {' '.join(notes[:5])}")
+    for note in () if chose_columns else notes:
+        warn(note)
+    if not table.decode and table.split.store_count > 1 and encodings & {"cf", "categorical"}:
+        warn("With decode=False, each store's values keep its own units, scales and codes.")
+
+
+def download(snapshot: Snapshot, split: Split, columns: Sequence[str] | None) -> None:
+    """Fetch the files of these columns and of what orders the rows; with None, of everything."""
+    from huggingface_hub.utils import disable_progress_bars  # slow to import
+
+    wanted: dict[tuple[Tree, str], int] = {}
+    for entry in split.stores():
+        store, files, schema = snapshot.open(entry), entry.all_files(), entry.schema
+        recipes = [*schema.columns.values(), *schema.static.values()]
+        if columns is not None:
+            names = (*columns, schema.coordinate, "episode")
+            recipes = [schema.columns[name] for name in names if name in schema.columns]
+        for array in (store.arrays[path] for recipe in recipes for path in recipe.arrays):
+            wanted |= {(array.tree, b.path): files[b.path].size for b in array.blobs.all().values()}
+    with byte_bar("Downloading", sum(wanted.values())) as advance, disable_progress_bars():
+
+        def fetch(item: tuple[Tree, str]) -> None:
+            tree, path = item
+            tree.read(path, 0, 0)
+            advance(wanted[item])
+
+        gather(fetch, list(wanted), 8)

@@ -1,0 +1,182 @@
+"""Run tasks, on threads or on a Dask cluster."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hubzarr import limits
+from hubzarr._common.progress import byte_bar
+from hubzarr._common.text import format_size, without_secrets
+from hubzarr._common.threads import Memo, spawn
+from hubzarr.errors import DataError, HubError, HubzarrError, needs
+from hubzarr.storage import scratch
+from hubzarr.storage.changes import Put
+from hubzarr.storage.repo import Repo
+from hubzarr.write.tasks import Task, Tick, Written
+
+_JOB_BYTES = 32 * 10**6
+_JOB_FILES = 256
+
+Outcome = tuple[Written, Put | None]
+"""A file, and how a commit can come by it; None if it was only hashed."""
+
+
+def in_jobs(tasks: Sequence[Task]) -> list[list[Task]]:
+    """Small files travel together, since each delivery costs requests."""
+    jobs: list[list[Task]] = []
+    size = 0
+    for task in tasks:
+        if not jobs or size + task.size > _JOB_BYTES or len(jobs[-1]) == _JOB_FILES:
+            jobs.append([])
+            size = 0
+        jobs[-1].append(task)
+        size += task.size
+    return jobs
+
+
+@dataclass(frozen=True, repr=False)
+class _Job:
+    """Tasks that one worker packs and then delivers together."""
+
+    tasks: Sequence[Task]
+    known: Mapping[str, Sequence[Put]]  # files that need not be sent, if they are the same
+    repo: Repo
+    run: str
+    deliver: bool
+
+    def __call__(
+        self, tick: Tick = lambda: None, prepare: Callable[[], None] = lambda: None
+    ) -> list[Outcome]:
+        with scratch.workbench(self.repo.scratch, self.run) as folder:
+            written, puts, new = [], dict[str, Put](), []
+            for number, task in enumerate(self.tasks):
+                with scratch.writing(folder.parent):
+                    written.append(task.write(location := folder / str(number), tick))
+                file = written[-1].file
+                if file.size > limits.FILE_BYTES:
+                    raise DataError(
+                        f"{file.path} came to {format_size(file.size)}, past the Hub's limit. "
+                        "Pass a smaller --shard-size, and raise --max-files if need be."
+                    )
+                same = next((put for put in self.known[task.path] if put.file.matches(file)), None)
+                if same is not None:
+                    puts[file.path] = replace(same, file=file)
+                else:
+                    new.append((file, location))
+            if new and self.deliver:
+                tick()
+                prepare()
+                puts |= {put.path: put for put in self.repo.deliver(new, self.run)}
+        return [(each, puts.get(each.file.path)) for each in written]
+
+
+class Workers:
+    """Runs jobs for one repo, on threads or on a cluster, and clears their scratch away."""
+
+    def __init__(self, repo: Repo, scheduler: str | None, client: Any) -> None:
+        self.repo, self._cluster = repo, _connect(scheduler) if scheduler else client
+        self._owns_cluster, self._run = bool(scheduler), scratch.new_run()
+        self._prepared: Memo[None] = Memo()
+
+    def __enter__(self) -> "Workers":
+        scratch.sweep(self.repo.scratch, self._run)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._cluster is not None:  # a worker that was killed leaves its folder behind
+            with contextlib.suppress(Exception):  # the cluster itself may be what failed
+                self._cluster.run(scratch.sweep, self.repo.scratch, self._run, on_error="ignore")
+        if self._owns_cluster:
+            self._cluster.close()
+        scratch.sweep(self.repo.scratch, self._run)
+        if not self.repo.remote:  # its scratch lies inside it
+            with contextlib.suppress(OSError):
+                os.rmdir(self.repo.scratch)
+
+    def prepare(self, paths: Sequence[str]) -> None:
+        """Ready the repo, but only once there is something to send."""
+        self._prepared.get(None, lambda: self.repo.prepare(paths))
+
+    def run(
+        self,
+        doing: str,
+        tasks: Sequence[Task],
+        known: Callable[[str], Sequence[Put]] = lambda _: (),
+        paths: Sequence[str] | None = None,
+    ) -> Generator[list[Outcome]]:
+        """Yield what jobs return as they finish, and nothing now and then while none does.
+
+        Without the ``paths`` that the repo will hold, files are only hashed, not delivered.
+        """
+        if not tasks:
+            return
+        stopped = threading.Event()
+
+        def tick() -> None:
+            if stopped.is_set():
+                raise CancelledError
+
+        repo, width = self.repo, self.repo.workers
+        if self._cluster is not None:
+            if paths is not None:
+                self.prepare(paths)
+            repo = repo.portable()
+            width = 2 * max(sum(self._cluster.nthreads().values()), 1)
+            executor = self._cluster.get_executor(pure=False)
+
+        def submit(batch: list[Task]) -> Future[list[Outcome]]:
+            held = {task.path: known(task.path) for task in batch}
+            job = _Job(batch, held, repo, self._run, deliver=paths is not None)
+            if self._cluster is None:
+                return spawn(lambda: job(tick, lambda: self.prepare(paths or ())))
+            future: Future[list[Outcome]] = executor.submit(
+                _Job.__call__, replace(job, tasks=[t.portable() for t in batch])
+            )
+            return future
+
+        waiting = in_jobs(tasks)[::-1]
+        running: dict[Future[list[Outcome]], int] = {}
+        try:
+            with byte_bar(doing, sum(task.size for task in tasks)) as advance:
+                while waiting or running:
+                    while waiting and len(running) < width:
+                        batch = waiting.pop()
+                        running[submit(batch)] = sum(task.size for task in batch)
+                    done = wait(running, timeout=5, return_when=FIRST_COMPLETED).done
+                    if not done:
+                        yield []
+                    for future in sorted(done, key=lambda future: future.exception() is not None):
+                        advance(running.pop(future))
+                        yield self._result(future)
+        finally:
+            stopped.set()
+            for future in running:
+                future.cancel()
+            wait(running, timeout=1)  # so that they stop writing before the scratch is swept
+
+    def _result(self, future: Future[list[Outcome]]) -> list[Outcome]:
+        error = future.exception()
+        if (
+            self._cluster is not None
+            and isinstance(error, Exception)
+            and not isinstance(error, HubzarrError)
+        ):
+            raise HubzarrError(
+                f"A task failed on the cluster ({type(error).__name__}: {without_secrets(error)}). "
+                "Workers need hubzarr and access to the source; the same command then goes on."
+            ) from None
+        return future.result()
+
+
+def _connect(scheduler: str) -> Any:
+    with needs("--scheduler", "dask[distributed]"):
+        from distributed import Client
+    try:
+        return Client(scheduler, set_as_default=False, timeout=15)
+    except (OSError, ValueError) as error:
+        cause = f"Cannot reach the Dask scheduler {scheduler} ({error}). Check its address."
+        raise HubError(without_secrets(cause)) from None

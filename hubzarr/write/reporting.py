@@ -1,0 +1,174 @@
+"""Sum uploads up as a plan."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from hubzarr import limits
+from hubzarr._common.paths import ancestors, parent
+from hubzarr._common.text import format_size, listed
+from hubzarr.arrays.dtypes import dtype_name
+from hubzarr.card.presenting import dask_chunks
+from hubzarr.errors import DataError
+from hubzarr.indexing.grouping import split_in
+from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
+from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.storage.attributes import ATTRIBUTES_FILE, with_rules
+from hubzarr.storage.hashes import File
+from hubzarr.storage.repo import Repo
+from hubzarr.write.drafts import Draft
+from hubzarr.write.jobs import in_jobs
+from hubzarr.write.options import Options
+from hubzarr.write.plan import ArrayPlan, Plan, StorePlan
+from hubzarr.write.uploads import StoreUpload
+
+COSTLY_ROW_BYTES = 64 * 10**6
+_DEFAULT_MEMORY = 256 * 10**6
+_MOST_WARNINGS = 10
+
+
+def make_plan(
+    drafts: Collection[Draft],
+    uploads: Sequence[StoreUpload],
+    paths: set[str],
+    snapshot: Snapshot,
+    options: Options,
+) -> Plan:
+    """``paths`` are all that the repo will hold."""
+    repo, moving = snapshot.repo, [upload for upload in uploads if upload.action != "unchanged"]
+    tasks = [task for upload in moving for task in upload.tasks]
+    documents = [data for upload in moving for data in upload.documents.values()]
+    operations = len(tasks) + len(documents) + len(snapshot.sizes.keys() - paths) + 4
+    if operations > limits.COMMIT_OPERATIONS:  # then metadata is taken down first
+        operations += sum(len(upload.documents) for upload in uploads if upload.old) + 1
+    new_rules = with_rules(snapshot.read(ATTRIBUTES_FILE) or b"", [*paths]) is not None
+    jobs = sorted(sum(task.size for task in job) for job in in_jobs(tasks))
+    folder, entries = _fullest_folder(repo.label, paths)
+    return Plan(
+        target=repo.label,
+        url=repo.url,
+        load=_load_line(repo, uploads[0]),
+        stores=list(map(_store_plan, uploads)),
+        files_before=sum(draft.source_files for draft in drafts),
+        files_after=len(paths),
+        fullest_folder=folder,
+        fullest_folder_entries=entries,
+        bytes=sum(jobs) + sum(map(len, documents)),
+        commits=math.ceil(operations / limits.COMMIT_OPERATIONS) + new_rules if moving else 0,
+        scratch_bytes=sum(jobs[-repo.workers :] if repo.remote else jobs),
+        warnings=_warnings(drafts, uploads, snapshot, options),
+    )
+
+
+def carried_out(plan: Plan, repo: Repo, first: StoreUpload, sent: Sequence[File]) -> Plan:
+    """The plan with what really happened. A pull request has its own URL and revision."""
+    plan = replace(
+        plan, dry_run=False, url=repo.url, load=_load_line(repo, first), commits=repo.commits
+    )
+    return replace(plan, sent_files=len(sent), sent_bytes=sum(file.size for file in sent))
+
+
+def _warnings(
+    drafts: Collection[Draft], uploads: Sequence[StoreUpload], snapshot: Snapshot, options: Options
+) -> list[str]:
+    notes = [warning for draft in drafts for warning in draft.warnings][:_MOST_WARNINGS]
+    if snapshot.assumed:
+        notes.append(
+            f"The Hub cannot be reached, so this plan takes {snapshot.repo.label} to be empty."
+        )
+    notes += [note for upload in uploads for note in upload.notes]
+    astray = [
+        u.record.name for u in uploads if split_in(u.record.name) not in (None, u.record.split)
+    ]
+    if astray and options.split is None and not options.append:
+        notes.append(
+            f"{listed(astray, 3)} goes into the split 'train'. Pass --split to choose another."
+        )
+    advice = [note for upload in uploads for note in _advice(upload)]
+    if (more := len(advice) - _MOST_WARNINGS) > 0:
+        advice[_MOST_WARNINGS:] = [f"There are {more:,} more such warnings."]
+    return notes + advice
+
+
+def _fullest_folder(label: str, paths: set[str]) -> tuple[str, int]:
+    folders = set(map(parent, paths))
+    entries = paths.union(folders, *map(ancestors, folders))
+    counts = Counter(map(parent, entries - {""}))
+    folder = min(counts, key=lambda name: (-counts[name], name))
+    if counts[folder] > limits.FOLDER_ENTRIES:
+        raise DataError(
+            f"Nothing was sent: the folder {folder or '(root)'} of {label} would hold "
+            f"{counts[folder]:,} entries, past the Hub's {limits.FOLDER_ENTRIES:,}. Move files "
+            "out of it, or upload under another --name."
+        )
+    return folder, counts[folder]
+
+
+def _advice(upload: StoreUpload) -> list[str]:
+    draft, notes = (
+        upload.draft,
+        [f"{upload.record.name}: {note}" for note in upload.draft.schema.notes],
+    )
+    stored, decoded, longest = 0.0, 0, 1
+    for recipe in draft.schema.columns.values():
+        if (array := draft.arrays.get(recipe.paths.get("array", "/"))) and len(array.ids):
+            chunks = array.spec.grid.size // array.spec.grid.counts[array.axis]
+            cost = array.stored_bytes / len(array.ids) * min(chunks, len(array.ids))
+            longest = array.spec.chunks[array.axis] if 2 * cost > stored else longest
+            stored, decoded = stored + cost, decoded + chunks * array.spec.chunk_bytes
+    if stored > COSTLY_ROW_BYTES or decoded > _DEFAULT_MEMORY:
+        remedy = f"Pass --chunks {draft.schema.dim}=1, or another short length"
+        if longest == 1:
+            remedy = "Read it with patches(), and pass --chunks to tile its other dimensions"
+        notes.append(
+            f"Reading one row of {upload.record.name} will download {format_size(stored)} and "
+            f"decode {format_size(decoded)}. {remedy}."
+        )
+    if chunks_option := dask_chunks(upload.specs.values(), draft.schema.dim):
+        notes.append(
+            f"To fit --max-files, shards of {upload.record.name} decode to more than 512 MB, and "
+            f"stock xarray makes each one Dask task. Open it with chunks={chunks_option}."
+        )
+    return notes
+
+
+def _store_plan(upload: StoreUpload) -> StorePlan:
+    def array_plan(path: str) -> ArrayPlan:
+        array, spec = upload.draft.arrays[path], upload.specs[path]
+        files = upload.outline.arrays[path].files(upload.layout.counts[path])
+        size = array.stored_bytes + (files * spec.sharding.table_bytes if spec.sharding else 0)
+        dtype, mode = dtype_name(spec.dtype), "re-encode" if array.reason else "copy"
+        return ArrayPlan(
+            path, spec.shape, dtype, spec.chunks, spec.shards, files, size, mode, array.reason
+        )
+
+    schema = upload.draft.schema
+    return StorePlan(
+        name=upload.record.name,
+        config=upload.record.config,
+        split=upload.record.split,
+        path=upload.path,
+        action=upload.action,
+        convention=schema.convention,
+        row_dim=schema.dim,
+        rows=schema.count,
+        layout="zip" if upload.layout.zips else "shards",
+        layout_reason=upload.layout.why_zipped,
+        arrays=list(map(array_plan, upload.draft.arrays)),
+    )
+
+
+def _load_line(repo: Repo, upload: StoreUpload) -> str:
+    config, split, _ = upload.key
+    arguments = [json.dumps(repo.label, ensure_ascii=False)]
+    if config != DEFAULT_CONFIG:
+        arguments.append(f'"{config}"')
+    if split != DEFAULT_SPLIT:
+        arguments.append(f'split="{split}"')
+    if repo.revision not in (None, "main"):
+        arguments.append(f"revision={json.dumps(repo.revision)}")
+    if repo.remote:
+        arguments.append("streaming=True")
+    return f"hubzarr.load({', '.join(arguments)})"
