@@ -33,27 +33,21 @@ __all__ = [
 
 # Names are imported on first use, so that `import hubzarr` and `hubzarr --help` stay instant.
 _HOMES = {
-    "Column": "indexing.schema",
-    "Dataset": "read.dataset",
-    "index": "api.writing",
-    "info": "api.inspecting",
-    "load": "api.reading",
-    "open_xarray": "api.reading",
-    "open_zarr": "api.reading",
-    "pack": "api.writing",
-    "remove": "api.writing",
-    "upload": "api.writing",
-    "verify": "api.inspecting",
-    "view": "api.inspecting",
+    "api.inspecting": ("info", "verify", "view"),
+    "api.reading": ("load", "open_xarray", "open_zarr"),
+    "api.writing": ("index", "pack", "remove", "upload"),
+    "indexing.schema": ("Column",),
+    "read.dataset": ("Dataset",),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name == "testing":
         return import_module("hubzarr.testing")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'hubzarr' has no attribute {name!r}")
-    return getattr(import_module(f"hubzarr.{_HOMES[name]}"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"hubzarr.{module}"), name)
+    raise AttributeError(f"module 'hubzarr' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,6 @@
 """Render the files in ``templates/``, so that names and attributes stay text."""
 
 import re
-from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
@@ -21,7 +20,7 @@ _PLAIN_NAME = re.compile(r"[\w./:,()\[\]+-]+( [\w./:,()\[\]+-]+)*")
 
 
 def render(template: str, /, **context: object) -> str:
-    return _environment().get_template(template).render(context)
+    return _environment.get_template(template).render(context)
 
 
 def _markdown_text(text: str) -> str:
@@ -33,24 +32,21 @@ def _markdown_code(name: str) -> str:
     return f"`{clip(name)}`" if _PLAIN_NAME.fullmatch(name) else _markdown_text(name)
 
 
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
-        autoescape=select_autoescape(["html"]),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    environment.filters.update(
-        clip=clip,
-        code=_markdown_code,
-        commas="{:,}".format,
-        counted=counted,
-        row_meaning=row_meaning,
-        shape=format_shape,
-        size=format_size,
-        text=_markdown_text,
-    )
-    return environment
+_environment = Environment(
+    loader=FileSystemLoader(_TEMPLATES),
+    autoescape=select_autoescape(["html"]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_environment.filters.update(
+    clip=clip,
+    code=_markdown_code,
+    commas="{:,}".format,
+    counted=counted,
+    row_meaning=row_meaning,
+    shape=format_shape,
+    size=format_size,
+    text=_markdown_text,
+)

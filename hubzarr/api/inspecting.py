@@ -49,8 +49,8 @@ def view(
 
     The page is saved as ``output``; without that, it is opened in the browser.
     """
-    from hubzarr.card.page import render_page  # these two are slow to import
-    from hubzarr.card.presenting import overview
+    from hubzarr.card.overview import Overview  # these two are slow to import
+    from hubzarr.card.page import render_page
 
     name = os.path.abspath(os.path.expanduser(target))
     if os.path.isfile(name):  # a zipped store is shown as the one store of its folder
@@ -59,8 +59,8 @@ def view(
         index = catalog.build_index(snapshot, [file], skip=[*{*os.listdir(folder)} - {file}])
     else:
         snapshot, index = catalog.open_index(open_repo(target, revision, token))
-    facts = overview(snapshot.repo, index, snapshot.open)
-    page = render_page(facts, facts.repo_id or os.path.basename(name))
+    overview = Overview(snapshot.repo, index, snapshot.open)
+    page = render_page(overview, overview.repo_id or os.path.basename(name))
     with scratch.writing(os.fspath(output or tempfile.gettempdir())):
         path = Path(output or os.path.join(tempfile.mkdtemp(prefix="hubzarr-"), "view.html"))
         path.write_text(page, encoding="utf-8")

@@ -4,6 +4,7 @@ import bz2
 import importlib
 import lzma
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import google_crc32c
@@ -55,21 +56,15 @@ def load(config: Json) -> Any:
     name = config["id"]
     refuse_pickle(name)
     if name.startswith("imagecodecs_"):
-        _register_imagecodecs()
+        # imagecodecs has no entry points, so installing it is not enough for numcodecs.
+        with suppress(ImportError):
+            importlib.import_module("imagecodecs.numcodecs").register_codecs(verbose=False)
     try:
         return numcodecs.get_codec(dict(config))
     except (numcodecs.errors.UnknownCodecError, ImportError):
         raise unavailable(name) from None
     except (TypeError, ValueError) as error:
         raise Unsupported(f"its codec {name!r} rejects its settings ({error}). Mend them") from None
-
-
-def _register_imagecodecs() -> None:
-    """imagecodecs has no entry points, so installing it is not enough for numcodecs."""
-    try:
-        importlib.import_module("imagecodecs.numcodecs").register_codecs(verbose=False)
-    except ImportError:
-        return
 
 
 def from_v2(step: Json) -> Json:

@@ -45,9 +45,9 @@ def _split_info(split: Split) -> dict[str, Any]:
 
 
 def _cut(rows: list[tuple[str, ...]], most: int) -> list[str]:
-    lines = table(rows[: most + 1]) + [f"and {len(rows) - 1 - most:,} more"] * (
-        len(rows) > most + 1
-    )
+    lines = table(rows[: most + 1])
+    if (hidden := len(rows) - len(lines)) > 0:
+        lines.append(f"and {hidden:,} more")
     return [f"  {line}" for line in lines]
 
 

@@ -1,14 +1,15 @@
 """Our part of the dataset card: its text, and the tags that describe the data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from hubzarr._common.templating import render
-from hubzarr.card.arrays import merge_arrays
-from hubzarr.card.overview import Overview, SplitFacts
+from hubzarr.card.overview import ArrayFacts, Overview, arrays_of, first_columns, merge_arrays
 from hubzarr.card.snippets import load_snippet, stock_snippet
+from hubzarr.card.tables import Tables
 from hubzarr.card.thumbnails import picture_axes
+from hubzarr.indexing.model import Split
 
 _MAX_SPLITS = 20
 _MAX_SCHEMAS = 3
@@ -18,34 +19,36 @@ _POWERS = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
 _MODALITIES = {"anndata": "tabular", "ome": "image", "replay": "timeseries"}
 
 
-def render_card(overview: Overview, shown: Mapping[tuple[str, str], int], has_arrays: bool) -> str:
-    """Write the Markdown. ``shown`` counts the rows in the preview, by config and split."""
+def render_card(overview: Overview, tables: Tables) -> str:
+    """Write the Markdown, which speaks of the viewer's ``tables`` too."""
     splits = overview.splits
     if not splits:
         return "This dataset holds no Zarr stores."
     example = next((split for split in splits if split.name == "train"), splits[0])
-    schemas: dict[object, list[SplitFacts]] = {}
+    schemas: dict[object, list[Split]] = {}
     for split in splits:
-        key = split.config, split.row_dim, *((c.name, c.dtype, c.shape) for c in split.columns)
-        schemas.setdefault(key, []).append(split)
+        columns = ((name, kind.dtype, kind.shape) for name, kind in split.columns.get().items())
+        schemas.setdefault((split.config, split.row_dim, *columns), []).append(split)
     return render(
         "card.md",
         splits=splits,
-        several_configs=len({split.config for split in splits}) > 1,
-        shown=shown,
-        has_arrays=has_arrays,
+        several_configs=overview.several_configs,
+        shown=tables.shown,
+        has_arrays=bool(tables.files),
         schemas=[
-            (group, merge_arrays(array for array in group[0].arrays if array.rows is None))
+            (group, first_columns(group[0], _MAX_COLUMNS), _static_arrays(group[0]))
             for group in list(schemas.values())[:_MAX_SCHEMAS]
         ],
         more_schemas=len(schemas) - _MAX_SCHEMAS,
         load=load_snippet(overview, example),
         stock=stock_snippet(overview, example),
-        stores=sum(len(split.stores) for split in splits),
         max_splits=_MAX_SPLITS,
-        max_columns=_MAX_COLUMNS,
         max_arrays=_MAX_ARRAYS,
     )
+
+
+def _static_arrays(split: Split) -> list[ArrayFacts]:
+    return merge_arrays(array for array in arrays_of(split) if array.rows is None)
 
 
 def size_category(rows: int) -> str:
@@ -55,22 +58,24 @@ def size_category(rows: int) -> str:
     return f"{_POWERS[power]}<n<{_POWERS[power + 1]}" if power + 1 < len(_POWERS) else "n>1T"
 
 
-def card_tags(splits: Sequence[SplitFacts]) -> list[str]:
+def card_tags(splits: Sequence[Split]) -> list[str]:
     return ["zarr", *sorted({tag for split in splits for tag in _modalities(split)})]
 
 
-def _modalities(split: SplitFacts) -> set[str]:
+def _modalities(split: Split) -> set[str]:
     if split.convention in _MODALITIES:
         return {_MODALITIES[split.convention]}
     tags = set()
-    columns = split.columns
-    names = {name.lower() for column in columns for name in (column.name, *column.dims)}
+    columns = split.columns.get()
+    names = {word.lower() for name, kind in columns.items() for word in (name, *kind.dims)}
     if names & {"lat", "latitude"} and names & {"lon", "longitude"}:
         tags.add("geospatial")
     if "time" in split.row_dim.lower():
         tags.add("timeseries")
-    if any(c.dtype == np.uint8 and picture_axes(c.shape, c.dims, c.dtype) for c in columns):
+    if any(
+        c.dtype == np.uint8 and picture_axes(c.shape, c.dims, c.dtype) for c in columns.values()
+    ):
         tags.add("image")
-    if not tags and columns and all(len(column.shape) < 2 for column in columns):
+    if not tags and columns and all(len(kind.shape) < 2 for kind in columns.values()):
         tags.add("tabular")
     return tags

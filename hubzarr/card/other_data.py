@@ -4,13 +4,14 @@ import glob
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hubzarr._common.paths import parent
+from hubzarr._common.paths import ancestors, join
 from hubzarr.card.inference import Loaded, infer, is_data, is_metadata_table, is_visible, suffixes
-from hubzarr.card.overview import Overview, StoreFacts
+from hubzarr.card.overview import zarr_format
+from hubzarr.indexing.model import Entry
 from hubzarr.storage.repo import INDEX_FILE
 from hubzarr.stores import record
 
@@ -26,9 +27,8 @@ class OtherData:
     pin: dict[str, Any] | None  # a config that names them, if our files would change the result
 
 
-def find_other_data(overview: Overview, paths: Collection[str]) -> OtherData | None:
+def find_other_data(stores: Sequence[Entry], paths: Collection[str]) -> OtherData | None:
     """Look through ``paths``, which may or may not hold the stores and the index yet."""
-    stores = [store for split in overview.splits for store in split.stores]
     places = {place for store in stores for place in _places(store)}
 
     def is_theirs(path: str) -> bool:
@@ -36,10 +36,7 @@ def find_other_data(overview: Overview, paths: Collection[str]) -> OtherData | N
         return not ours and is_visible(path) and not _within(path, places)
 
     theirs = set(filter(is_theirs, paths))
-    if not any(map(is_data, theirs)):
-        return None
-    loaded = infer(theirs)
-    if loaded is None:
+    if not any(map(is_data, theirs)) or (loaded := infer(theirs)) is None:
         return None
     files = [path for split in loaded.splits.values() for path in split]
     if loaded.format == "harbor" and not any(path.endswith("task.toml") for path in files):
@@ -59,23 +56,21 @@ def find_other_data(overview: Overview, paths: Collection[str]) -> OtherData | N
         if any(path.endswith("zarr.json") for split in today.splits.values() for path in split):
             return None
 
-    after = {*paths, *_written(overview)}
+    after = {*paths, *_written(stores)}
     # Zips may hold JSON, in which case the index would be read along with them.
     unchanged = loaded.format != "zip" and infer(after) == loaded
     return OtherData(files, None if unchanged else _pin(loaded, after))
 
 
-def _places(store: StoreFacts) -> list[str]:
+def _places(store: Entry) -> list[str]:
     return [store.folder, *store.zips] if store.folder else [*store.zips]
 
 
 def _within(path: str, places: Collection[str]) -> bool:
-    while path and path not in places:
-        path = parent(path)
-    return bool(path)
+    return any(place in places for place in (path, *ancestors(path)))
 
 
-def _has_record(store: StoreFacts, records: Collection[str]) -> bool:
+def _has_record(store: Entry, records: Collection[str]) -> bool:
     return any(
         stem in records
         for place in _places(store)
@@ -87,21 +82,15 @@ def _stem(place: str) -> str:
     return place.removesuffix(".zip").removesuffix(".zarr")
 
 
-def _written(overview: Overview) -> Iterator[str]:
+def _written(stores: Sequence[Entry]) -> Iterator[str]:
     """The files of ours that count in the inference, whether or not they are there yet."""
     yield INDEX_FILE
-    for split in overview.splits:
-        folders = {}
-        for store in split.stores:
-            yield from store.zips
-            yield from (_stem(place) + record.SUFFIX for place in _places(store)[:1])
-            if store.folder is not None and store.zarr_format == 3:
-                folders[store.name] = store.folder
-        for array in split.arrays:
-            if array.store in folders:
-                parts = array.path.split("/")
-                for depth in range(len(parts) + 1):
-                    yield posixpath.join(folders[array.store], *parts[:depth], "zarr.json")
+    for store in stores:
+        yield from store.zips
+        yield from (_stem(place) + record.SUFFIX for place in _places(store)[:1])
+        if store.folder is not None and zarr_format(store) == 3:
+            nodes = {node for path in store.arrays for node in (path, *ancestors(path))}
+            yield from (join(store.folder, node, "zarr.json") for node in nodes)
 
 
 def _pin(loaded: Loaded, paths: Collection[str]) -> dict[str, Any]:

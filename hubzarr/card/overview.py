@@ -1,81 +1,121 @@
-"""The facts about a dataset that the card, the preview and the page are made from."""
+"""What the card, the preview and the page show, beyond what the index says outright."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
-import numpy as np
+from hubzarr.arrays.dtypes import dtype_name
+from hubzarr.arrays.spec import ArraySpec, parse_spec
+from hubzarr.indexing.model import Entry, Index, Split
+from hubzarr.indexing.recipes import ColumnType
+from hubzarr.read.dataset import Dataset
+from hubzarr.read.query import Query
+from hubzarr.read.table import Table
+from hubzarr.storage.repo import Repo
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
+
+_PREVIEW_MEMORY = 512 * 10**6
+
+
+class Overview:
+    """The splits of a repo, and a way to read their first rows."""
+
+    def __init__(
+        self, repo: Repo, index: Index, open_store: Callable[[Entry], Store[Readable]]
+    ) -> None:
+        self.repo_id = repo.label if repo.remote else None
+        self.splits = index.splits
+        self.several_configs = len({split.config for split in index.splits}) > 1
+        self._tables = {(s.config, s.name): Table(repo.label, s, open_store) for s in index.splits}
+
+    def head(self, split: Split, names: Sequence[str], count: int) -> Mapping[str, Any]:
+        """Read the first rows of some columns, as one batch of ``hubzarr.load``."""
+        query = Query.of(self._tables[split.config, split.name], names, _PREVIEW_MEMORY)
+        batch: Mapping[str, Any] = Dataset(query)[:count]
+        return batch
 
 
 @dataclass(frozen=True)
 class ColumnFacts:
-    """What is shown of a column."""
+    """A column of a split, with what the array behind it in the first store adds."""
 
     name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int | None, ...]  # of one row; None where rows differ
-    dims: tuple[str, ...]  # "dim_1", "dim_2", ... where the store names none
-    encoding: str  # dense, cf, csr, categorical, nullable, image, episode or constant
-    units: str
-    description: str
-    row_bytes: int  # decoded; 0 for lazy images
-    chunk_rows: int  # reading one row downloads and decodes this many
+    kind: ColumnType
+    units: str = ""
+    description: str = ""
+    chunk_rows: int = 1  # reading one row downloads and decodes this many
 
 
 @dataclass(frozen=True)
 class ArrayFacts:
-    """What is shown of an array in a store."""
+    """An array of a store, or the sum of those that lie at one path in several stores."""
 
-    store: str  # the store's name
+    store: Entry
     path: str  # within the store; "" for a root array
-    shape: tuple[int, ...]
-    dtype: str
-    dims: tuple[str, ...]
-    chunks: tuple[int, ...]
-    shards: tuple[int, ...] | None
-    file_sizes: tuple[int, ...]  # of each shard, or each chunk if unsharded
+    spec: ArraySpec
     rows: int | None  # None for an array with no row axis
+    shape: tuple[int | None, ...]  # None where the stores differ
+    file_sizes: list[int]  # of each shard, or each chunk if unsharded
     units: str
     description: str
 
-
-@dataclass(frozen=True)
-class StoreFacts:
-    """What is shown of a store, and what a stock reader needs to open it."""
-
-    name: str
-    rows: int
-    bytes: int
-    zarr_format: int
-    is_array: bool
-    consolidated: bool
-    folder: str | None  # where its unzipped part lies in the repo; "" is the repo's root
-    zips: tuple[str, ...]  # the zip files that hold the rest, each a valid store by itself
-    root_in_zip: str
-    dask_chunks: Mapping[str, int] | None  # for xarray, where a whole shard is too large a task
+    @property
+    def dtype(self) -> str:
+        return dtype_name(self.spec.dtype)
 
 
-@dataclass(frozen=True)
-class SplitFacts:
-    """What is shown of a split, and a way to read its first rows."""
+def first_columns(split: Split, most: int) -> list[ColumnFacts]:
+    store = split.stores()[0]
 
-    config: str
-    name: str
-    convention: str  # plain, xarray, anndata, ome or replay
-    row_dim: str
-    rows: int
-    bytes: int
-    files: int
-    columns: Sequence[ColumnFacts]
-    stores: Sequence[StoreFacts]
-    arrays: Sequence[ArrayFacts]
-    head: Callable[[Sequence[str], int], Mapping[str, Any]]
-    """Read the first rows of some columns, as one batch of ``hubzarr.load``."""
+    def column(name: str, kind: ColumnType) -> ColumnFacts:
+        recipe = store.schema.columns.get(name)
+        if recipe is None or recipe.array is None:
+            return ColumnFacts(name, kind)
+        spec = parse_spec(store.arrays[recipe.array].metadata, recipe.array)
+        units, description = _labels(spec)
+        if recipe.is_time:  # each store has its own origin of time, and readers get dates anyway
+            units = ""
+        return ColumnFacts(name, kind, units, description, spec.chunks[recipe.axis or 0])
+
+    return [column(name, kind) for name, kind in islice(split.columns.get().items(), most)]
 
 
-@dataclass(frozen=True)
-class Overview:
-    """What is shown of a repo: all its splits."""
+def arrays_of(split: Split) -> list[ArrayFacts]:
+    arrays = []
+    for store in split.stores():
+        axes = store.schema.axes()
+        for path, array in store.arrays.items():
+            spec, rows = parse_spec(array.metadata, path), store.rows if path in axes else None
+            sizes = [piece.blob.size for piece in array.pieces().values()]
+            arrays.append(ArrayFacts(store, path, spec, rows, spec.shape, sizes, *_labels(spec)))
+    return arrays
 
-    repo_id: str | None  # None for a folder
-    splits: Sequence[SplitFacts]
+
+def merge_arrays(arrays: Iterable[ArrayFacts]) -> list[ArrayFacts]:
+    """Sum up the arrays of a split, which its stores mostly repeat."""
+    groups = defaultdict(list)
+    for array in arrays:
+        groups[array.path, len(array.shape)].append(array)
+
+    def merge(group: list[ArrayFacts]) -> ArrayFacts:
+        axes = zip(*(array.shape for array in group), strict=True)
+        shape = tuple(lengths[0] if len(set(lengths)) == 1 else None for lengths in axes)
+        sizes = [size for array in group for size in array.file_sizes]
+        return replace(group[0], shape=shape, file_sizes=sizes)
+
+    return [merge(group) for group in groups.values()]
+
+
+def zarr_format(store: Entry) -> int:
+    root = store.groups.get("") or next((array.metadata for array in store.arrays.values()), {})
+    return int(root.get("zarr_format", 3))
+
+
+def _labels(spec: ArraySpec) -> tuple[str, str]:
+    """An array's units and its description."""
+    names = ("long_name", "description", "standard_name", "title")
+    description = next(filter(None, map(spec.attrs.get, names)), "")
+    return str(spec.attrs.get("units") or ""), str(description)

@@ -3,7 +3,6 @@
 import base64
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,18 @@ import numpy as np
 from hubzarr._common.templating import render
 from hubzarr._common.text import natural_key
 from hubzarr._common.wording import clip
-from hubzarr.card.arrays import MergedArray, merge_arrays
 from hubzarr.card.cells import Cells
-from hubzarr.card.overview import Overview, SplitFacts
+from hubzarr.card.overview import (
+    ArrayFacts,
+    Overview,
+    arrays_of,
+    first_columns,
+    merge_arrays,
+    zarr_format,
+)
 from hubzarr.card.sample import read_sample
 from hubzarr.card.snippets import load_snippet, stock_snippet
+from hubzarr.indexing.model import Split
 
 _MAX_SPLITS = 12  # shown in full
 _MAX_LINES = 200  # of any one table
@@ -24,43 +30,38 @@ _MAX_THUMBNAILS = 400  # of one split
 _MIN_BARS = 12
 
 
-@dataclass(frozen=True)
-class _Node:
-    """One line in the page's tree of groups and arrays."""
-
-    depth: int
-    name: str
-    array: MergedArray | None  # None for a group
-
-
 def render_page(overview: Overview, title: str) -> str:
     page = render(
         "page.html",
         title=title,
         splits=overview.splits,
-        several_configs=len({split.config for split in overview.splits}) > 1,
+        several_configs=overview.several_configs,
+        array_count=sum(len(store.arrays) for split in overview.splits for store in split.stores()),
+        zarr_format=zarr_format,
         sections=[_section(overview, split) for split in overview.splits[:_MAX_SPLITS]],
         max_lines=_MAX_LINES,
     )
     return clip(page, len(page))
 
 
-def _section(overview: Overview, split: SplitFacts) -> dict[str, Any]:
-    sample = read_sample(split, _MAX_PREVIEW_COLUMNS)
+def _section(overview: Overview, split: Split) -> dict[str, Any]:
+    sample = read_sample(overview, split, _MAX_PREVIEW_COLUMNS)
     columns = sample.columns[: 1 + _MAX_PREVIEW_COLUMNS]
     pictures = sum(column.kind == "image" for column in columns)
     rows = min(sample.rows, _MAX_THUMBNAILS // max(pictures, 1))
-    arrays = merge_arrays(split.arrays)
-    sizes = sorted(size for array in split.arrays for size in array.file_sizes)
+    unmerged = arrays_of(split)
+    arrays = merge_arrays(unmerged)
+    sizes = sorted(size for array in unmerged for size in array.file_sizes)
     return {
         "split": split,
         "columns": columns,
         "rows": list(zip(*(_display(column, rows) for column in columns), strict=True)),
         "notes": sample.notes,
+        "schema": first_columns(split, _MAX_LINES),
         "tree": list(_tree(arrays)),
         "arrays": len(arrays),
-        "largest_array": max((array.bytes for array in arrays), default=0),
-        "sharded": any(array.shards for array in split.arrays),
+        "largest_array": max((sum(array.file_sizes) for array in arrays), default=0),
+        "sharded": any(array.spec.shards for array in unmerged),
         "sizes": sizes,
         "histogram": _histogram(sizes),
         "load": load_snippet(overview, split),
@@ -100,18 +101,20 @@ def _in_coarsest_unit(times: Any) -> Any:
     return times
 
 
-def _tree(arrays: Sequence[MergedArray]) -> Iterator[_Node]:
-    def order(array: MergedArray) -> list[tuple[list[str | int], str]]:
-        return [natural_key(part) for part in array.first.path.split("/")]
+def _tree(arrays: Sequence[ArrayFacts]) -> Iterator[tuple[int, str, ArrayFacts | None]]:
+    """The lines of the tree, as (depth, name, array), with None for a group."""
+
+    def order(array: ArrayFacts) -> list[tuple[list[str | int], str]]:
+        return [natural_key(part) for part in array.path.split("/")]
 
     opened: list[str] = []
     for array in sorted(arrays, key=order)[:_MAX_LINES]:
-        *groups, name = array.first.path.split("/")
+        *groups, name = array.path.split("/")
         for depth, group in enumerate(groups):
             if groups[: depth + 1] != opened[: depth + 1]:
-                yield _Node(depth, group, None)
+                yield depth, group, None
         opened = groups
-        yield _Node(len(groups), name or "/", array)
+        yield len(groups), name or "/", array
 
 
 def _histogram(sizes: Sequence[int]) -> list[tuple[int, int, int]]:

@@ -60,11 +60,12 @@ def viewer_files(
     if old.viewer_off and viewer is False:
         viewer = None
 
+    stores = [store for split in overview.splits for store in split.stores()]
     tables, notes = Tables(), []
     if configs or _OVERRIDES in paths:
         notes += _notes_on_configs(configs)
     # Once our tables are what `load_dataset` reads, a figure added later does not unseat them.
-    elif not has_tables and (other := find_other_data(overview, their_paths)):
+    elif not has_tables and (other := find_other_data(stores, their_paths)):
         notes.append(_left_alone(f"`load_dataset` already reads {listed(other.files, 3)} here"))
         if other.pin:
             configs, new.pin = [other.pin], _digest(other.pin)
@@ -74,9 +75,7 @@ def viewer_files(
             )
     else:
         if new.preview:
-            tables = build_tables(
-                overview.splits, [p for p in their_paths if p.startswith("viewer/")]
-            )
+            tables = build_tables(overview, their_paths)
         configs, new.files = tables.configs, sorted(tables.files)
         notes += tables.notes
         if viewer is None and not configs:  # or the Hub would show our JSON files as the data
@@ -96,7 +95,7 @@ def viewer_files(
             "there hides its configs from `datasets`."
         )
 
-    part = render_card(overview, tables.shown, has_arrays=bool(tables.files))
+    part = render_card(overview, tables)
     files = {"README.md": card.join(yaml_text, part, new), **tables.files}
     return ViewerFiles(files, sorted((old_files & paths) - set(files)), notes)
 

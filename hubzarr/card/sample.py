@@ -1,6 +1,7 @@
 """Read the first rows of a split, within a budget, for the preview."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 from hubzarr._common.text import format_size, listed, without_secrets
 from hubzarr._common.wording import clip, unique
 from hubzarr.card.cells import Cells, to_cells
-from hubzarr.card.overview import ColumnFacts, SplitFacts
+from hubzarr.card.overview import ColumnFacts, Overview, first_columns
 from hubzarr.card.pyramids import Window, find_window
 from hubzarr.errors import HubError, HubzarrError
+from hubzarr.indexing.model import Split
 
 MAX_ROWS = 100
 MAX_COLUMNS = 250  # each costs a request or more
@@ -29,14 +31,14 @@ class Sample:
     notes: list[str]
 
 
-def read_sample(split: SplitFacts, max_columns: int = MAX_COLUMNS) -> Sample:
+def read_sample(overview: Overview, split: Split, max_columns: int = MAX_COLUMNS) -> Sample:
     """Return as many of the first rows and columns as the budget allows, perhaps none."""
-    if not split.rows or not split.columns:
+    if not split.rows:
         return Sample(0, [], [])
-    sampler = _Sampler(split)
-    cells = sampler.read(split.columns[:max_columns])
-    if len(split.columns) > max_columns:
-        sampler.leave_out(split.columns[max_columns:], f"it reads {max_columns} columns at most")
+    sampler = _Sampler(overview, split)
+    cells = sampler.read(first_columns(split, max_columns))
+    if rest := list(split.columns.get())[max_columns:]:
+        sampler.leave_out(rest, f"it reads {max_columns} columns at most")
     notes = [
         f"The preview of {split.config}/{split.name} leaves out {listed(names, 3)}: {reason}."
         for reason, names in sampler.left_out.items()
@@ -56,14 +58,14 @@ def read_sample(split: SplitFacts, max_columns: int = MAX_COLUMNS) -> Sample:
 class _Sampler:
     """Spends the budget: it gives up columns that cost too much for one row, and then rows."""
 
-    def __init__(self, split: SplitFacts) -> None:
-        self.split = split
+    def __init__(self, overview: Overview, split: Split) -> None:
+        self.overview, self.split = overview, split
         self.rows = min(split.rows, MAX_ROWS)
         self.budget = READ_BUDGET
         self.left_out: dict[str, list[str]] = {}
 
-    def leave_out(self, columns: Sequence[ColumnFacts], reason: str) -> None:
-        self.left_out.setdefault(reason, []).extend(column.name for column in columns)
+    def leave_out(self, names: Iterable[str], reason: str) -> None:
+        self.left_out.setdefault(reason, []).extend(names)
 
     def read(self, columns: Sequence[ColumnFacts]) -> list[Cells]:
         columns = self._afford(columns, [_cost(column, 1) for column in columns])
@@ -71,13 +73,13 @@ class _Sampler:
             self.rows -= 1
         self.budget -= sum(_cost(column, self.rows) for column in columns)
 
-        batch = self._head(columns) if columns else {}
+        batch = self._head([column.name for column in columns]) if columns else {}
         columns = [column for column in columns if column.name in batch]
-        images = self._draw([column for column in columns if column.encoding == "image"], batch)
+        images = self._draw([c for c in columns if c.kind.encoding == "image"], batch)
         cells: list[Cells] = []
         for column in columns:
-            if column.encoding != "image":
-                cells += to_cells(column.name, batch[column.name], column.dims)
+            if column.kind.encoding != "image":
+                cells += to_cells(column.name, batch[column.name], column.kind.dims)
             elif column.name in images:
                 cells.append(Cells(column.name, "image", images[column.name]))
         return cells
@@ -93,25 +95,23 @@ class _Sampler:
             dropped.add(at)
         if dropped:
             reason = f"even one row would take it past the {format_size(READ_BUDGET)} that it reads"
-            self.leave_out([columns[at] for at in sorted(dropped)], reason)
+            self.leave_out([columns[at].name for at in sorted(dropped)], reason)
         return [column for at, column in enumerate(columns) if at not in dropped]
 
-    def _head(self, columns: Sequence[ColumnFacts]) -> Mapping[str, Any]:
+    def _head(self, names: Sequence[str]) -> Mapping[str, Any]:
         try:
-            return self.split.head([column.name for column in columns], self.rows)
+            return self.overview.head(self.split, names, self.rows)
         except HubError:
             raise
         except HubzarrError as error:
-            if len(columns) == 1:
-                self.leave_out(columns, _reason(error))
+            if len(names) == 1:
+                self.leave_out(names, _reason(error))
                 return {}
-        return {name: rows for column in columns for name, rows in self._head([column]).items()}
+        return {name: rows for each in names for name, rows in self._head([each]).items()}
 
     def _draw(
         self, columns: Sequence[ColumnFacts], batch: Mapping[str, Any]
     ) -> dict[str, list[bytes | None]]:
-        if not columns:
-            return {}
         windows = {column.name: [*map(find_window, batch[column.name])] for column in columns}
         costs = {
             name: np.cumsum([window.cost if window else 0 for window in column])
@@ -129,7 +129,7 @@ class _Sampler:
             except HubError:
                 raise
             except HubzarrError as error:
-                self.leave_out([column], _reason(error))
+                self.leave_out([column.name], _reason(error))
         return drawn
 
 
@@ -140,9 +140,13 @@ def _draw_all(name: str, windows: Sequence[Window | None]) -> list[bytes | None]
 
 
 def _cost(column: ColumnFacts, rows: int) -> int:
+    kind = column.kind
+    if kind.encoding == "image":  # lazy, and paid for when it is drawn
+        return 0
     # Only the rows that are asked for are ever made dense, or made at all.
-    chunk = 1 if column.encoding in ("csr", "episode", "constant") else max(column.chunk_rows, 1)
-    return -(-rows // chunk) * chunk * column.row_bytes
+    chunk = 1 if kind.encoding in ("csr", "episode", "constant") else column.chunk_rows
+    row_bytes = math.prod(length or 0 for length in kind.shape) * kind.dtype.itemsize
+    return -(-rows // chunk) * chunk * row_bytes
 
 
 def _reason(error: Exception) -> str:

@@ -15,7 +15,7 @@ from hubzarr._common.text import counted
 from hubzarr._common.wording import clip, unique
 from hubzarr.card import arrow
 from hubzarr.card.cells import STATISTICS, Cells
-from hubzarr.card.overview import SplitFacts
+from hubzarr.card.overview import ArrayFacts, Overview, arrays_of
 from hubzarr.card.sample import Sample, read_sample
 
 # The viewer's limits.
@@ -36,13 +36,14 @@ class Tables:
     notes: list[str] = field(default_factory=list)
 
 
-def build_tables(splits: Sequence[SplitFacts], reserved: Collection[str]) -> Tables:
+def build_tables(overview: Overview, reserved: Collection[str]) -> Tables:
     """Write the tables, at paths that are not ``reserved``."""
-    tables = Tables()
-    if not any(split.arrays for split in splits):
+    tables, splits = Tables(), overview.splits
+    arrays = [array for split in splits for array in arrays_of(split)]
+    if not arrays:
         return tables
     # In lower case, for the file systems that ignore it.
-    stems = {path.lower().removesuffix(".parquet") for path in reserved}
+    stems = {p.lower().removesuffix(".parquet") for p in reserved if p.startswith("viewer/")}
     config_names: set[str] = set()
 
     def add(config: str, parts: dict[str, pa.Table], **options: bool) -> None:
@@ -56,12 +57,10 @@ def build_tables(splits: Sequence[SplitFacts], reserved: Collection[str]) -> Tab
         tables.configs.append({"config_name": config, **options, "data_files": data_files})
 
     # As the default, it keeps load_dataset(repo) from passing the sample off as the data.
-    add("arrays", {"arrays": _arrays_table(splits)}, default=True)
+    add("arrays", {"arrays": _arrays_table(arrays)}, default=True)
 
-    previews = _previews(splits, tables)
-    several = len({split.config for split in splits}) > 1
-    for config, by_split in previews.items():
-        name = f"preview_{_word(config)}" if several else "preview"
+    for config, by_split in _previews(overview, tables).items():
+        name = f"preview_{_word(config)}" if overview.several_configs else "preview"
         first = next(iter(by_split.values())).schema
         if all(table.schema.equals(first, check_metadata=True) for table in by_split.values()):
             alone = sum(split.config == config for split in splits) == 1
@@ -77,15 +76,15 @@ def build_tables(splits: Sequence[SplitFacts], reserved: Collection[str]) -> Tab
     return tables
 
 
-def _previews(splits: Sequence[SplitFacts], tables: Tables) -> dict[str, dict[str, pa.Table]]:
+def _previews(overview: Overview, tables: Tables) -> dict[str, dict[str, pa.Table]]:
     previews: dict[str, dict[str, pa.Table]] = defaultdict(dict)
     skipped = 0
-    for split in splits:
+    for split in overview.splits:
         siblings = previews.get(split.config, ())
         if len(tables.shown) == _MAX_CONFIGS - 1 or len(siblings) == _MAX_SPLITS:
             skipped += 1
             continue
-        sample = read_sample(split)
+        sample = read_sample(overview, split)
         tables.notes += sample.notes
         if not sample.rows:  # `datasets` refuses an empty split
             continue
@@ -159,21 +158,19 @@ def _to_arrow(column: Cells) -> pa.Array:
             return arrow.structs(shapes, {"shape": arrow.shapes(shapes), **statistics})
 
 
-def _arrays_table(splits: Sequence[SplitFacts]) -> pa.Table:
-    owners = [split for split in splits for _ in split.arrays]
-    arrays = [array for split in splits for array in split.arrays]
-    dims = [array.dims for array in arrays]
+def _arrays_table(arrays: Sequence[ArrayFacts]) -> pa.Table:
+    dims = [array.spec.dim_names for array in arrays]
     columns = {
-        "config": arrow.strings([split.config for split in owners]),
-        "split": arrow.strings([split.name for split in owners]),
-        "store": arrow.strings([array.store for array in arrays]),
+        "config": arrow.strings([array.store.config for array in arrays]),
+        "split": arrow.strings([array.store.split for array in arrays]),
+        "store": arrow.strings([array.store.name for array in arrays]),
         "path": arrow.strings([array.path for array in arrays]),
         "rows": arrow.integers([array.rows for array in arrays]),
-        "shape": arrow.shapes([array.shape for array in arrays]),
+        "shape": arrow.shapes([array.spec.shape for array in arrays]),
         "dtype": arrow.strings([clip(array.dtype) for array in arrays]),
         "dims": arrow.lists(dims, arrow.strings([name for names in dims for name in names])),
-        "chunks": arrow.shapes([array.chunks for array in arrays]),
-        "shards": arrow.shapes([array.shards for array in arrays]),
+        "chunks": arrow.shapes([array.spec.chunks for array in arrays]),
+        "shards": arrow.shapes([array.spec.shards for array in arrays]),
         "files": arrow.integers([len(array.file_sizes) for array in arrays]),
         "bytes": arrow.integers([sum(array.file_sizes) for array in arrays]),
         "units": arrow.strings([clip(array.units) for array in arrays]),

@@ -116,21 +116,21 @@ def select(table: Table, rows: Runs, name: str, key: Any) -> Runs:
     keys = _keys(key)
     if any(isinstance(each, slice) and each.step is not None for each in keys):
         raise UsageError("sel() takes no step. Use window(1, stride=n) to thin out rows.")
-    if coordinate.is_time or coordinate.column.dtype.kind in "iuf":
-        test: _Test = _Between([coordinate.range_of(each) for each in keys])
-    elif any(isinstance(each, slice) for each in keys):
+    numeric = coordinate.is_time or coordinate.column.dtype.kind in "iuf"
+    if not numeric and any(isinstance(each, slice) for each in keys):
         raise UsageError(f"{coordinate.name!r} holds labels, which have no range. Give a list.")
-    else:
-        test = _Among(keys)
-    indexed = table.trust_extents and coordinate.name == table.split.coordinate
+    between = _Between([coordinate.range_of(each) for each in keys]) if numeric else None
+    # The index knows each store's extent, but only of the coordinate that orders the rows.
+    extents = between if table.trust_extents and coordinate.name == table.split.coordinate else None
 
     def find(part: Part) -> Runs:
-        if indexed and test.includes(part.entry.extent):
+        if extents and extents.includes(part.entry.extent):
             return Runs.of([part.start], [part.stop])
         values = coordinate.read(part, np.arange(part.entry.rows))
-        return Runs.from_ids(np.flatnonzero(test.matches(values)) + part.start)
+        matches = between.matches(values) if between else _among(keys, values)
+        return Runs.from_ids(np.flatnonzero(matches) + part.start)
 
-    parts = table.parts(rows, test.may_match) if indexed else table.parts(rows)
+    parts = table.parts(rows, extents.may_match) if extents else table.parts(rows)
     return rows.intersect(Runs.concatenate(gather(find, parts, 32)))
 
 
@@ -165,24 +165,9 @@ class _Between:
         return found & ~ordinals.missing
 
 
-@dataclass(frozen=True)
-class _Among:
-    """A test for values that equal any of some labels."""
-
-    labels: list[Any]
-
-    def may_match(self, extent: Extent | None) -> bool:
-        return True
-
-    def includes(self, extent: Extent | None) -> bool:
-        return False
-
-    def matches(self, values: Array) -> Array:
-        labels = set(self.labels)
-        return np.array([value in labels for value in values.tolist()], bool)
-
-
-_Test = _Between | _Among
+def _among(keys: list[Any], values: Array) -> Array:
+    labels = set(keys)
+    return np.array([value in labels for value in values.tolist()], bool)
 
 
 def gaps(table: Table, rows: Runs, max_gap: Any) -> Ints:

@@ -242,9 +242,7 @@ class Dataset:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from hubzarr.read.notebook import schema_html
+        from hubzarr._common.templating import render  # slow to import
 
-        columns = {
-            n: (dtype_name(c.dtype), c.shape, c.dims, c.encoding) for n, c in self.schema.items()
-        }
-        return schema_html(self._title(), len(self), columns)
+        columns = [(name, dtype_name(c.dtype), c) for name, c in self.schema.items()]
+        return render("schema.html", title=self._title(), rows=len(self), columns=columns)

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from hubzarr._common.text import format_size
 from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.errors import UsageError
 from hubzarr.stores.reading import Readable
@@ -68,3 +71,15 @@ class LazyImage:
 
 def array_of(image: LazyImage) -> Readable:
     return image._array
+
+
+def loaded(value: Any, budget: int) -> Any:
+    """Read a lazy image, for libraries that take only values."""
+    if not isinstance(value, LazyImage):
+        return value
+    if value.nbytes > budget:
+        raise UsageError(
+            f"{value!r} takes {format_size(value.nbytes)}, more than max_memory. Tile it with "
+            "patches(), or raise max_memory."
+        )
+    return np.asarray(value)

@@ -185,7 +185,10 @@ class ImagePatches(Patches):
         counts = np.zeros(len(self.table), np.int64)
         for at, row in enumerate(ids.tolist()):
             pixels = found["image"][at].level(level)
-            lengths = self._lengths(pixels, complete=True)
+            if len(lengths := self._lengths(pixels)) < len(self.size):
+                raise UsageError(
+                    f"{array_of(pixels).label} has only the axes {listed(pixels.dims)}. Tile those."
+                )
             self._grids[row] = self._counts(lengths)
             self._bands[row] = self._band_starts(pixels, self._grids[row])
             counts[row] = math.prod(self._grids[row])
@@ -218,13 +221,8 @@ class ImagePatches(Patches):
         inner = [self._firsts[row] + self._bands[row] for row in rows]
         return np.unique(np.concatenate([self._firsts[[part.start, part.stop]], *inner]))
 
-    def _lengths(self, image: LazyImage, complete: bool = False) -> dict[str, int]:
-        lengths = {d: n for d, n in zip(image.dims, image.shape, strict=True) if d in self.size}
-        if complete and len(lengths) < len(self.size):
-            raise UsageError(
-                f"{array_of(image).label} has only the axes {listed(image.dims)}. Tile those."
-            )
-        return lengths
+    def _lengths(self, image: LazyImage) -> dict[str, int]:
+        return {d: n for d, n in zip(image.dims, image.shape, strict=True) if d in self.size}
 
     def _level_like(self, image: LazyImage, lengths: dict[str, int], preferred: int) -> LazyImage:
         """Labels may have another pyramid than their image, so their level goes by size."""

@@ -1,6 +1,7 @@
 """The arrays that have no row axis."""
 
 from collections.abc import Iterator, Mapping
+from itertools import compress
 
 from hubzarr._common.text import listed
 from hubzarr._common.threads import Memo, gather
@@ -19,7 +20,7 @@ class Static(Mapping[str, Array]):
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._read: Memo[Array | None] = Memo()
+        self._read: Memo[Array] = Memo()
         self._dissenters: Memo[str | None] = Memo()
 
     @property
@@ -47,9 +48,7 @@ class Static(Mapping[str, Array]):
         return self._first_values(name).copy()
 
     def _first_values(self, name: str) -> Array:
-        values = self._read.get(name, lambda: self._values(self._table.first, name))
-        assert values is not None
-        return values
+        return self._read.get(name, lambda: self._values(self._table.first, name))
 
     def require_agreement(self, name: str) -> None:
         first = self._table.first
@@ -65,16 +64,17 @@ class Static(Mapping[str, Array]):
     def _dissenter(self, name: str) -> str | None:
         distinct = {_contents(part, name): part for part in self._table.parts()}
         del distinct[_contents(self._table.first, name)]
-        parts = list(distinct.values())
-        same = gather(lambda p: _same(self._first_values(name), self._values(p, name)), parts, 16)
-        return next(
-            (p.entry.name for p, agrees in zip(parts, same, strict=True) if not agrees), None
-        )
 
-    def _values(self, part: Part, name: str) -> Array | None:
-        if (recipe := part.entry.schema.static.get(name)) is None:
-            return None
-        decode = self._table.decode
+        def differs(part: Part) -> bool:
+            if name not in part.entry.schema.static:
+                return True
+            return not same_values(self._first_values(name), self._values(part, name))
+
+        parts = list(distinct.values())
+        return next((p.entry.name for p in compress(parts, gather(differs, parts, 16))), None)
+
+    def _values(self, part: Part, name: str) -> Array:
+        recipe, decode = part.entry.schema.static[name], self._table.decode
         reader = self._table.reader_for(part, recipe, Column.of(recipe, decode), decode)
         assert isinstance(reader, Dense)
         return reader.read(None, ONCE)
@@ -90,7 +90,3 @@ def _contents(part: Part, name: str) -> object:
         hashes = [(c, (p.file and (p.file.sha256 or p.file.git)) or p.blob) for c, p in pieces]
         facts += [array.metadata, hashes]
     return repr(facts)
-
-
-def _same(first: Array, second: Array | None) -> bool:
-    return second is not None and same_values(first, second)

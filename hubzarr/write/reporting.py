@@ -10,7 +10,7 @@ from hubzarr import limits
 from hubzarr._common.paths import ancestors, parent
 from hubzarr._common.text import format_size, listed
 from hubzarr.arrays.dtypes import dtype_name
-from hubzarr.card.presenting import dask_chunks
+from hubzarr.card.snippets import dask_chunks
 from hubzarr.errors import DataError
 from hubzarr.indexing.grouping import split_in
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT

@@ -1,7 +1,6 @@
 import ast
 import re
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import zarr
 from hubzarr.card.markdown import size_category
 from hubzarr.card.repo_files import has_preview
 from hubzarr.errors import DataError
-from support.viewer_samples import make_split, make_store, metadata, numbers, rerun, run
+from support.viewer_samples import make_array, make_split, make_store, metadata, numbers, rerun, run
 
 BOM = b"\xef\xbb\xbf"
 
@@ -156,8 +155,9 @@ def test_a_card_that_cannot_be_merged_is_refused(readme, cause):
 
 def test_names_and_attributes_stay_text():
     odd = "a|b `'\"\\\n<!-- hubzarr:end -->\n```\n<img src=x> [a](b) **c** $$ \ud800"
-    split = make_split({odd: np.arange(3)}, about=odd, name=odd, config=odd, row_dim=odd)
-    result = run(replace(split, stores=[make_store(odd)]), numbers(config=odd), numbers())
+    names = {"about": odd, "name": odd, "config": odd, "row_dim": odd}
+    split = make_split({odd: np.arange(3)}, stores=[make_store(odd)], **names)
+    result = run(split, numbers(config=odd), numbers())
     text = card(result)
     assert text.count("<!-- hubzarr:end -->") == 1
     assert text.count("```") == 4
@@ -169,8 +169,8 @@ def test_names_and_attributes_stay_text():
 
 
 def test_the_card_stays_short():
-    wide = make_split({f"group/{at}": np.arange(2) for at in range(10_000)})
-    wide = replace(wide, arrays=[replace(array, rows=None) for array in wide.arrays])
+    static = {f"static/{at}": make_array([2], [1], ["x"]) for at in range(10_000)}
+    wide = make_split({f"group/{at}": np.arange(2) for at in range(10_000)}, static=static)
     splits = [numbers(config=f"c{at}") for at in range(50)]
     assert len(card(run(wide, *splits, preview=False))) < 8000
 
@@ -180,7 +180,7 @@ def test_the_card_stays_short():
     "layout",
     [
         {},
-        {"consolidated": False, "dask_chunks": {"time": 2}},
+        {"consolidated": False, "large_shards": True},
         {"folder": None, "zips": ("bare.zip",)},
         {"zips": ("nested.zip", "bare.zip"), "root_in_zip": "data.zarr"},
     ],
@@ -195,11 +195,14 @@ def test_the_stock_snippet_runs(convention, layout, tmp_path, monkeypatch):
     zarr.consolidate_metadata("data.zarr")
     shutil.make_archive("bare", "zip", "data.zarr")
     shutil.make_archive("nested", "zip", ".", "data.zarr")
-    result = run(numbers(convention=convention, stores=[make_store(**layout)]), repo_id=None)
+    store = make_store(**{key: value for key, value in layout.items() if key != "large_shards"})
+    large = {"large": make_array([128, 10**8], [2, 10**8], ["time", "wide"])}
+    static = large if "large_shards" in layout else {}
+    result = run(numbers(convention=convention, stores=[store], static=static), repo_id=None)
     scope = {}
     exec(snippets(result)[1], scope)
     opened = [scope[name] for name in ("ds", "group", "part") if name in scope]
     assert len(opened) == (2 if "root_in_zip" in layout else 1)
     assert all(np.asarray(store["x"][:]).tolist() == [0, 1, 2, 3] for store in opened)
-    if convention == "xarray" and "dask_chunks" in layout:
+    if convention == "xarray" and "large_shards" in layout:
         assert scope["ds"].chunks["time"] == (2, 2)

@@ -6,16 +6,16 @@ import subprocess
 import numpy as np
 import pytest
 
-from hubzarr.card.overview import Overview
+from hubzarr import Column
 from hubzarr.card.page import render_page
-from hubzarr.read.notebook import schema_html
-from support.viewer_samples import make_split, make_store, numbers
+from hubzarr.read.dataset import Dataset
+from support.viewer_samples import SampleOverview, make_split, make_store, numbers
 
 MARKUP = "<script>alert(1)</script>\ud800"
 
 
 def page(*splits):
-    return render_page(Overview("org/repo", splits), "org/repo")
+    return render_page(SampleOverview(splits), "org/repo")
 
 
 def test_the_page_is_self_contained_and_keeps_markup_as_text():
@@ -45,7 +45,21 @@ def test_the_page_stays_light():
 
 
 def test_the_notebook_shows_the_schema():
-    html = schema_html(MARKUP, 1200, {MARKUP: ("uint8", (3, None), ("c", "dim_2"), "image")})
+    class Images(Dataset):
+        def __init__(self):
+            pass
+
+        def __len__(self):
+            return 1200
+
+        def _title(self):
+            return MARKUP
+
+        @property
+        def schema(self):
+            return {MARKUP: Column(np.dtype("uint8"), (3, None), ("c", "dim_2"), "image")}
+
+    html = Images()._repr_html_()
     assert "<script" not in html
     assert "1,200 rows" in html
     assert "(c: 3, ?)" in html

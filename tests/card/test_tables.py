@@ -2,7 +2,6 @@ import io
 import json
 import subprocess
 import sys
-from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -99,10 +98,9 @@ def test_lazy_images_read_little():
 
 
 def test_reading_is_bounded():
-    split = make_split({"a": np.arange(100), "big": np.arange(100), "huge": np.arange(100)})
-    a, big, huge = split.columns
-    big = replace(big, row_bytes=10**7, chunk_rows=5)
-    result = run(replace(split, columns=[a, big, replace(huge, chunk_rows=10**9)]))
+    big = np.broadcast_to(np.uint8(0), (100, 10**7))
+    data = {"a": np.arange(100), "big": big, "huge": np.arange(100)}
+    result = run(make_split(data, chunk_rows={"big": 5, "huge": 10**9}))
     assert table(result).shape == (10, 3)
     assert "'huge'" in result.notes[0]
 

@@ -1,14 +1,21 @@
 """Overviews made from arrays in memory, for the viewer's tests."""
 
 import io
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import yaml
 from huggingface_hub.repocard import REGEX_YAML_BLOCK
 
-from hubzarr.card.overview import ArrayFacts, ColumnFacts, Overview, SplitFacts, StoreFacts
+from hubzarr.card.overview import Overview
 from hubzarr.card.repo_files import viewer_files
+from hubzarr.indexing.model import ArrayEntry, Detail, Entry, Index, Lazy, Piece, Split, StorePage
+from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.schema import Schema
+from hubzarr.storage.tree import Blob
 
 
 class LazyImage:
@@ -27,17 +34,55 @@ class LazyImage:
         return self.pyramid[self.at][index]
 
 
-def make_store(name="data", **changes):
-    facts = {"rows": 0, "bytes": 10**8, "zarr_format": 3, "is_array": False, "consolidated": True}
-    facts |= {"folder": f"{name}.zarr", "zips": (), "root_in_zip": "", "dask_chunks": None}
-    return StoreFacts(name, **facts | changes)
+@dataclass(frozen=True)
+class SampleSplit(Split):
+    head: Callable
 
 
-def make_split(data, *, dims=None, about="", chunk_rows=1, **changes):
-    """A split whose first rows are ``data``; a list stands for a column of lazy images."""
-    rows = changes.get("rows", len(next(iter(data.values()), ())))
-    stores = changes.pop("stores", [make_store(rows=rows)])
-    columns, arrays = [], []
+class SampleOverview(Overview):
+    """Takes the first rows from the splits themselves, so that no store is opened."""
+
+    def __init__(self, splits, repo_id="org/repo"):
+        super().__init__(SimpleNamespace(label=repo_id, remote=bool(repo_id)), Index(splits), None)
+
+    def head(self, split, names, count):
+        return split.head(names, count)
+
+
+def make_array(shape, chunks, dims, about="", file_sizes=()):
+    """An array of bytes, in shards of 64 chunks along its first axis."""
+    sharding = {"chunk_shape": chunks, "codecs": ["bytes"]}
+    shards = [64 * chunks[0], *chunks[1:]]
+    metadata = {
+        "zarr_format": 3,
+        "shape": shape,
+        "data_type": "uint8",
+        "fill_value": 0,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shards}},
+        "chunk_key_encoding": "default",
+        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+        "dimension_names": dims,
+        "attributes": {"long_name": about},
+    }
+    pieces = [Piece(Blob("", 0, size), None, None) for size in file_sizes]
+    return ArrayEntry(metadata, dict(enumerate(pieces)))
+
+
+def make_store(name="data", *, consolidated=True, **changes):
+    detail = Detail(Schema("plain", "time", 0, {}), {}, {}, (), consolidated)
+    fields = {"config": "default", "split": "train", "path": f"{name}.zarr", "position": 0}
+    fields |= {"folder": f"{name}.zarr", "zips": (), "root_in_zip": "", "commit": None}
+    fields |= {"rows": 0, "bytes": 10**8, "files": 7, "episodes": 0, "extent": None, "digest": ""}
+    return Entry(name, **fields | changes, detail=Lazy(detail))
+
+
+def make_split(data, *, dims=None, about="", chunk_rows=None, static=None, stores=None, **changes):
+    """A split whose first rows are ``data``; a list stands for a column of lazy images.
+
+    The first of the ``stores`` gets the arrays of the columns, and the ``static`` ones.
+    """
+    rows = changes.pop("rows", len(next(iter(data.values()), ())))
+    columns, arrays = {}, dict(static or {})
     for name, values in data.items():
         lazy = isinstance(values, list)
         dtype, shape = (
@@ -46,20 +91,18 @@ def make_split(data, *, dims=None, about="", chunk_rows=1, **changes):
         names = (dims or {}).get(name, tuple(f"dim_{axis + 1}" for axis in range(len(shape))))
         size = 0 if lazy else int(np.prod(shape)) * dtype.itemsize
         encoding = "image" if lazy else "dense"
-        columns.append(
-            ColumnFacts(name, dtype, shape, names, encoding, "", about, size, chunk_rows)
-        )
-        layout = (rows, *shape), str(dtype), ("time", *names), (1, *shape), (64, *shape)
-        arrays.append(
-            ArrayFacts(stores[0].name, name, *layout, (64 * size, 9 * size), rows, "", about)
-        )
-    facts = {"config": "default", "name": "train", "convention": "plain", "row_dim": "time"}
-    facts |= {"rows": rows, "bytes": 10**8, "files": 7, "columns": columns, "arrays": arrays}
-    facts |= {
-        "stores": stores,
-        "head": lambda names, n: {k: data[k][:n] for k in names},
-    }
-    return SplitFacts(**facts | changes)
+        columns[name] = Recipe(encoding, dtype, shape, names, paths={"array": name}, axis=0)
+        chunks = [(chunk_rows or {}).get(name, 1), *(1 for _ in shape)]
+        layout = (rows, *shape), chunks, ("time", *names)
+        arrays[name] = make_array(*layout, about, (64 * size, 9 * size))
+    fields = {"config": "default", "name": "train", "convention": "plain", "row_dim": "time"}
+    fields |= {"coordinate": None, "bytes": 10**8, "files": 7, "digest": ""}
+    fields |= {"head": lambda names, n: {k: data[k][:n] for k in names}} | changes
+    first, *others = stores or [make_store()]
+    schema = Schema(fields["convention"], fields["row_dim"], rows, columns)
+    detail = Lazy(replace(first.detail.get(), schema=schema, arrays=arrays))
+    first = replace(first, config=fields["config"], split=fields["name"], rows=rows, detail=detail)
+    return SampleSplit(**fields, columns=Lazy(columns), pages=[StorePage.of([first, *others])])
 
 
 def numbers(rows=5, **changes):
@@ -68,7 +111,7 @@ def numbers(rows=5, **changes):
 
 def run(*splits, readme=None, paths=(), preview=None, repo_id="org/repo"):
     """Call ``viewer_files``, and check that a second run would change nothing."""
-    overview = Overview(repo_id, splits)
+    overview = SampleOverview(splits, repo_id)
     result = viewer_files(overview, readme=readme, repo_paths=paths, preview=preview)
     paths = {*paths, *result.files, "hubzarr.json"} - set(result.obsolete)
     again = viewer_files(overview, readme=result.files["README.md"], repo_paths=paths, preview=None)

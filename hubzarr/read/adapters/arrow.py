@@ -10,8 +10,8 @@ import pyarrow as pa
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.errors import UsageError
-from hubzarr.read.adapters.pixels import loaded
 from hubzarr.read.cursor import Progress
+from hubzarr.read.images import loaded
 from hubzarr.read.order import Order
 from hubzarr.read.query import Query
 

@@ -14,8 +14,8 @@ from hubzarr._common import jsonio
 from hubzarr._common.text import counted
 from hubzarr.arrays.grid import ceil_div
 from hubzarr.errors import UsageError, warn
-from hubzarr.read.adapters.pixels import loaded
 from hubzarr.read.cursor import Cursor
+from hubzarr.read.images import loaded
 from hubzarr.read.order import Order
 from hubzarr.read.outputs import Row
 from hubzarr.read.query import Query

@@ -1,6 +1,7 @@
 """The stores of a split as one lazy xarray dataset, each decoded by its own attributes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ _PER_STORE = (
 
 
 class _Lazy(BackendArray):
-    """An array that xarray indexes, and that calls ``read`` with the key."""
+    """An array that xarray indexes, and that calls ``read``, which must pickle, with the key."""
 
     def __init__(
         self, shape: Shape, dtype: DType, read: Callable[[tuple[Any, ...]], Array]
@@ -46,16 +47,6 @@ class _Lazy(BackendArray):
         return indexing.explicit_indexing_adapter(
             key, self.shape, indexing.IndexingSupport.OUTER, self._read
         )
-
-
-class _Stored:
-    """Reads one store's array by key; a class, so that it can be pickled."""
-
-    def __init__(self, array: Readable) -> None:
-        self._array = array
-
-    def __call__(self, key: tuple[Any, ...]) -> Array:
-        return read_outer(self._array, key)
 
 
 class _Stores:
@@ -93,11 +84,8 @@ class _Stores:
             if name not in self._dropped
         }
         attrs = part.entry.groups.get(self.group, {}).get("attributes") or {}
-        dims = {name: v for name, v in variables.items() if v.dims == (name,)}
-        data = {name: v for name, v in variables.items() if name not in dims}
-        # Without indexes, since building them would read every store's coordinates.
         try:
-            return xr.Dataset(data, xr.Coordinates(dims, indexes={}), _visible(attrs))
+            return _dataset(variables, (), _visible(attrs))
         except ValueError as error:  # such as the levels of a pyramid, which share their names
             raise UsageError(
                 f"The arrays of {self.table.label} are no xarray dataset: {error}. Leave some "
@@ -113,7 +101,9 @@ class _Stores:
         attrs.pop("_FillValue", None)
         if all(spec.dims) and (fill := cf.fill_attribute(spec)) is not None:
             attrs["_FillValue"] = spec.dtype.type(fill) if spec.dtype.kind in "fc" else fill
-        data = indexing.LazilyIndexedArray(_Lazy(spec.shape, spec.dtype, _Stored(array)))
+        data = indexing.LazilyIndexedArray(
+            _Lazy(spec.shape, spec.dtype, partial(read_outer, array))
+        )
         tasks = list(spec.chunks)
         if row_axis is not None:
             tasks[row_axis] *= max(
@@ -129,10 +119,16 @@ class _Stores:
         variables, attrs, coords = xr.conventions.decode_cf_variables(
             raw.variables, raw.attrs, **self.options
         )
-        is_coord = {name: name in coords or v.dims == (name,) for name, v in variables.items()}
-        data = {name: v for name, v in variables.items() if not is_coord[name]}
-        labels = {name: v for name, v in variables.items() if is_coord[name]}
-        return xr.Dataset(data, xr.Coordinates(labels, indexes={}), attrs)
+        return _dataset(variables, coords, attrs)
+
+
+def _dataset(
+    variables: Mapping[Any, xr.Variable], coords: Container[Any], attrs: Mapping[Any, Any]
+) -> xr.Dataset:
+    """Without indexes, since building them would read every store's coordinates."""
+    labels = {name: v for name, v in variables.items() if name in coords or v.dims == (name,)}
+    data = {name: v for name, v in variables.items() if name not in labels}
+    return xr.Dataset(data, xr.Coordinates(labels, indexes={}), attrs)
 
 
 def _visible(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -192,8 +188,7 @@ def open_dataset(table: Table, group: str | None, options: Mapping[str, Any]) ->
         name: _joined(stores, str(name), paths[str(name)] or "data", variable)
         for name, variable in first.variables.items()
     }
-    coords = xr.Coordinates({name: variables[name] for name in first.coords}, indexes={})
-    return xr.Dataset({name: variables[name] for name in first.data_vars}, coords, first.attrs)
+    return _dataset(variables, first.coords, first.attrs)
 
 
 def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.Variable:
@@ -201,7 +196,8 @@ def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.V
     recipe = table.first.entry.schema.columns.get(column)
     read: Callable[[tuple[Any, ...]], Array]
     if recipe is None:
-        shape, dtype, read = first.shape, first.dtype, _Agreed(Static(table), column, first)
+        shape, dtype = first.shape, first.dtype
+        read = partial(_read_agreed, Static(table), column, first)
     else:
         _require_alike_if_undecoded(stores, name, column)
         axis, dtype = recipe.axis or 0, _joined_dtype(stores, name, column, first.dtype)
@@ -242,12 +238,7 @@ def _require_alike_if_undecoded(stores: _Stores, name: str, column: str) -> None
         )
 
 
-class _Agreed:
+def _read_agreed(static: Static, name: str, first: xr.Variable, key: tuple[Any, ...]) -> Array:
     """A static variable of the first store, once the others are known to agree with it."""
-
-    def __init__(self, static: Static, name: str, first: xr.Variable) -> None:
-        self._static, self._name, self._first = static, name, first
-
-    def __call__(self, key: tuple[Any, ...]) -> Array:
-        self._static.require_agreement(self._name)
-        return np.asarray(self._first[key].values)
+    static.require_agreement(name)
+    return np.asarray(first[key].values)

@@ -82,20 +82,17 @@ class HubzarrStore(ZarrStore):
 
     def __init__(self, store: Store[ZarrArray], digest: str) -> None:
         super().__init__(read_only=True)
-        self._store, self._digest = store, digest
+        self._store, self._identity = store, (store.label, digest)
         self._is_open = True
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, HubzarrStore) and self._identity() == other._identity()
+        return isinstance(other, HubzarrStore) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(self._identity())
-
-    def _identity(self) -> tuple[str, str]:
-        return self._store.label, self._digest
+        return hash(self._identity)
 
     def __dask_tokenize__(self) -> tuple[str, str]:
-        return self._identity()
+        return self._identity
 
     def __repr__(self) -> str:
         return f"hubzarr://{self._store.label}"
