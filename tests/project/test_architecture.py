@@ -1,5 +1,7 @@
 """Imports point one way, however they are spelled. The layers are in pyproject.toml."""
 
+import ast
+import re
 import shutil
 import subprocess
 import sys
@@ -28,6 +30,7 @@ def test_parts_import_only_those_below_them_and_form_no_cycle():
         "import hubzarr.cli",
         "from ..cli import main",
         "def late():\n    from hubzarr import cli",
+        "from hubzarr import load",
         "from . import spec",  # which imports this module
     ],
 )
@@ -37,3 +40,16 @@ def test_a_wrong_import_is_seen(tmp_path, code):
     with (tmp_path / "hubzarr" / "arrays" / "grid.py").open("a") as module:
         module.write(f"{code}\n")
     assert "BROKEN" in lint(tmp_path).stdout
+
+
+def test_every_class_says_what_it_is():
+    modules = (ast.parse(path.read_text()) for path in (ROOT / "hubzarr").rglob("*.py"))
+    classes = [n for module in modules for n in ast.walk(module) if isinstance(n, ast.ClassDef)]
+    assert [node.name for node in classes if not ast.get_docstring(node)] == []
+
+
+def test_the_files_that_the_guide_names_exist():
+    paths = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", (ROOT / "CONTRIBUTING.md").read_text())
+    roots = ROOT, ROOT / "hubzarr", ROOT / "tests"
+    missing = {path for path in paths if not any((root / path).exists() for root in roots)}
+    assert missing == {"index/"}  # which it explains the absence of
