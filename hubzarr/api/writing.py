@@ -1,12 +1,15 @@
 """``upload``, ``pack``, ``index`` and ``remove``."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from hubzarr.errors import UsageError
+from hubzarr.storage.folder.repo import FolderRepo
 from hubzarr.storage.hub.address import Token
+from hubzarr.storage.hub.repo import HubRepo
 from hubzarr.storage.repo import Target
-from hubzarr.storage.targets import open_repo
+from hubzarr.storage.targets import folder_target, hub_target, open_repo
 from hubzarr.stores.inputs import Sources
 from hubzarr.write.options import Options
 from hubzarr.write.pipeline import transfer
@@ -75,14 +78,12 @@ def upload(
     from huggingface_hub.utils import disable_progress_bars
 
     options = Options.parse(locals())
-    repo = open_repo(
-        repo_id,
-        revision,
-        token,
-        create="hub",
+    repo = HubRepo(
+        *hub_target(repo_id, revision, token),
+        create=True,
         private=private,
         create_pr=create_pr,
-        scratch=scratch_dir,
+        scratch=None if scratch_dir is None else os.path.abspath(os.path.expanduser(scratch_dir)),
     )
     with disable_progress_bars():
         return transfer(source, repo, options)
@@ -110,7 +111,7 @@ def pack(
 ) -> Plan:
     """Write the same tree as :func:`upload` into a folder. The options are those of ``upload``."""
     options = Options.parse(locals())
-    return transfer(source, open_repo(directory, create="folder"), options)
+    return transfer(source, FolderRepo(folder_target(directory)), options)
 
 
 def index(
@@ -136,7 +137,7 @@ def index(
     """
     if sum((check, output is not None, create_pr)) > 1:
         raise UsageError("--check, --output and --create-pr exclude each other. Choose one.")
-    return reindex(open_repo(target, revision, token, create_pr=create_pr), check, output, preview)
+    return reindex(open_repo(target, revision, token, create_pr), check, output, preview)
 
 
 def remove(
@@ -154,6 +155,6 @@ def remove(
     Other files in its folder stay. ``config`` and ``split`` tell stores of one name apart.
     Returns the URL of the pull request, if one was opened.
     """
-    repo = open_repo(target, revision, token, create_pr=create_pr)
+    repo = open_repo(target, revision, token, create_pr)
     remove_store(repo, name, config, split)
     return repo.url if create_pr else None

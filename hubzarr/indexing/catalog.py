@@ -13,7 +13,7 @@ from hubzarr._common.text import listed, natural_key
 from hubzarr.errors import DataError, UnknownNameError, UnreachableError, UsageError, warn
 from hubzarr.indexing.building import build_entries
 from hubzarr.indexing.model import DEFAULT_SPLIT, Entry, Index, Split
-from hubzarr.indexing.naming import matching, named
+from hubzarr.indexing.naming import matching, named, tidy
 from hubzarr.indexing.parsing import parse_index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
@@ -75,7 +75,8 @@ def _open_cached(repo: Repo, patterns: Sequence[str]) -> tuple[Snapshot, Index]:
 def build_index(
     snapshot: Snapshot, patterns: Sequence[str] = (), skip: Sequence[str] = ()
 ) -> Index:
-    repo, tree, scanner = snapshot.repo, snapshot.tree, Scanner()
+    # A tree of its own, so that the listing does not travel with every pickle of a dataset.
+    repo, tree, scanner = snapshot.repo, snapshot.tree.at(), Scanner()
     sources = find_stores(scanner, tree, skip=skip)
     if patterns:
         wanted = {source for pattern in patterns for source in matching(pattern, sources)}
@@ -120,10 +121,8 @@ def choose_store(
     index: Index, label: str, config: str | None, split: str | None, name: str | None
 ) -> Entry:
     """The store of this name, or the split's only one."""
-    if name is not None:
-        splits = [s for s in index.splits if config in (None, s.config) and split in (None, s.name)]
-        if len(found := named(name, [entry for s in splits for entry in s.stores()])) == 1:
-            return found[0]
+    if name is not None and len(found := named(name, index.stores(config, split))) == 1:
+        return found[0]
     entries = index.choose(label, config, split).stores()
     found = entries if name is None else named(name, entries)
     if len(found) == 1:
@@ -145,41 +144,38 @@ def _patterns(data_files: DataFiles | None, split: str | None) -> list[str]:
     patterns = [data_files] if isinstance(data_files, str | os.PathLike) else list(data_files)
     if not patterns:
         raise UsageError("data_files is empty. Name a store, or leave it out.")
-    return [os.fspath(pattern).removeprefix("./").rstrip("/") for pattern in patterns]
+    return [tidy(os.fspath(pattern)) for pattern in patterns]
 
 
 def _split_of(
     index: Index, label: str, config: str | None, split: str | None, patterns: Sequence[str]
 ) -> Split:
-    known = [
-        store for each in index.splits if config in (None, each.config) for store in each.stores()
-    ]
+    known = index.stores(config)
     found: dict[tuple[str, str, str], Entry] = {}
     for pattern in patterns:
         if not (matches := matching(pattern, known)):
-            paths = sorted((store.path for store in known), key=natural_key)
+            paths = sorted((entry.path for entry in known), key=natural_key)
             where = f"the config {config!r} of {label}" if config else label
             raise UnknownNameError(
                 f"No store in {where} matches {pattern!r}. It has {listed(paths)}."
             )
-        found |= {store.key: store for store in matches}
+        found |= {entry.key: entry for entry in matches}
 
-    stores = [store for store in found.values() if split in (None, store.split)]
-    if not stores and split == DEFAULT_SPLIT:  # what `datasets` calls any list of files
-        stores = list(found.values())
-    if not stores:
+    entries = [entry for entry in found.values() if split in (None, entry.split)]
+    if not entries and split == DEFAULT_SPLIT:  # what `datasets` calls any list of files
+        entries = list(found.values())
+    if not entries:
         raise UnknownNameError(
             f"No store that matches {listed(patterns)} is in the split {split!r}."
         )
-    if len(stores) < len(found):
+    if len(entries) < len(found):
         warn(
-            f"{len(found) - len(stores):,} of the stores that match are not in the split "
-            f"{split!r}, "
-            "and are left out. Leave out split= to read them all."
+            f"{len(found) - len(entries):,} of the stores that match are not in the split "
+            f"{split!r}, and are left out. Leave out split= to read them all."
         )
-    if len(configs := sorted({store.config for store in stores})) > 1:
+    if len(configs := sorted({entry.config for entry in entries})) > 1:
         raise UsageError(
             f"The stores that match {listed(patterns)} belong to several configs: pass config= "
             f"one of {listed(configs)}, or a narrower pattern."
         )
-    return Split.of(stores[0].config, stores[0].split, stores)
+    return Split.of(entries[0].config, entries[0].split, entries)

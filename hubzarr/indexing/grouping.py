@@ -69,8 +69,8 @@ def assign(
     return places
 
 
-def _kind(rows: Schema) -> frozenset[tuple[str, str]]:
-    return frozenset(signature(rows).items())
+def _kind(schema: Schema) -> frozenset[tuple[str, str]]:
+    return frozenset(signature(schema).items())
 
 
 def _config_name(names: list[str], taken: set[str]) -> str:

@@ -1,9 +1,9 @@
 """The index in memory. Parts that lie in pages are loaded when they are first asked for."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
@@ -30,14 +30,10 @@ class Lazy(Generic[T]):
     """A value that is at hand, or is loaded once."""
 
     def __init__(self, value: T | None = None, load: Callable[[], T] | None = None) -> None:
-        self._value, self._load = value, load
-        self._memo: Memo[T] | None = None if load is None else Memo()
+        self._value, self._load, self._memo = value, load, Memo[T]()
 
     def get(self) -> T:
-        if self._load is not None and self._memo is not None:
-            return self._memo.get(None, self._load)
-        assert self._value is not None
-        return self._value
+        return self._memo.get(None, self._load) if self._load else cast(T, self._value)
 
 
 class Piece(NamedTuple):
@@ -140,13 +136,13 @@ class StorePage:
     stores: Lazy[list[Entry]]
 
     @classmethod
-    def of(cls, stores: list[Entry]) -> "StorePage":
-        extents = [store.extent for store in stores if store.extent]
+    def of(cls, entries: list[Entry]) -> "StorePage":
+        extents = [entry.extent for entry in entries if entry.extent]
         extent = None
-        if extents and len(extents) == sum(store.rows > 0 for store in stores):
+        if extents and len(extents) == sum(entry.rows > 0 for entry in entries):
             extent = min(low for low, _ in extents), max(high for _, high in extents)
-        rows, episodes = sum(s.rows for s in stores), sum(s.episodes for s in stores)
-        return cls(len(stores), rows, episodes, extent, Lazy(stores))
+        rows, episodes = sum(e.rows for e in entries), sum(e.episodes for e in entries)
+        return cls(len(entries), rows, episodes, extent, Lazy(entries))
 
 
 @dataclass(frozen=True)
@@ -165,20 +161,20 @@ class Split:
     pages: Sequence[StorePage]
 
     @classmethod
-    def of(cls, config: str, name: str, stores: list[Entry]) -> "Split":
-        described = gather(lambda s: (s.name, s.schema), stores, 8 if len(stores) < 100 else 1)
-        first = stores[0].schema
+    def of(cls, config: str, name: str, entries: list[Entry]) -> "Split":
+        described = gather(lambda e: (e.name, e.schema), entries, 8 if len(entries) < 100 else 1)
+        first = entries[0].schema
         return cls(
             config=config,
             name=name,
             convention=first.convention,
             row_dim=first.dim,
             coordinate=first.coordinate,
-            bytes=sum(store.bytes for store in stores),
-            files=sum(store.files for store in stores),
-            digest=jsonio.fingerprint([store.digest for store in stores]),
+            bytes=sum(entry.bytes for entry in entries),
+            files=sum(entry.files for entry in entries),
+            digest=jsonio.fingerprint([entry.digest for entry in entries]),
             columns=Lazy(join_columns(described)),
-            pages=[StorePage.of(stores)],
+            pages=[StorePage.of(entries)],
         )
 
     @cached_property
@@ -190,7 +186,7 @@ class Split:
         return sum(page.count for page in self.pages)
 
     def stores(self) -> list[Entry]:
-        return [s for page in gather(lambda page: page.stores.get(), self.pages, 16) for s in page]
+        return [e for page in gather(lambda page: page.stores.get(), self.pages, 16) for e in page]
 
 
 @dataclass(frozen=True)
@@ -202,15 +198,17 @@ class Index:
     """The paths of stores that an unfinished upload is writing."""
 
     @classmethod
-    def of(cls, stores: Iterable[Entry], pending: Iterable[str] = ()) -> "Index":
+    def of(cls, entries: Iterable[Entry], pending: Iterable[str] = ()) -> "Index":
         grouped: dict[tuple[str, str], list[Entry]] = {}
-        for store in sorted(stores, key=_store_order):
-            grouped.setdefault((store.config, store.split), []).append(store)
+        for entry in sorted(entries, key=_store_order):
+            grouped.setdefault((entry.config, entry.split), []).append(entry)
         splits = [Split.of(config, name, members) for (config, name), members in grouped.items()]
         return cls(splits, Lazy(sorted(set(pending))))
 
-    def stores(self) -> Iterator[Entry]:
-        return (store for split in self.splits for store in split.stores())
+    def stores(self, config: str | None = None, split: str | None = None) -> list[Entry]:
+        """The entries of all stores, or only of those in this config or split."""
+        splits = [s for s in self.splits if config in (None, s.config) and split in (None, s.name)]
+        return [entry for each in splits for entry in each.stores()]
 
     def choose(self, label: str, config: str | None, split: str | None) -> Split:
         configs = list(dict.fromkeys(each.config for each in self.splits))
@@ -234,13 +232,13 @@ def _choose(label: str, noun: str, names: list[str], wanted: str | None, default
     return default if wanted is None else str(wanted)
 
 
-def _store_order(store: Entry) -> tuple[object, ...]:
+def _store_order(entry: Entry) -> tuple[object, ...]:
     usual = ("train", "validation", "test")
     return (
-        store.config != DEFAULT_CONFIG,
-        natural_key(store.config),
-        usual.index(store.split) if store.split in usual else len(usual),
-        natural_key(store.split),
-        -1 if store.position is None else store.position,
-        natural_key(store.name),
+        entry.config != DEFAULT_CONFIG,
+        natural_key(entry.config),
+        usual.index(entry.split) if entry.split in usual else len(usual),
+        natural_key(entry.split),
+        -1 if entry.position is None else entry.position,
+        natural_key(entry.name),
     )

@@ -10,7 +10,7 @@ from hubzarr.stores.sources import Source
 Named = TypeVar("Named", bound=Entry | Source)
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     return text.removeprefix("./").rstrip("/")
 
 
@@ -21,18 +21,15 @@ def _forms(store: Entry | Source) -> list[str]:
 
 def named(text: str, stores: Sequence[Named]) -> list[Named]:
     """The stores that go by ``text``, in the first of its forms that fits any."""
-    ranks = [
-        (_forms(store).index(_tidy(text)), store)
-        for store in stores
-        if _tidy(text) in _forms(store)
-    ]
-    best = min((rank for rank, _ in ranks), default=0)
-    return [store for rank, store in ranks if rank == best]
+    for forms in zip(*map(_forms, stores), strict=True):
+        if found := [s for s, form in zip(stores, forms, strict=True) if form == tidy(text)]:
+            return found
+    return []
 
 
 def matching(pattern: str, stores: Sequence[Named]) -> list[Named]:
     """The stores that a name gives, or a folder above them, or a glob of either."""
-    pattern = _tidy(pattern)
+    pattern = tidy(pattern)
 
     def among(form: Callable[[Named], str]) -> list[Named]:
         names: dict[str, set[str]] = {}

@@ -186,21 +186,21 @@ class _Document:
                 episodes=_count(fields.get("episodes", 0)),
                 extent=_extent(fields),
                 digest=fields["digest"],
-                detail=self.lazy(fields["detail"], partial(_Document.detail, store=fields)),
+                detail=self.lazy(fields["detail"], partial(_Document.detail, entry=fields)),
             )
             for fields in content
         ]
 
-    def detail(self, content: Json, store: Json) -> Detail:
+    def detail(self, content: Json, entry: Json) -> Detail:
         schema = Schema(
             convention=content["convention"],
             dim=content["row_dim"],
-            count=store["rows"],
+            count=entry["rows"],
             columns=self._recipes(content["columns"]),
             static=self._recipes(content["static"]),
             coordinate=content["coordinate"],
-            extent=_extent(store),
-            episodes=store.get("episodes", 0),
+            extent=_extent(entry),
+            episodes=entry.get("episodes", 0),
             anchors=self.definitions[content["anchors"]],
             notes=content["notes"],
         )

@@ -10,6 +10,7 @@ from hubzarr.arrays.dtypes import DType, from_numpy_json, to_numpy_json
 from hubzarr.arrays.times import TimeUnits
 
 _ROLES = ("array", "categories", "mask", "data", "indices", "indptr", "ends")
+_AS_THEY_ARE = ("axis", "units", "descending", "values", "in_store")
 _WITH_ARRAY = ("dense", "cf", "categorical", "nullable")
 
 
@@ -71,11 +72,7 @@ class Recipe(ColumnType):
         implied = {"array": name} if fields["encoding"] in _WITH_ARRAY else {}
         return Recipe(
             **vars(ColumnType.from_json(fields)),
-            **{
-                k: fields[k]
-                for k in ("axis", "units", "descending", "values", "in_store")
-                if k in fields
-            },
+            **{key: fields[key] for key in _AS_THEY_ARE if key in fields},
             paths=implied | {role: fields[role] for role in _ROLES if role in fields},
             coding=Coding.from_json(fields["coding"]) if fields["encoding"] == "cf" else None,
             images=[i and Image(i["levels"], i["dims"]) for i in fields.get("images", ())],

@@ -62,7 +62,7 @@ class Snapshot:
     def entries(self) -> list[Entry]:
         """Without an index, our own stores are found again, so that none drops out of the next."""
         if self.index is not None:
-            return list(self.index.stores())
+            return self.index.stores()
         if not any(path.endswith((record.SUFFIX, ".zarr.zip")) for path in self.sizes):
             return []
         scanner = Scanner()
@@ -85,9 +85,9 @@ class Snapshot:
 
     def holds(self, file: File) -> bool:
         """Whether that very file is there. It is read only if its hashes cannot tell."""
-        held = self.sizes.get(file.path) == file.size and self.tree.identify(file.path).matches(
-            file
-        )
+        if self.sizes.get(file.path) != file.size:
+            return False
+        held = self.tree.identify(file.path).matches(file)
         if held is None:
             held = File.of_bytes(file.path, self.read(file.path) or b"").matches(file)
         return bool(held)
@@ -105,14 +105,10 @@ class Snapshot:
         """Metadata, chunks, zips and the record of the store at ``path``, but nothing else."""
         base = stem(path)
         found = [p for p in (f"{base}.zarr.zip", base + record.SUFFIX) if p in self.sizes]
-        found += [
-            p
-            for p in self._below.get(base + record.ZIP_FOLDER, ())
-            if re.search(r"/\d{5}\.zarr\.zip$", p)
-        ]
-        return found + [
-            p for p in self._below.get(f"{base}.zarr", ()) if is_metadata(p) or self._is_chunk(p)
-        ]
+        zips = self._below.get(base + record.ZIP_FOLDER, ())
+        found += [p for p in zips if re.search(r"/\d{5}\.zarr\.zip$", p)]
+        plain = self._below.get(f"{base}.zarr", ())
+        return found + [p for p in plain if is_metadata(p) or self._is_chunk(p)]
 
     def _is_chunk(self, path: str) -> bool:
         if re.search(r"/c([./]\d+)+$|/c$", path):

@@ -120,15 +120,15 @@ class _Writer:
         return self.page(content) if large else {"content": content}
 
     def root(self, index: Index) -> bytes:
-        stores = [split.stores() for split in index.splits]
-        bodies = [[self.store(store) for store in members] for members in stores]
+        entries = [split.stores() for split in index.splits]
+        bodies = [[self.entry(entry) for entry in members] for members in entries]
         splits = list(map(self.split, index.splits, bodies))
         if self.paged and _size(splits) > ROOT_BYTES:
             # The first store of a split stays at hand where it can, so the first row needs no page.
             share = ROOT_BYTES // len(splits)
             if len(splits) > _FEW_SPLITS:  # they move to a page together, and not to one each
                 share = _FIRST_STORES_BYTES
-            for split, members, body in zip(splits, stores, bodies, strict=True):
+            for split, members, body in zip(splits, entries, bodies, strict=True):
                 split["stores"] = self.paged_stores(members, body, share)
         pending = index.pending.get()
         return _dumps(
@@ -140,19 +140,19 @@ class _Writer:
             )
         )
 
-    def paged_stores(self, stores: list[Entry], bodies: list[Json], share: int) -> list[Json]:
+    def paged_stores(self, entries: list[Entry], bodies: list[Json], share: int) -> list[Json]:
         sizes = [_size(body) for body in bodies]
-        pairs = list(zip(stores, bodies, strict=True))
+        pairs = list(zip(entries, bodies, strict=True))
         first = next(_batches(pairs, sizes, min(share, _FIRST_STORES_BYTES)))
         kept = len(first) if sizes[0] <= share else 0
         listed = bodies[:kept]
         for batch in _batches(pairs[kept:], sizes[kept:], PAGE_BYTES):
-            page = StorePage.of([store for store, _ in batch])
+            page = StorePage.of([entry for entry, _ in batch])
             summary = {"count": page.count, "rows": page.rows, "episodes": page.episodes}
             listed.append(self.page([body for _, body in batch], **summary, range=page.extent))
         return listed
 
-    def split(self, split: Split, stores: list[Json]) -> Json:
+    def split(self, split: Split, bodies: list[Json]) -> Json:
         return {
             "config": split.config,
             "name": split.name,
@@ -164,31 +164,31 @@ class _Writer:
             "files": split.files,
             "digest": split.digest,
             "columns": self.unless_large(_columns(split.columns.get()), ROOT_BYTES),
-            "stores": stores,
+            "stores": bodies,
         }
 
-    def store(self, store: Entry) -> Json:
+    def entry(self, entry: Entry) -> Json:
         return _without_none(
             {
-                "name": store.name,
-                "path": store.path,
-                "folder": store.folder,
-                "zips": list(store.zips) or None,
-                "root_in_zip": store.root_in_zip or None,
-                "position": store.position,
-                "commit": store.commit,
-                "rows": store.rows,
-                "bytes": store.bytes,
-                "files": store.files,
-                "episodes": store.episodes or None,
-                "range": store.extent,
-                "digest": store.digest,
-                "detail": self.unless_large(self.detail(store), ROOT_BYTES * 3 // 4),
+                "name": entry.name,
+                "path": entry.path,
+                "folder": entry.folder,
+                "zips": list(entry.zips) or None,
+                "root_in_zip": entry.root_in_zip or None,
+                "position": entry.position,
+                "commit": entry.commit,
+                "rows": entry.rows,
+                "bytes": entry.bytes,
+                "files": entry.files,
+                "episodes": entry.episodes or None,
+                "range": entry.extent,
+                "digest": entry.digest,
+                "detail": self.unless_large(self.detail(entry), ROOT_BYTES * 3 // 4),
             }
         )
 
-    def detail(self, store: Entry) -> Json:
-        detail, schema = store.detail.get(), store.schema
+    def detail(self, entry: Entry) -> Json:
+        detail, schema = entry.detail.get(), entry.schema
         pieces = {path: array.pieces() for path, array in detail.arrays.items()}
         crowded = self.paged and sum(map(len, pieces.values())) > _PIECES_AT_HAND
         room = max(8, _PIECES_AT_HAND // max(len(pieces), 1)) if crowded else None

@@ -1,9 +1,9 @@
-"""Read many stored objects at once, be they tree, ranges or members of a zip."""
+"""Read many stored objects at once, be they files, ranges or members of a zip."""
 
 import bz2
 import struct
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 
 from hubzarr._common.paths import join
 from hubzarr._common.threads import gather
@@ -47,10 +47,8 @@ def read_group(tree: Tree, blobs: Sequence[Blob]) -> list[Buffer]:
         start = blobs[0].offset
         body = memoryview(tree.read(blobs[0].path, start, blobs[-1].offset + blobs[-1].span))
         spans = [body[blob.offset - start :][: blob.span] for blob in blobs]
-    elif any(blob.zipped for blob in blobs):
-        spans = [tree.read(blob.path, blob.offset, blob.offset + blob.span) for blob in blobs]
     else:
-        return [tree.read(path, offset, offset + size) for path, offset, size, _ in blobs]
+        spans = [tree.read(blob.path, blob.offset, blob.offset + blob.span) for blob in blobs]
     return [
         _unzip(tree, blob, blob.zipped, span) if blob.zipped else span
         for blob, span in zip(blobs, spans, strict=True)
@@ -114,26 +112,17 @@ def _broken_member(tree: Tree, blob: Blob, cause: str) -> DataError:
 
 
 class BlobTree(ListedTree):
-    """Keys that stand for parts of another tree's files, as in a zip."""
+    """Keys that stand for parts of another tree's files, as in a zip. ``blob`` says for which."""
 
-    def __init__(self, holder: Tree, blobs: Mapping[str, Blob], label: str) -> None:
-        self._holder, self._blobs, self._label, self.remote = holder, blobs, label, holder.remote
+    def __init__(self, holder: Tree, label: str) -> None:
+        self._holder, self._label, self.remote = holder, label, holder.remote
 
     @property
     def holder(self) -> Tree:
         return self._holder
 
-    def _paths(self) -> Collection[str]:
-        return self._blobs
-
-    def size(self, path: str) -> int | None:
-        return self._blobs[path].size if path in self._blobs else None
-
-    def blob(self, path: str, size: int) -> Blob:
-        return self._blobs[path]
-
     def label(self, path: str) -> str:
         return join(self._label, path).rstrip("/")
 
     def read(self, path: str, start: int, stop: int) -> bytes:
-        return read_blob(self._holder, self._blobs[path])[start:stop]
+        return read_blob(self._holder, self.blob(path, self.size(path) or 0))[start:stop]

@@ -49,14 +49,6 @@ def workbench(root: str, run: str) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def waiting_room(root: str, run: str) -> Path:
-    """A folder that lasts until the run is swept."""
-    folder = Path(root, f"{run}-waiting")
-    with writing(root):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
 def _is_dead(name: str) -> bool:
     match = re.match(rf"hubzarr-{_HOST}-(\d+)-[0-9a-f]{{8}}-", name)
     if not match or os.name != "posix":

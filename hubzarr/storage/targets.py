@@ -1,7 +1,6 @@
 """The one parser of what users name: paths, repo ids, URLs and globs."""
 
 import os
-from typing import Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from hubzarr._common.text import without_secrets
@@ -16,30 +15,18 @@ from hubzarr.storage.repo import Repo, Target
 from hubzarr.storage.tree import Place
 from hubzarr.storage.web import WebTree
 
-Kind = Literal["folder", "hub", "web", "fsspec"]
+_WEB = ("http://", "https://")
 
 
-class _Parsed(NamedTuple):
-    """A target, taken apart."""
-
-    kind: Kind
-    root: str  # a path, a repo id or a URL
-    revision: str | None = None
-    path: str = ""  # within a repo
-
-
-def _parse(text: str, bare: Kind = "folder") -> _Parsed:
-    """``bare`` is what a text with no scheme is taken for."""
-    if text.startswith("hf://"):
-        return _parse_hf(text)
+def _local(text: str) -> str | None:
+    """The path on this machine that a text stands for; None if it is a URL of elsewhere."""
     if text.startswith("file://"):
-        return _Parsed("folder", os.path.expanduser(unquote(text.removeprefix("file://"))))
-    if "://" in text:
-        return _Parsed("web" if text.startswith(("http://", "https://")) else "fsspec", text)
-    return _Parsed(bare, os.path.expanduser(text))
+        return os.path.expanduser(unquote(text.removeprefix("file://")))
+    return None if "://" in text else os.path.expanduser(text)
 
 
-def _parse_hf(text: str) -> _Parsed:
+def _parse_hf(text: str) -> tuple[str, str | None, str]:
+    """The repo, the revision and the path in ``hf://datasets/org/repo@revision/path``."""
     from huggingface_hub import parse_hf_uri  # slow to import
 
     try:
@@ -52,61 +39,53 @@ def _parse_hf(text: str) -> _Parsed:
             f"{kind} not supported: {without_secrets(text)}. Use a dataset repo, "
             "hf://datasets/ORG/REPO."
         )
-    return _Parsed("hub", uri.id, uri.revision, uri.path_in_repo.strip("/"))
+    return uri.id, uri.revision, uri.path_in_repo.strip("/")
+
+
+def _text(target: Target) -> str:
+    if not isinstance(target, str | os.PathLike):
+        raise UsageError(f"The target must be a folder or ORG/REPO, not {type(target).__name__}.")
+    return os.fspath(target)
 
 
 def open_repo(
-    target: Target,
-    revision: str | None = None,
-    token: Token = None,
-    *,
-    create: Literal["folder", "hub"] | None = None,
-    private: bool = False,
-    create_pr: bool = False,
-    scratch: Target | None = None,
+    target: Target, revision: str | None = None, token: Token = None, create_pr: bool = False
 ) -> Repo:
-    """A folder if there is one of that name, else a repo on the Hub.
-
-    With ``create`` it is of that kind whatever the disk holds, and need not exist yet.
-    """
-    if not isinstance(target, str | os.PathLike):
-        raise UsageError(f"The target must be a folder or ORG/REPO, not {type(target).__name__}.")
-    text = os.fspath(target)
-    kind, root, in_url, path = _parse(text, create or "folder")
-    if kind == "folder" and create is None and not os.path.isdir(root):
-        if os.path.isfile(root):
-            raise UsageError(
-                f"{root} is a file. Give the folder that holds it, or run "
-                f"`hubzarr pack {root} DIR`."
-            )
-        kind = "hub" if isinstance(target, str) and is_repo_id(text) else "fsspec"
-    if kind not in ((create,) if create else ("folder", "hub")):
-        wanted = {
-            "folder": "no folder",
-            "hub": "not a repo id",
-            None: "neither a folder nor a repo id",
-        }
-        form = "" if create == "folder" else " of the form ORG/REPO"
-        raise UsageError(f"{without_secrets(text)!r} is {wanted[create]}{form}.")
-    if kind == "folder":
+    """A repo that exists: a folder if there is one of that name, else one on the Hub."""
+    path = _local(text := _text(target))
+    if path and os.path.isdir(path):
         if revision is not None:
             raise UsageError(
-                f"{root} is a folder, which has no revision {revision!r}. Leave it out."
+                f"{path} is a folder, which has no revision {revision!r}. Leave it out."
             )
         if create_pr:
-            raise UsageError(f"{root} is a folder, so there can be no pull request.")
-        return FolderRepo(root)
+            raise UsageError(f"{path} is a folder, so there can be no pull request.")
+        return FolderRepo(path)
+    if path and os.path.isfile(path):
+        raise UsageError(
+            f"{path} is a file. Give the folder that holds it, or run `hubzarr pack {path} DIR`."
+        )
+    if not isinstance(target, str) or not (text.startswith("hf://") or is_repo_id(text)):
+        raise UsageError(
+            f"{without_secrets(text)!r} is neither a folder nor a repo id of the form ORG/REPO."
+        )
+    return HubRepo(*hub_target(text, revision, token), create_pr=create_pr)
+
+
+def folder_target(target: Target) -> str:
+    """The path of a folder, which need not exist."""
+    if (path := _local(_text(target))) is None:
+        raise UsageError(f"{without_secrets(target)!r} is no folder.")
+    return path
+
+
+def hub_target(target: Target, revision: str | None, token: Token) -> tuple[Address, str | None]:
+    """The address and the revision of a repo on the Hub, which need not exist."""
+    text = _text(target)
+    repo_id, in_url, path = _parse_hf(text) if text.startswith("hf://") else (text, None, "")
     if path:
-        way = "" if create else f", and choose stores with data_files={path!r}"
-        raise UsageError(f"Give the repo, {root}{way}.")
-    return HubRepo(
-        Address(root, token),
-        revision or in_url,
-        create=bool(create),
-        private=private,
-        create_pr=create_pr,
-        scratch=None if scratch is None else os.path.abspath(os.path.expanduser(scratch)),
-    )
+        raise UsageError(f"Give the repo, {repo_id}, and choose stores with data_files={path!r}.")
+    return Address(repo_id, token), revision or in_url
 
 
 def open_places(source: object, token: Token = None) -> list[Place]:
@@ -115,19 +94,21 @@ def open_places(source: object, token: Token = None) -> list[Place]:
         from hubzarr.storage import zarr_objects
 
         return [zarr_objects.place(source)]
-    kind, root, revision, path = _parse(os.fspath(source))
-    if kind == "hub":
-        return hub.places(Address(root, token), revision, path)
-    if kind == "web":
-        if urlsplit(root).path.lower().endswith((".zip", ".json")):
-            return [open_file(root)]
-        return [Place(WebTree(root), "", without_secrets(root).rstrip("/"), None)]
-    return urls.places(root) if kind == "fsspec" else folder.places(root)
+    if (local := _local(text := os.fspath(source))) is not None:
+        return folder.places(local)
+    if text.startswith("hf://"):
+        repo_id, revision, path = _parse_hf(text)
+        return hub.places(Address(repo_id, token), revision, path)
+    if not text.startswith(_WEB):
+        return urls.places(text)
+    if urlsplit(text).path.lower().endswith((".zip", ".json")):
+        return [open_file(text)]
+    return [Place(WebTree(text), "", without_secrets(text).rstrip("/"), None)]
 
 
 def open_file(target: str) -> Place:
     """One file, by its exact path or URL."""
-    if target.startswith(("http://", "https://")):
+    if target.startswith(_WEB):
         tree = WebTree(target)
         place = Place(tree, "", without_secrets(target), tree.size(""))
     else:

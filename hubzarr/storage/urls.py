@@ -14,7 +14,8 @@ _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "LastModified"
 
 
 @contextmanager
-def _reaching(url: str) -> Iterator[None]:
+def reaching(url: str) -> Iterator[None]:
+    """Turn whatever another library's storage raises into a clear error."""
     try:
         yield
     except HubzarrError:
@@ -44,14 +45,14 @@ class UrlTree(ListedTree):
     def read(self, path: str, start: int, stop: int) -> bytes:
         if start == stop:
             return b""
-        with _reaching(self.label(path)):
+        with reaching(self.label(path)):
             data = bytes(self.filesystem.cat_file(join(self.root, path), start=start, end=stop))
             if len(data) != stop - start:
                 raise OSError(f"got {len(data):,} bytes instead of {stop - start:,}")
         return data
 
     def _listing(self) -> dict[str, dict[str, Any]]:
-        with _reaching(self.url):
+        with reaching(self.url):
             self.filesystem.invalidate_cache()
             found = self.filesystem.find(self.root, detail=True)
         prefix = self.root.strip("/")
@@ -84,7 +85,7 @@ def places(url: str, match: bool = True) -> list[Place]:
         names = (name.rstrip("/") for name in listed)
         return [basename(name) for name in names if name != folder]
 
-    with _reaching(url):
+    with reaching(url):
         filesystem, root = fsspec.url_to_fs(url)
         top, pattern = split_glob(root := root.rstrip("/"))
         matches = [join(top, path) for path in glob(pattern, names_in)] if pattern and match else []

@@ -1,8 +1,7 @@
 """A store object of zarr-python, such as an Icechunk session's."""
 
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, TypeVar
 
 import zarr
 from zarr.abc.store import RangeByteRequest, Store
@@ -11,13 +10,11 @@ from zarr.core.sync import sync  # a store's connections belong to zarr's own ev
 from zarr.storage import LocalStore, StorePath
 
 from hubzarr._common.paths import as_folder, is_safe, join
-from hubzarr._common.text import without_secrets
 from hubzarr._common.threads import gather
-from hubzarr.errors import DataError, HubzarrError, UsageError
+from hubzarr.errors import DataError, UsageError
 from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.tree import ListedTree, Place
-
-T = TypeVar("T")
+from hubzarr.storage.urls import reaching
 
 
 class _StoreTree(ListedTree):
@@ -34,27 +31,20 @@ class _StoreTree(ListedTree):
             await StorePath.open(self.store, self._root)  # some open lazily, but not for a listing
             return [key async for key in self.store.list_prefix(as_folder(self._root))]
 
-        keys = [key for key in self._run(list_keys(), self._root) if is_safe(key)]
-        sizes = gather(lambda key: self._run(self.store.getsize(key), key), keys, 16)
+        with reaching(self.label(self._root)):
+            keys = list(filter(is_safe, sync(list_keys())))
+            sizes = gather(lambda key: sync(self.store.getsize(key)), keys, 16)
         return dict(zip(keys, sizes, strict=True))
 
     def label(self, path: str) -> str:
         return join(type(self.store).__name__, path).rstrip("/")
 
-    def _run(self, call: Coroutine[Any, Any, T], path: str) -> T:
-        try:
-            return sync(call)
-        except HubzarrError:
-            raise
-        except Exception as error:  # each store has its own errors
-            message = f"Cannot read {self.label(path)} ({type(error).__name__}: {error})."
-            raise DataError(without_secrets(message)) from None
-
     def read(self, path: str, start: int, stop: int) -> bytes:
         if start == stop:
             return b""
-        request = self.store.get(path, default_buffer_prototype(), RangeByteRequest(start, stop))
-        data = self._run(request, path)
+        span = RangeByteRequest(start, stop)
+        with reaching(self.label(path)):
+            data = sync(self.store.get(path, default_buffer_prototype(), span))
         if data is None or len(data) != stop - start:
             raise DataError(f"{self.label(path)} changed while it was being read. Try again.")
         return data.to_bytes()

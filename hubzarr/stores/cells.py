@@ -9,7 +9,7 @@ import numpy as np
 
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import Keys
-from hubzarr.storage.tree import Blob
+from hubzarr.storage.tree import Blob, Tree
 
 
 class Blobs(ABC):
@@ -48,8 +48,9 @@ class ListedBlobs(Blobs):
 
 @dataclass(frozen=True)
 class KeyedBlobs(Blobs):
-    """Files whose paths follow from their numbers, at 16 bytes of memory each."""
+    """Keys of a tree that follow from their numbers, at 16 bytes of memory each."""
 
+    tree: Tree
     folder: str
     keys: Keys
     ids: Ints
@@ -62,7 +63,7 @@ class KeyedBlobs(Blobs):
     def find(self, ids: Ints) -> list[Blob | None]:
         sizes = look_up(self.ids, self.sizes, ids).tolist()
         paths = zip(self.keys.names(ids, self.folder), sizes, strict=True)
-        return [Blob(path, 0, size) if size >= 0 else None for path, size in paths]
+        return [self.tree.blob(path, size) if size >= 0 else None for path, size in paths]
 
 
 def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:

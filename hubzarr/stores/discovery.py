@@ -87,7 +87,7 @@ class _Search:
             return False
         key = join(path, "zarr.json")
         if blob := self.tree.find(key):
-            data = self.scanner.read(self.tree, [key], [blob])[0]
+            data = self.scanner.read(self.tree, {key: blob})[key]
             return is_array(jsonio.loads(data, self.tree.label(key)))
         return self.tree.size(join(path, ".zarray")) is not None
 
@@ -101,21 +101,18 @@ class _Search:
         folders = [folder for folder in folders if folder not in self.skip]
         zips = [join(path, name) for name in files if name.lower().endswith(".zip")]
         zips = [] if isinstance(self.tree, ZipTree) else [z for z in zips if z not in self.skip]
-        stores = list(
-            itertools.chain(
-                *gather(lambda folder: self.below(folder, depth + 1), folders, self.width),
-                *gather(self._try_zip, zips, self.width),
-            )
-        )
+        found = gather(lambda folder: self.below(folder, depth + 1), folders, self.width)
+        sources = list(itertools.chain(*found, *gather(self._try_zip, zips, self.width)))
         # A folder with no group file is one implicit group if bare arrays make up most of it,
         # unless it holds stores that are named as such.
-        if stores and not any(s.zips or s.path.lower().endswith((".zarr", ".zip")) for s in stores):
+        marked = any(s.zips or s.path.lower().endswith((".zarr", ".zip")) for s in sources)
+        if sources and not marked:
             named = self.tree.label(path).endswith(".zarr")
-            below = {folder for store in stores for folder in (store.path, *ancestors(store.path))}
+            below = {folder for s in sources for folder in (s.path, *ancestors(s.path))}
             children = [folder for folder in folders if folder in below]
             if named or 2 * sum(gather(self._is_bare_array, children, self.width)) >= len(children):
                 return [_foreign(self.tree, path, path)]
-        return stores
+        return sources
 
     def _try_zip(self, path: str) -> list[Source]:
         try:

@@ -54,11 +54,10 @@ def find_sources(
 
 def _at(scanner: Scanner, place: Place, follow_references: bool) -> list[Source]:
     tree = place.tree
+    endings = (".zip",) if tree.commit else (".zip", ".json")
     if place.size is None:
         found = find_stores(scanner, tree, place.path)
-    elif place.matched and not place.path.lower().endswith(
-        ".zip" if tree.commit else (".zip", ".json")
-    ):
+    elif place.matched and not place.path.lower().endswith(endings):
         return []
     else:
         found = _in_file(scanner, place, place.size, follow_references)

@@ -3,7 +3,7 @@
 import base64
 import os
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from hubzarr._common.threads import gather
 from hubzarr.errors import DataError
 from hubzarr.storage.blobs import BlobTree
 from hubzarr.storage.targets import open_file
-from hubzarr.storage.tree import Blob, ListedTree, Place, Tree
+from hubzarr.storage.tree import Blob, ListedTree, MemoryTree, Place, Tree
 
 _INLINE = "inline:"
 
@@ -27,26 +27,22 @@ class _Targets(ListedTree):
 
     remote = True
 
-    def __init__(self, origin: str, inline: Mapping[str, bytes], places: Mapping[str, Place]):
-        self._origin, self._inline, self._places = origin, inline, places
+    def __init__(self, places: Mapping[str, Place]) -> None:
+        self._places = places
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
-        sizes = {path: len(data) for path, data in self._inline.items()}
-        return sizes | {path: place.size or 0 for path, place in self._places.items()}
+        return {path: place.size or 0 for path, place in self._places.items()}
 
     def label(self, path: str) -> str:
-        return self._origin if path in self._inline else self._places[path].location
+        return self._places[path].location
 
     def read(self, path: str, start: int, stop: int) -> bytes:
-        if path in self._inline:
-            return self._inline[path][start:stop]
         place = self._places[path]
         return place.tree.read(place.path, start, stop)
 
     def subset(self, paths: set[str]) -> Tree:
-        inline = {path: self._inline[path] for path in paths if path in self._inline}
-        return _Targets(self._origin, inline, {p: self._places[p] for p in paths - {*inline}})
+        return _Targets({path: self._places[path] for path in paths})
 
 
 def holds_references(document: Json) -> bool:
@@ -64,7 +60,6 @@ class ReferenceTree(BlobTree):
             raise DataError(f"{self._label} generates references with 'gen'. Expand them first.")
         templates = document.get("templates")
         self._templates = templates if isinstance(templates, dict) else {}
-        self._inline: dict[str, bytes] = {}
         refs = document.get("refs", document)
         urls = {
             ref[0] for ref in refs.values() if isinstance(ref, list) and ref and type(ref[0]) is str
@@ -72,19 +67,26 @@ class ReferenceTree(BlobTree):
         self._resolved = {url: self._locate(self._expand(url)) for url in sorted(urls)}
         targets = sorted(set(self._resolved.values()))
         self._targets = dict(zip(targets, gather(open_file, targets, 16), strict=True))
-        blobs = {key: self._blob(key, reference) for key, reference in refs.items()}
-        super().__init__(_Targets(self._label, self._inline, self._targets), blobs, self._label)
+        self._blobs = {key: self._parse(key, reference) for key, reference in refs.items()}
+        super().__init__(_Targets(self._targets), self._label)
+
+    def _paths(self) -> Collection[str]:
+        return self._blobs
+
+    def size(self, path: str) -> int | None:
+        return self._blobs[path].size if path in self._blobs else None
+
+    def blob(self, path: str, size: int) -> Blob:
+        return self._blobs[path]
 
     def on_disk(self, path: str) -> Path | None:
         return self._place.tree.on_disk(self._place.path)
 
     def stamp(self, path: str, skim: bool) -> Hashable:
         places = [self._place, *self._targets.values()]
-        return tuple(
-            place.tree.stamp(place.path, skim) for place in places if not place.tree.remote
-        )
+        return tuple(tree.stamp(at, skim) for tree, at, *_ in places if not tree.remote)
 
-    def _blob(self, key: str, reference: Any) -> Blob:
+    def _parse(self, key: str, reference: Any) -> Blob:
         if not is_safe(key):
             raise DataError(f"{self._label} has the key {key!r}, which leaves the store. Mend it.")
         match reference:
@@ -98,7 +100,7 @@ class ReferenceTree(BlobTree):
                     raise self._malformed(key) from None
             case [str(url)]:
                 target = self._resolved[url]
-                return Blob(target, 0, (self._targets[target].size or 0))
+                return Blob(target, 0, self._targets[target].size or 0)
             case [str(url), int(offset), int(size)] if offset >= 0 and size >= 0:
                 target = self._resolved[url]
                 if offset + size > (self._targets[target].size or 0):
@@ -109,7 +111,7 @@ class ReferenceTree(BlobTree):
                 return Blob(target, offset, size)
             case _:
                 raise self._malformed(key)
-        self._inline[_INLINE + key] = data
+        self._targets[_INLINE + key] = Place(MemoryTree({key: data}), key, self._label, len(data))
         return Blob(_INLINE + key, 0, len(data))
 
     def _malformed(self, key: str) -> DataError:

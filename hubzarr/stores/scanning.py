@@ -1,8 +1,8 @@
 """Walk a tree into a store: its groups, its arrays and the other files that lie in it."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,25 +15,15 @@ from hubzarr._common.text import listed
 from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Keys
-from hubzarr.arrays.spec import METADATA_FILES, NODE_FILES, ArraySpec, is_array, parse_spec
+from hubzarr.arrays.spec import METADATA_FILES, NODE_FILES, is_array, parse_spec
 from hubzarr.errors import DataError
-from hubzarr.storage.blobs import read_blobs
+from hubzarr.storage.blobs import read_blob, read_blobs
 from hubzarr.storage.tree import Blob, Tree
-from hubzarr.stores.cells import Blobs, KeyedBlobs
+from hubzarr.stores.cells import KeyedBlobs
 from hubzarr.stores.reading import Readable, ZarrArray
 from hubzarr.stores.store import Store
 
 _KEYS_AT_ONCE = 65_536
-
-
-@dataclass(frozen=True)
-class _BlobsInTree(KeyedBlobs):
-    """Chunks that are parts of other files, which only their tree can point to."""
-
-    tree: Tree
-
-    def find(self, ids: Ints) -> list[Blob | None]:
-        return [keyed and self.tree.blob(keyed.path, keyed.size) for keyed in super().find(ids)]
 
 
 class Scanner:
@@ -43,18 +33,17 @@ class Scanner:
         self._contents: Memo[bytes] = Memo(capacity=64 * 2**20)
         self._values: Memo[Array] = Memo(capacity=256 * 2**20)
 
-    def read(self, tree: Tree, keys: Sequence[str], blobs: Sequence[Blob]) -> list[bytes]:
-        for key, blob in zip(keys, blobs, strict=True):
-            jsonio.check_size(blob.size, tree.label(key))
-        if tree.holder is not tree or not tree.remote:
-            return read_blobs(tree.holder, blobs)
+    def read(self, tree: Tree, blobs: Mapping[str, Blob]) -> dict[str, bytes]:
+        """The contents of small files, by their paths."""
+        for path, blob in blobs.items():
+            jsonio.check_size(blob.size, tree.label(path))
 
         def read_once(blob: Blob) -> bytes:
-            return self._contents.get(
-                tree.content_id(blob), lambda: read_blobs(tree, [blob])[0], len
-            )
+            return self._contents.get(tree.content_id(blob), lambda: read_blob(tree, blob), len)
 
-        return gather(read_once, blobs)
+        if tree.holder is tree and tree.remote:
+            return dict(zip(blobs, gather(read_once, [*blobs.values()]), strict=True))
+        return dict(zip(blobs, read_blobs(tree.holder, [*blobs.values()]), strict=True))
 
     def read_whole(self, array: Readable) -> Array:
         assert isinstance(array, ZarrArray)
@@ -72,7 +61,7 @@ class _Scan:
 
     def __init__(self, scanner: Scanner, tree: Tree, root: str, ignore: set[str]) -> None:
         self.scanner, self.tree, self.root, self.ignore = scanner, tree, root, ignore
-        self.prefix, self.width = as_folder(root), 16 if tree.remote else 1
+        self.width = 16 if tree.remote else 1
         self.groups: dict[str, Json] = {}
         self.arrays: dict[str, ZarrArray] = {}
         self.unreadable: dict[str, DataError] = {}
@@ -117,14 +106,17 @@ class _Scan:
             self.scanner.read_whole,
         )
 
+    def _key(self, *parts: str) -> str:
+        return join(self.root, *parts)
+
     def _label(self, path: str) -> str:
-        return self.tree.label(join(self.root, path))
+        return self.tree.label(self._key(path))
 
     def _metadata_blobs(self, path: str) -> dict[str, Blob]:
         """A node's own metadata files. Where both formats lie side by side, v3 wins."""
 
         def find(*names: str) -> Iterator[tuple[str, Blob]]:
-            found = ((name, self.tree.find(self.prefix + join(path, name))) for name in names)
+            found = ((name, self.tree.find(self._key(path, name))) for name in names)
             return ((name, blob) for name, blob in found if blob)
 
         blobs = dict(itertools.islice(find(*NODE_FILES), 1))
@@ -134,14 +126,11 @@ class _Scan:
 
     def _documents(self, paths: list[str]) -> dict[str, Json]:
         nodes = dict(zip(paths, gather(self._metadata_blobs, paths, self.width), strict=True))
-        blobs = {join(path, name): blob for path in nodes for name, blob in nodes[path].items()}
+        blobs = {self._key(p, name): blob for p in nodes for name, blob in nodes[p].items()}
         self.metadata_files += blobs.values()
-        keys = [self.prefix + key for key in blobs]
-        contents = dict(
-            zip(blobs, self.scanner.read(self.tree, keys, [*blobs.values()]), strict=True)
-        )
+        contents = self.scanner.read(self.tree, blobs)
         return {
-            path: self._document(path, {name: contents[join(path, name)] for name in names})
+            path: self._document(path, {name: contents[self._key(path, name)] for name in names})
             for path, names in nodes.items()
             if names.keys() - {".zmetadata"}
         }
@@ -178,12 +167,12 @@ class _Scan:
         return document
 
     def _list_folder(self, path: str) -> list[str]:
-        files, folders = self.tree.listdir(self.prefix + as_folder(path))
+        files, folders = self.tree.listdir(as_folder(self._key(path)))
         skipped = set() if path else self.ignore
         for name in files:
             key = join(path, name)
             wanted = name not in METADATA_FILES and name not in skipped
-            if wanted and (blob := self.tree.find(self.prefix + key)):
+            if wanted and (blob := self.tree.find(self._key(key))):
                 self.side_files[key] = blob
         return [join(path, name) for name in folders if name not in skipped]
 
@@ -195,11 +184,7 @@ class _Scan:
         except DataError as error:
             self.unreadable[path] = error
             return
-        spec, blobs = self._find_chunks(path, spec)
-        self.arrays[path] = ZarrArray(label, spec, self.tree.holder, blobs)
-
-    def _find_chunks(self, path: str, spec: ArraySpec) -> tuple[ArraySpec, Blobs]:
-        folder = self.prefix + as_folder(path)
+        folder = as_folder(self._key(path))
         ids, sizes, others = _sort_keys(spec.keys, self.tree.walk_array(folder, spec.keys))
         if spec.zarr_format == 2 and not len(ids) and others:
             # Before zarr 2.8, nothing in .zarray said that keys are nested.
@@ -212,9 +197,8 @@ class _Scan:
             key = join(path, name)
             if basename(name) not in METADATA_FILES and key.partition("/")[0] not in self.ignore:
                 self.side_files[key] = self.tree.blob(folder + name, size)
-        if self.tree.holder is self.tree:
-            return spec, KeyedBlobs(folder, spec.keys, ids, sizes)
-        return spec, _BlobsInTree(folder, spec.keys, ids, sizes, self.tree)
+        blobs = KeyedBlobs(self.tree, folder, spec.keys, ids, sizes)
+        self.arrays[path] = ZarrArray(label, spec, self.tree.holder, blobs)
 
     def _add_implicit_groups(self) -> None:
         formats = [array.spec.zarr_format for array in self.arrays.values()]

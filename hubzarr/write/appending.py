@@ -106,27 +106,24 @@ def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
 
     too_coarse = []
     for name, recipe in old.schema.columns.items():
-        if recipe.array is not None:
-            path = recipe.array
-            try:
-                arrays[path] = _extended(
-                    old.arrays[path], new.arrays[path], recipe, new.schema.columns[name]
-                )
-            except InexactError as error:
-                if not recipe.is_time or old.arrays[path].spec.nbytes > _LARGEST_REWRITE:
-                    raise DataError(
-                        f"{refusal}: the dtype, scale and mask of {name!r} cannot hold the new "
-                        f"value {error} exactly. Write the new data with the old encoding. "
-                        f"Or: {WAY_OUT}."
-                    ) from None
-                too_coarse.append(recipe.coding.units if recipe.coding else None)
+        if recipe.array is None:
+            continue
+        path, new_recipe = recipe.array, new.schema.columns[name]
+        try:
+            arrays[path] = _extended(old.arrays[path], new.arrays[path], recipe, new_recipe)
+        except InexactError as error:
+            if not recipe.is_time or old.arrays[path].spec.nbytes > _LARGEST_REWRITE:
+                raise DataError(
+                    f"{refusal}: the dtype, scale and mask of {name!r} cannot hold the new value "
+                    f"{error} exactly. Write the new data with the old encoding. Or: {WAY_OUT}."
+                ) from None
+            too_coarse.append(recipe.coding.units if recipe.coding else None)
     for units in dict.fromkeys(too_coarse):
         arrays |= _refined(old, new, units, refusal)
 
     draft = make_draft(replace(old, arrays=arrays), row_dim)
-    if draft.schema.count != old.schema.count + new.schema.count or joining.difference(
-        old.schema, draft.schema
-    ):
+    rows = old.schema.count + new.schema.count
+    if draft.schema.count != rows or joining.difference(old.schema, draft.schema):
         raise DataError(f"{refusal}: together they would have other columns. {WAY_OUT}.")
     return draft
 
@@ -179,13 +176,8 @@ def _extended(old: DraftArray, new: DraftArray, recipe: Recipe, new_recipe: Reci
     if not copy or offset % spec.chunks[old.axis]:
         reason = "the new rows are fitted to the store's chunks and encoding"
     segments = [*old.segments, Segment(source, copy, offset, convert)]
-    return DraftArray(
-        old.label,
-        parse_spec(spec.document | {"shape": shape}, old.label),
-        segments,
-        reason,
-        old.axis,
-    )
+    longer = parse_spec(spec.document | {"shape": shape}, old.label)
+    return replace(old, spec=longer, segments=segments, reason=reason)
 
 
 def _rewritten(old: DraftArray, values: Array, attrs: jsonio.Json, reason: str) -> DraftArray:
@@ -197,9 +189,8 @@ def _rewritten(old: DraftArray, values: Array, attrs: jsonio.Json, reason: str) 
     )
     codecs = old.spec.document["codecs"] if same_type else metadata.default_codecs(values.dtype)
     document = metadata.array_document(spec, old.spec.chunks, codecs) | {"attributes": attrs}
-    return DraftArray(
-        old.label, parse_spec(document, old.label), [Segment(source, False)], reason, old.axis
-    )
+    spec = parse_spec(document, old.label)
+    return replace(old, spec=spec, segments=[Segment(source, False)], reason=reason)
 
 
 def _refined(old: Draft, new: Draft, units: str | None, refusal: str) -> dict[str, DraftArray]:

@@ -56,40 +56,32 @@ def draft_sources(
     scanner: Scanner, sources: Sequence[Source], options: Options
 ) -> dict[Source, Draft]:
     """Refuse here whatever cannot be packed, before anything is written."""
-
-    def draft(source: Source) -> Draft:
-        width = width_for([source])
-        return _draft(source.open(scanner), options.chunks, row_dim_of(source, options), width)
-
-    drafts = gather(draft, sources, width_for(sources))
+    drafts = gather(lambda source: _draft(scanner, source, options), sources, width_for(sources))
     _require_known_dims(drafts, options.chunks)
     return dict(zip(sources, drafts, strict=True))
 
 
-def _draft(
-    store: Store[ZarrArray], rechunk: Rechunk, row_dim: str | int | None, width: int
-) -> Draft:
+def _draft(scanner: Scanner, source: Source, options: Options) -> Draft:
+    store = source.open(scanner)
     if store.unreadable:
         first, *others = store.unreadable.values()
         more = f" {len(others)} more cannot be read either: {listed([*store.unreadable][1:])}."
         raise DataError(str(first) + (more if others else ""))
-    ome_dims, paths = groups.ome_dimensions(store), [*store.arrays]
-    arrays = gather(
-        lambda p: _draft_array(p, store.arrays[p], rechunk, ome_dims.get(p)), paths, width
-    )
+    ome_dims = groups.ome_dimensions(store)
+
+    def draft_array(path: str) -> tuple[str, DraftArray]:
+        return path, _draft_array(path, store.arrays[path], options.chunks, ome_dims.get(path))
+
+    arrays = dict(gather(draft_array, [*store.arrays], width_for([source])))
     side_files = {
         p: file for p, file in sorted(store.side_files.items()) if basename(p) not in _GIT_RULES
     }
-    drafted = Store(
-        store.label,
-        groups.group_documents(store),
-        dict(zip(paths, arrays, strict=True)),
-        side_files=side_files,
-    )
+    drafted = Store(store.label, groups.group_documents(store), arrays, side_files=side_files)
     _require_free_paths(drafted)
+    draft = make_draft(drafted, row_dim_of(source, options))
     chunks = sum(len(array.blobs.census[0]) for array in store.arrays.values())
     files = chunks + len(store.metadata_files) + len(store.side_files)
-    return replace(make_draft(drafted, row_dim), warnings=store.warnings, source_files=files)
+    return replace(draft, warnings=store.warnings, source_files=files)
 
 
 def _require_free_paths(draft: Store[DraftArray]) -> None:

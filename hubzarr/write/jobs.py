@@ -43,10 +43,9 @@ class _Job:
     """Tasks that one worker packs and then delivers together."""
 
     tasks: Sequence[Task]
-    known: Mapping[str, Sequence[Put]]  # files that need not be sent, if they are the same
+    known: Mapping[str, Sequence[Put]] | None  # files not to send if the same; None to send none
     repo: Repo
     run: str
-    deliver: bool
 
     def __call__(
         self, tick: Tick = lambda: None, prepare: Callable[[], None] = lambda: None
@@ -62,12 +61,13 @@ class _Job:
                         f"{file.path} came to {format_size(file.size)}, past the Hub's limit. "
                         "Pass a smaller --shard-size, and raise --max-files if need be."
                     )
-                same = next((put for put in self.known[task.path] if put.file.matches(file)), None)
-                if same is not None:
+                if self.known is None:
+                    continue
+                if same := next((p for p in self.known[task.path] if p.file.matches(file)), None):
                     puts[file.path] = replace(same, file=file)
                 else:
                     new.append((file, location))
-            if new and self.deliver:
+            if new:
                 tick()
                 prepare()
                 puts |= {put.path: put for put in self.repo.deliver(new, self.run)}
@@ -77,10 +77,11 @@ class _Job:
 class Workers:
     """Runs jobs for one repo, on threads or on a cluster, and clears their scratch away."""
 
-    def __init__(self, repo: Repo, scheduler: str | None, client: Any) -> None:
+    def __init__(self, repo: Repo, paths: set[str], scheduler: str | None, client: Any) -> None:
+        """``paths`` are all that the repo will hold."""
         self.repo, self._cluster = repo, _connect(scheduler) if scheduler else client
         self._owns_cluster, self._run = bool(scheduler), scratch.new_run()
-        self._prepared: Memo[None] = Memo()
+        self._paths, self._prepared = [*paths], Memo[None]()
 
     def __enter__(self) -> "Workers":
         scratch.sweep(self.repo.scratch, self._run)
@@ -97,20 +98,16 @@ class Workers:
             with contextlib.suppress(OSError):
                 os.rmdir(self.repo.scratch)
 
-    def prepare(self, paths: Sequence[str]) -> None:
+    def prepare(self) -> None:
         """Ready the repo, but only once there is something to send."""
-        self._prepared.get(None, lambda: self.repo.prepare(paths))
+        self._prepared.get(None, lambda: self.repo.prepare(self._paths))
 
     def run(
-        self,
-        doing: str,
-        tasks: Sequence[Task],
-        known: Callable[[str], Sequence[Put]] = lambda _: (),
-        paths: Sequence[str] | None = None,
+        self, doing: str, tasks: Sequence[Task], known: Callable[[str], Sequence[Put]] | None = None
     ) -> Generator[list[Outcome]]:
         """Yield what jobs return as they finish, and nothing now and then while none does.
 
-        Without the ``paths`` that the repo will hold, files are only hashed, not delivered.
+        Files are delivered unless they are ``known``. Without that, they are only hashed.
         """
         if not tasks:
             return
@@ -122,17 +119,17 @@ class Workers:
 
         repo, width = self.repo, self.repo.workers
         if self._cluster is not None:
-            if paths is not None:
-                self.prepare(paths)
+            if known:
+                self.prepare()
             repo = repo.portable()
             width = 2 * max(sum(self._cluster.nthreads().values()), 1)
             executor = self._cluster.get_executor(pure=False)
 
         def submit(batch: list[Task]) -> Future[list[Outcome]]:
-            held = {task.path: known(task.path) for task in batch}
-            job = _Job(batch, held, repo, self._run, deliver=paths is not None)
+            held = {task.path: known(task.path) for task in batch} if known else None
+            job = _Job(batch, held, repo, self._run)
             if self._cluster is None:
-                return spawn(lambda: job(tick, lambda: self.prepare(paths or ())))
+                return spawn(lambda: job(tick, self.prepare))
             future: Future[list[Outcome]] = executor.submit(
                 _Job.__call__, replace(job, tasks=[t.portable() for t in batch])
             )
@@ -160,11 +157,8 @@ class Workers:
 
     def _result(self, future: Future[list[Outcome]]) -> list[Outcome]:
         error = future.exception()
-        if (
-            self._cluster is not None
-            and isinstance(error, Exception)
-            and not isinstance(error, HubzarrError)
-        ):
+        unexpected = isinstance(error, Exception) and not isinstance(error, HubzarrError)
+        if unexpected and self._cluster is not None:
             raise HubzarrError(
                 f"A task failed on the cluster ({type(error).__name__}: {without_secrets(error)}). "
                 "Workers need hubzarr and access to the source; the same command then goes on."

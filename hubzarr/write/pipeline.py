@@ -4,19 +4,15 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from hubzarr._common.progress import log
-from hubzarr._common.text import counted, listed
 from hubzarr._common.threads import gather
-from hubzarr.card.presenting import Presenter
 from hubzarr.errors import DataError, warn
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.hub.address import UnansweredError
-from hubzarr.storage.repo import BlobsLostError, Repo
-from hubzarr.storage.retries import Retries
+from hubzarr.storage.repo import Repo
 from hubzarr.storage.tree import MemoryTree
 from hubzarr.stores.inputs import Sources, find_sources
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source, width_for
-from hubzarr.write.committing import commit_stores
 from hubzarr.write.drafts import draft_sources
 from hubzarr.write.jobs import Workers
 from hubzarr.write.options import Options
@@ -25,9 +21,6 @@ from hubzarr.write.plan import Plan
 from hubzarr.write.reporting import carried_out, make_plan
 from hubzarr.write.sending import Sender, recognise_repeats
 from hubzarr.write.sizing import lay_out
-from hubzarr.write.uploads import StoreUpload
-
-_SENDINGS = 3
 
 
 def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
@@ -43,7 +36,7 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
         uploads = place(drafts, snapshot, options)
     uploads, paths = lay_out(uploads, snapshot, options)
 
-    with Workers(repo, options.scheduler, options.client) as workers:
+    with Workers(repo, paths, options.scheduler, options.client) as workers:
         if not options.overwrite:
             uploads = recognise_repeats(uploads, snapshot, workers)
         plan = make_plan(drafts.values(), uploads, paths, snapshot, options)
@@ -51,25 +44,11 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
             warn(warning)
         if options.dry_run:
             return plan
-
-        sender, retries = Sender(uploads, paths, workers), Retries(_SENDINGS)
-        presenter = Presenter(options.preview, {u.key: u.draft for u in sender.moving})
-        if sender.moving:
+        if any(upload.moves for upload in uploads):
             doing = "Uploading to" if repo.remote else "Packing into"
             log.info("%s %s: %s.", doing, repo.label, plan.summary())
-        while True:
-            try:
-                if changes := sender.send(snapshot):
-                    require_unchanged()
-                    workers.prepare([*paths])
-                commit_stores(repo, changes, presenter, _message(sender.moving))
-                break
-            except BlobsLostError:
-                if not retries.again():
-                    raise
-                snapshot = Snapshot.of(repo)
-        repo.unstage(sender.name)
-    return carried_out(plan, repo, uploads[0], sender.sent)
+        sent = Sender(uploads, workers).publish(snapshot, options.preview, require_unchanged)
+    return carried_out(plan, repo, uploads[0], sent)
 
 
 def _look(repo: Repo, dry_run: bool) -> Snapshot:
@@ -95,10 +74,3 @@ def _watch(sources: Sequence[Source], skim: bool) -> Callable[[], None]:
                 )
 
     return require_unchanged
-
-
-def _message(uploads: Sequence[StoreUpload]) -> str:
-    if len(uploads) != 1:
-        return f"Upload {counted(len(uploads), 'store')}" if uploads else "Update the card"
-    verb = {"add": "Add", "replace": "Replace", "append": "Append to"}[uploads[0].action]
-    return f"{verb} {listed([uploads[0].record.name])}"

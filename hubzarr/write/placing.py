@@ -1,6 +1,7 @@
 """Decide what each draft is to the repo: a new store, a replacement or an append, and where."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from hubzarr.stores.sources import Source
 from hubzarr.write import appending
 from hubzarr.write.drafts import Draft, make_draft, row_dim_of
 from hubzarr.write.options import Options, is_valid_name
-from hubzarr.write.uploads import StoreUpload
+from hubzarr.write.uploads import Action, StoreUpload
 
 _ROOMY_FOLDER = limits.FOLDER_ENTRIES * 9 // 10
 
@@ -34,9 +35,10 @@ def place(
             f"{snapshot.repo.label} is itself a Zarr store, so no other can go into it. "
             "Choose another place."
         )
-    uploads = (
-        [_append(drafts, snapshot, options)] if options.append else _add(drafts, snapshot, options)
-    )
+    if options.append:
+        uploads = [_append(drafts, snapshot, options)]
+    else:
+        uploads = _add(drafts, snapshot, options)
     uploads = _with_paths(uploads, snapshot)
     _require_free(uploads, drafts, snapshot, options)
     _require_joinable(uploads, snapshot)
@@ -63,9 +65,8 @@ def _name(given: str) -> str:
 def _splits(drafts: Mapping[Source, Draft], options: Options) -> dict[Source, tuple[str, str]]:
     """Several stores taken from one repo keep the configs and splits that they have there."""
     places = dict.fromkeys(drafts, (DEFAULT_CONFIG, DEFAULT_SPLIT))
-    places |= grouping.assign(
-        {s: drafts[s].schema for s in drafts if s.keeps_split and not s.record}
-    )
+    foreign = [source for source in drafts if source.keeps_split and not source.record]
+    places |= grouping.assign({source: drafts[source].schema for source in foreign})
     if len(drafts) > 1:
         places |= {s: (s.record.config, s.record.split) for s in drafts if s.record}
     return {
@@ -81,19 +82,18 @@ def _add(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options) -
             "--append to join them into one."
         )
     existing = {entry.key: entry for entry in snapshot.entries}
-    next_position: dict[tuple[str, str], int] = {}
+    next_position: Counter[tuple[str, str]] = Counter()
     for entry in snapshot.entries:
         split = entry.config, entry.split
-        next_position[split] = max(next_position.get(split, 0), (entry.position or 0) + 1)
+        next_position[split] = max(next_position[split], (entry.position or 0) + 1)
     uploads = []
     for source, split in _splits(drafts, options).items():
         name, draft = _name(options.name or source.name), drafts[source]
         old = existing.get((*split, name))
-        position = old.position if old and old.position is not None else next_position.get(split, 0)
-        next_position[split] = max(next_position.get(split, 0), position + 1)
-        record = Record(
-            name, *split, position, row_dim_of(source, options), (), (*draft.side_files,)
-        )
+        position = old.position if old and old.position is not None else next_position[split]
+        next_position[split] = max(next_position[split], position + 1)
+        row_dim = row_dim_of(source, options)
+        record = Record(name, *split, position, row_dim, side_files=tuple(draft.side_files))
         uploads.append(StoreUpload(draft, record, old, "replace" if old else "add"))
     return uploads
 
@@ -137,10 +137,8 @@ def _append(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options
     assert draft is not None
     if old is None:
         return StoreUpload(draft, record, None, "add", notes)
-    kept = appending.unchanged_files(old, draft)
-    return StoreUpload(
-        draft, record, old, "unchanged" if record.appended == before else "append", notes, kept
-    )
+    action: Action = "unchanged" if record.appended == before else "append"
+    return StoreUpload(draft, record, old, action, notes, appending.unchanged_files(old, draft))
 
 
 def _require_appendable(schema: Schema, label: str) -> None:
@@ -222,16 +220,11 @@ def _require_free(
     uploads: Sequence[StoreUpload], sources: Iterable[Source], snapshot: Snapshot, options: Options
 ) -> None:
     """Where a store goes there must be no source, and without --overwrite nothing unindexed."""
-    protected, label = (
-        {path for source in sources for path in source.on_disk()},
-        snapshot.repo.label,
-    )
+    protected = {path for source in sources for path in source.on_disk()}
+    label = snapshot.repo.label
     for upload in uploads:
-        paths = (
-            f"{upload.base}.zarr",
-            f"{upload.base}.zarr.zip",
-            *(upload.old.zips if upload.old else ()),
-        )
+        old_zips = upload.old.zips if upload.old else ()
+        paths = (f"{upload.base}.zarr", f"{upload.base}.zarr.zip", *old_zips)
         for location in map(Path.resolve, filter(None, map(snapshot.tree.on_disk, paths))):
             if protected & {location, *location.parents}:
                 raise UsageError(

@@ -16,9 +16,6 @@ from hubzarr.arrays.times import Ordinals
 class InexactError(ValueError):
     """A value that the target cannot hold exactly."""
 
-    def __init__(self, value: object) -> None:
-        super().__init__(str(value))
-
 
 @dataclass(frozen=True)
 class Recode:

@@ -51,16 +51,16 @@ def reindex(repo: Repo, check: bool, output: Target | None, preview: bool | None
     else:
         built = _build(snapshot := Snapshot.of(repo))
         if output is not None:  # no commit serves this index, so every store has to name its own
-            pinned = (replace(s, commit=s.commit or snapshot.tree.commit) for s in built.stores())
+            pinned = (replace(e, commit=e.commit or snapshot.tree.commit) for e in built.stores())
             with scratch.writing(os.fspath(output)):
                 Path(output).write_bytes(single_file(Index.of(pinned)))
         elif any(index_changes(snapshot, built)[:2]):
             raise StaleIndexError(
                 f"The index of {repo.label} {_difference(snapshot, built)}. Run `hubzarr index`."
             )
-    stores = list(built.stores())
-    rows, changed = sum(store.rows for store in stores), output is not None or repo.commits > 0
-    return IndexReport(repo.label, repo.url, len(stores), rows, changed, _advice(repo, stores))
+    entries = built.stores()
+    rows, changed = sum(entry.rows for entry in entries), output is not None or repo.commits > 0
+    return IndexReport(repo.label, repo.url, len(entries), rows, changed, _advice(repo, entries))
 
 
 def _salvaged(snapshot: Snapshot) -> tuple[list[Entry], list[str]]:
@@ -79,57 +79,56 @@ def _salvaged(snapshot: Snapshot) -> tuple[list[Entry], list[str]]:
 def _build(snapshot: Snapshot) -> Index:
     before, pending = _salvaged(snapshot)
     busy = {stem(path) for path in pending}
-    known = {
-        path: file for store in before if store.managed for path, file in store.all_files().items()
-    }
+    ours = [entry for entry in before if entry.managed]
+    known = {path: file for entry in ours for path, file in entry.all_files().items()}
     skipped = [base + end for base in busy for end in (".zarr", ".zarr.zip", record.ZIP_FOLDER)]
     sources = find_stores(scanner := Scanner(), snapshot.tree, skip=skipped)
-    stores, warnings = build_entries(scanner, sources, known=known)
-    stores = _pinned(snapshot, stores, before)
+    entries, warnings = build_entries(scanner, sources, known=known)
+    entries = _pinned(snapshot, entries, before)
     # An unfinished upload leaves a mix behind, so what it replaces stays as it was indexed.
-    stores += [store for store in before if stem(store.path) in busy]
-    if not stores and not pending and not before:
+    entries += [entry for entry in before if stem(entry.path) in busy]
+    if not entries and not pending and not before:
         raise DataError(
             f"{snapshot.repo.label} holds no Zarr store: found no zarr.json, .zgroup, .zarray or "
             "zipped store. Check the target, or add one with `hubzarr upload`."
         )
-    notes = [f"{store.name}: {note}" for store in stores for note in store.schema.notes]
+    notes = [f"{entry.name}: {note}" for entry in entries for note in entry.schema.notes]
     for warning in [*warnings[:10], *notes[:10]]:
         warn(warning)
     if pending:
         warn(f"An upload of {listed(pending, 3)} is unfinished. Run it again.")
-    remaining = {store.path for store in stores} - {*pending}
-    ours = (store for store in before if store.managed and store.path in remaining)
-    if lost := [path for store in ours for path in store.all_files() if path not in snapshot.sizes]:
+    remaining = {entry.path for entry in entries} - {*pending}
+    expected = (path for entry in ours if entry.path in remaining for path in entry.all_files())
+    if lost := [path for path in expected if path not in snapshot.sizes]:
         warn(
             f"Files that were uploaded are gone, and will now count as empty: {listed(lost, 3)}. "
             "If that was not intended, upload their store again with --overwrite."
         )
-    return Index.of(stores, pending)
+    return Index.of(entries, pending)
 
 
-def _pinned(snapshot: Snapshot, stores: list[Entry], before: list[Entry]) -> list[Entry]:
+def _pinned(snapshot: Snapshot, entries: list[Entry], before: list[Entry]) -> list[Entry]:
     """The owner of a store that we did not write may change it, so the index names a commit."""
-    alive = set(filter(snapshot.repo.has_commit, {s.commit for s in before if s.commit}))
-    old = {(store.path, store.digest): store.commit for store in before if store.commit in alive}
+    alive = set(filter(snapshot.repo.has_commit, {e.commit for e in before if e.commit}))
+    old = {(entry.path, entry.digest): entry.commit for entry in before if entry.commit in alive}
     return [
-        s if s.managed else replace(s, commit=old.get((s.path, s.digest), snapshot.tree.commit))
-        for s in stores
+        e if e.managed else replace(e, commit=old.get((e.path, e.digest), snapshot.tree.commit))
+        for e in entries
     ]
 
 
 def _difference(snapshot: Snapshot, built: Index) -> str:
-    before = {(store.path, store.digest) for store in _salvaged(snapshot)[0]}
+    before = {(entry.path, entry.digest) for entry in _salvaged(snapshot)[0]}
     if not before:
         return "is missing or damaged"
-    now = {(store.path, store.digest) for store in built.stores()}
+    now = {(entry.path, entry.digest) for entry in built.stores()}
     paths = sorted({path for path, _ in before ^ now})
     return "is out of date" + (f" for {listed(paths, 5)}" if paths else "")
 
 
-def _advice(repo: Repo, stores: Sequence[Entry]) -> list[str]:
-    loose = [store for store in stores if not store.managed and store.folder is not None]
-    arrays = [array for store in loose for array in store.arrays.values()]
+def _advice(repo: Repo, entries: Sequence[Entry]) -> list[str]:
+    loose = [entry for entry in entries if not entry.managed and entry.folder is not None]
+    arrays = [array for entry in loose for array in entry.arrays.values()]
     sizes = [piece.blob.size for array in arrays for piece in array.pieces().values()]
     scattered = len(sizes) > max(_FEW_FILES, 4 * len(arrays)) or len(sizes) > 16 * len(arrays)
     if not scattered or sum(sizes) > _SMALL_FILE * len(sizes):
@@ -137,7 +136,6 @@ def _advice(repo: Repo, stores: Sequence[Entry]) -> list[str]:
     source = f"hf://datasets/{repo.label}" if repo.remote else repo.label
     return [
         f"The data lies in {counted(len(sizes), 'file')} of about "
-        f"{format_size(sum(sizes) / len(sizes))}, "
-        "and on the Hub each costs a rate-limited request. "
-        f"It would read much faster in shards: `hubzarr upload {source} ORG/NEW`."
+        f"{format_size(sum(sizes) / len(sizes))}, and on the Hub each costs a rate-limited "
+        f"request. It would read much faster in shards: `hubzarr upload {source} ORG/NEW`."
     ]

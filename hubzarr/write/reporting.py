@@ -37,7 +37,7 @@ def make_plan(
     options: Options,
 ) -> Plan:
     """``paths`` are all that the repo will hold."""
-    repo, moving = snapshot.repo, [upload for upload in uploads if upload.action != "unchanged"]
+    repo, moving = snapshot.repo, [upload for upload in uploads if upload.moves]
     tasks = [task for upload in moving for task in upload.tasks]
     documents = [data for upload in moving for data in upload.documents.values()]
     operations = len(tasks) + len(documents) + len(snapshot.sizes.keys() - paths) + 4
@@ -64,10 +64,9 @@ def make_plan(
 
 def carried_out(plan: Plan, repo: Repo, first: StoreUpload, sent: Sequence[File]) -> Plan:
     """The plan with what really happened. A pull request has its own URL and revision."""
-    plan = replace(
-        plan, dry_run=False, url=repo.url, load=_load_line(repo, first), commits=repo.commits
-    )
-    return replace(plan, sent_files=len(sent), sent_bytes=sum(file.size for file in sent))
+    done = replace(plan, dry_run=False, url=repo.url, load=_load_line(repo, first))
+    size = sum(file.size for file in sent)
+    return replace(done, commits=repo.commits, sent_files=len(sent), sent_bytes=size)
 
 
 def _warnings(
@@ -79,9 +78,8 @@ def _warnings(
             f"The Hub cannot be reached, so this plan takes {snapshot.repo.label} to be empty."
         )
     notes += [note for upload in uploads for note in upload.notes]
-    astray = [
-        u.record.name for u in uploads if split_in(u.record.name) not in (None, u.record.split)
-    ]
+    records = [upload.record for upload in uploads]
+    astray = [each.name for each in records if split_in(each.name) not in (None, each.split)]
     if astray and options.split is None and not options.append:
         notes.append(
             f"{listed(astray, 3)} goes into the split 'train'. Pass --split to choose another."
@@ -107,10 +105,8 @@ def _fullest_folder(label: str, paths: set[str]) -> tuple[str, int]:
 
 
 def _advice(upload: StoreUpload) -> list[str]:
-    draft, notes = (
-        upload.draft,
-        [f"{upload.record.name}: {note}" for note in upload.draft.schema.notes],
-    )
+    draft = upload.draft
+    notes = [f"{upload.record.name}: {note}" for note in draft.schema.notes]
     stored, decoded, longest = 0.0, 0, 1
     for recipe in draft.schema.columns.values():
         if (array := draft.arrays.get(recipe.paths.get("array", "/"))) and len(array.ids):

@@ -7,11 +7,15 @@ from dataclasses import replace
 
 from hubzarr._common import jsonio
 from hubzarr._common.paths import stem
+from hubzarr._common.text import counted, listed
+from hubzarr.card.presenting import Presenter
 from hubzarr.errors import HubzarrError
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.changes import INLINE_BYTES, Put, puts
 from hubzarr.storage.hashes import File
-from hubzarr.write.committing import StoreChange
+from hubzarr.storage.repo import BlobsLostError
+from hubzarr.storage.retries import Retries
+from hubzarr.write.committing import StoreChange, commit_stores
 from hubzarr.write.jobs import Workers
 from hubzarr.write.placing import taken
 from hubzarr.write.tasks import Task, Written
@@ -19,6 +23,7 @@ from hubzarr.write.uploads import StoreUpload
 from hubzarr.write.written import entry_after
 
 CHECKPOINT_SECONDS = 300.0
+_SENDINGS = 3
 
 
 def recognise_repeats(
@@ -54,14 +59,32 @@ def recognise_repeats(
 class Sender:
     """Sends the stores of one command, which finds again what an earlier run of it put aside."""
 
-    def __init__(self, uploads: Sequence[StoreUpload], paths: set[str], workers: Workers) -> None:
-        """``paths`` are all that the repo will hold."""
-        self._repo, self._workers, self._paths = workers.repo, workers, [*paths]
-        self.moving = [upload for upload in uploads if upload.action != "unchanged"]
-        self.name = jsonio.fingerprint([self._repo.revision, sorted(u.base for u in uploads)])[:12]
-        self.sent: list[File] = []
+    def __init__(self, uploads: Sequence[StoreUpload], workers: Workers) -> None:
+        self._repo, self._workers = workers.repo, workers
+        self._moving = [upload for upload in uploads if upload.moves]
+        self._name = jsonio.fingerprint([self._repo.revision, sorted(u.base for u in uploads)])[:12]
+        self._sent: list[File] = []
 
-    def send(self, snapshot: Snapshot) -> list[StoreChange]:
+    def publish(
+        self, snapshot: Snapshot, preview: bool | None, require_unchanged: Callable[[], None]
+    ) -> list[File]:
+        """Send and commit, again if the Hub drops files in between. Returns all that was sent."""
+        presenter = Presenter(preview, {upload.key: upload.draft for upload in self._moving})
+        retries = Retries(_SENDINGS)
+        while True:
+            try:
+                if changes := self._send(snapshot):
+                    require_unchanged()
+                    self._workers.prepare()
+                commit_stores(self._repo, changes, presenter, _message(self._moving))
+                self._repo.unstage(self._name)
+                return self._sent
+            except BlobsLostError:
+                if not retries.again():
+                    raise
+                snapshot = Snapshot.of(self._repo)
+
+    def _send(self, snapshot: Snapshot) -> list[StoreChange]:
         def found(file: File, commit: str | None) -> Put:
             there = snapshot.sizes.get(file.path) == file.size and snapshot.tree.identify(file.path)
             return Put(file, found_at=commit, in_git=bool(there and not there.sha256))
@@ -72,19 +95,18 @@ class Sender:
                 held.insert(0, found(snapshot.tree.identify(path), snapshot.tree.commit))
             return held
 
-        staged = self._repo.staged(self.name)
-        written, delivered = self._deliver([t for u in self.moving for t in u.tasks], known)
+        staged = self._repo.staged(self._name)
+        written, delivered = self._deliver([t for u in self._moving for t in u.tasks], known)
 
         def change(upload: StoreUpload) -> StoreChange:
             old_commit = (upload.old and upload.old.commit) or snapshot.tree.commit
             files = [found(file, old_commit) for file in upload.kept.values()]
             files += [*(delivered[task.path] for task in upload.tasks), *puts(upload.documents)]
             after = entry_after(upload, written)
-            return StoreChange(
-                upload.key, after.path, upload.old, after, {p.path: p for p in files}
-            )
+            by_path = {put.path: put for put in files}
+            return StoreChange(upload.key, after.path, upload.old, after, by_path)
 
-        return list(map(change, self.moving))
+        return list(map(change, self._moving))
 
     def _deliver(
         self, tasks: Sequence[Task], known: Callable[[str], Sequence[Put]]
@@ -95,19 +117,19 @@ class Sender:
         due = time.monotonic() + CHECKPOINT_SECONDS
 
         def checkpoint() -> None:
-            delivered.update({put.path: put for put in self._repo.stage(self.name, loose)})
+            delivered.update({put.path: put for put in self._repo.stage(self._name, loose)})
             loose.clear()
 
         doing = "Sending" if self._repo.remote else "Packing"
         try:
-            with contextlib.closing(self._workers.run(doing, tasks, known, self._paths)) as batches:
+            with contextlib.closing(self._workers.run(doing, tasks, known)) as batches:
                 for batch in batches:
                     for each, put in batch:
                         assert put is not None
                         written[put.path], delivered[put.path] = each, put
                         if put.data is not None or put.delivered is not None:
                             loose.append(put)
-                            self.sent.append(put.file)
+                            self._sent.append(put.file)
                     overdue = loose and time.monotonic() >= due and len(delivered) < len(tasks)
                     if overdue or sum(put.inline_bytes for put in loose) > INLINE_BYTES:
                         checkpoint()
@@ -117,3 +139,10 @@ class Sender:
                 checkpoint()
             raise
         return written, delivered
+
+
+def _message(uploads: Sequence[StoreUpload]) -> str:
+    if len(uploads) != 1:
+        return f"Upload {counted(len(uploads), 'store')}" if uploads else "Update the card"
+    verb = {"add": "Add", "replace": "Replace", "append": "Append to"}[uploads[0].action]
+    return f"{verb} {listed([uploads[0].record.name])}"

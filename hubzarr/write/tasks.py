@@ -57,18 +57,8 @@ class Task(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class BytesTask(Task):
-    """A file whose contents are at hand."""
-
-    data: bytes
-
-    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
-        out.write(self.data)
-
-
-@dataclass(frozen=True, eq=False)
 class CopyTask(Task):
-    """A side file, copied as it is."""
+    """A file that is copied as it is."""
 
     tree: Tree
     blob: Blob

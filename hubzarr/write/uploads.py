@@ -13,13 +13,16 @@ from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.spec import ArraySpec, consolidated, parse_spec
 from hubzarr.indexing.model import Entry
 from hubzarr.storage.hashes import File
+from hubzarr.storage.tree import Blob, MemoryTree
 from hubzarr.stores import record
 from hubzarr.stores.record import Record
 from hubzarr.write import metadata
 from hubzarr.write.drafts import Draft
 from hubzarr.write.layout import Layout, Outline
 from hubzarr.write.shapes import Footprint
-from hubzarr.write.tasks import BytesTask, CopyTask, ShardTask, Task, ZipTask
+from hubzarr.write.tasks import CopyTask, ShardTask, Task, ZipTask
+
+Action = Literal["add", "replace", "append", "unchanged"]
 
 _NOT_LAID_OUT = Layout({}, (), (), 0)
 
@@ -31,7 +34,7 @@ class StoreUpload:
     draft: Draft
     record: Record
     old: Entry | None  # the store that it replaces or extends
-    action: Literal["add", "replace", "append", "unchanged"]
+    action: Action
     notes: Sequence[str] = ()  # for the user
     kept: Mapping[str, File] = field(default_factory=dict)  # what an append leaves as it is
     base: str = ""  # its path in the repo, without an extension
@@ -40,6 +43,10 @@ class StoreUpload:
     @property
     def key(self) -> tuple[str, str, str]:
         return self.record.config, self.record.split, self.record.name
+
+    @property
+    def moves(self) -> bool:
+        return self.action != "unchanged"
 
     @cached_property
     def outline(self) -> Outline:
@@ -142,8 +149,11 @@ class StoreUpload:
         if number == 0:  # groups with no array below them must live somewhere
             bare = draft.groups.keys() - self._groups_above([*draft.arrays])
             groups |= bare | self._groups_above([*bare])
-        documents = self._metadata(arrays, [*groups], "")
-        members: list[Task] = [BytesTask(key, len(data), data) for key, data in documents.items()]
+        documents = MemoryTree(self._metadata(arrays, [*groups], ""))
+        members: list[Task] = [
+            CopyTask(key, size, documents, Blob(key, 0, size))
+            for key, size in documents.sizes.items()
+        ]
         members += [task for path in arrays for task in self._shard_tasks(path, "")]
         members += self._side_tasks([path for path in paths if path not in draft.arrays], "")
         comment = record.ZIP_COMMENT + self._record() if self.layout.is_one_zip else b""

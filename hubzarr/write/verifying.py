@@ -72,8 +72,8 @@ def _mismatch_with_index(repo: Repo, problems: Sequence[str]) -> DataError:
 
 
 def _file_problems(snapshot: Snapshot) -> list[str]:
-    stores, sizes = snapshot.entries, snapshot.sizes
-    files = {path: file for store in stores for path, file in store.all_files().items()}
+    entries, sizes = snapshot.entries, snapshot.sizes
+    files = {path: file for entry in entries for path, file in entry.all_files().items()}
 
     def problem(path: str) -> str | None:
         size = sizes.get(path)
@@ -81,27 +81,27 @@ def _file_problems(snapshot: Snapshot) -> list[str]:
             return f"{path} is missing"
         if size != files[path].size:
             return f"{path} has {size:,} bytes, not {files[path].size:,}"
-        return (
-            None if snapshot.holds(files[path]) else f"{path} has other contents (its hash differs)"
-        )
+        if not snapshot.holds(files[path]):
+            return f"{path} has other contents (its hash differs)"
+        return None
 
     problems = gather(problem, list(files), snapshot.tree.width)
-    found = (path for store in stores for path in _unlisted(store, snapshot))
+    found = (path for entry in entries for path in _unlisted(entry, snapshot))
     problems += [f"{path} is not in the index" for path in found if path not in files]
     return [text for text in problems if text]
 
 
-def _unlisted(store: Entry, snapshot: Snapshot) -> Iterator[str]:
+def _unlisted(entry: Entry, snapshot: Snapshot) -> Iterator[str]:
     """Files that stock readers would take for chunks, whether the index has them or not."""
-    if store.managed:
-        yield from snapshot.zarr_files(store.path)
-    elif store.folder is not None:
-        for path, entry in store.arrays.items():
-            folder = as_folder(join(store.folder, path))
+    if entry.managed:
+        yield from snapshot.zarr_files(entry.path)
+    elif entry.folder is not None:
+        for path, array in entry.arrays.items():
+            folder = as_folder(join(entry.folder, path))
             if not snapshot.tree.has_folder(folder[:-1]):
                 continue
             names = [name for name, _ in snapshot.tree.walk(folder)]
-            cells = parse_spec(entry.metadata, path).keys.parse(names)
+            cells = parse_spec(array.metadata, path).keys.parse(names)
             yield from (folder + name for name, cell in zip(names, cells, strict=True) if cell >= 0)
 
 
@@ -109,9 +109,8 @@ def _counterpart(source: Source, snapshot: Snapshot) -> Entry:
     entries = snapshot.entries
     found = named(source.name, entries) or named(basename(source.name), entries)
     if len(found) > 1:  # one name in several splits: the source's own path may tell
-        found = [
-            e for e in found if stem(source.location).endswith(f"/{e.split}/{e.name}")
-        ] or found
+        path = stem(source.location)
+        found = [e for e in found if path.endswith(f"/{e.split}/{e.name}")] or found
     if len(found) != 1:
         raise UsageError(
             f"Cannot tell which store of {snapshot.repo.label} came from {source.location}: it has "

@@ -1,7 +1,6 @@
 """Index a store that was just written, without fetching any of it back."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 
 from hubzarr._common.paths import parent
 from hubzarr.indexing.entries import entry_of
@@ -19,10 +18,7 @@ class _WrittenTree(ListedTree):
 
     def __init__(self, files: Iterable[Written]) -> None:
         self._files = {written.file.path: written for written in files}
-
-    @cached_property
-    def sizes(self) -> Mapping[str, int]:
-        return {path: written.file.size for path, written in self._files.items()}
+        self.sizes = {path: written.file.size for path, written in self._files.items()}
 
     def identify(self, path: str) -> File:
         return self._files[path].file

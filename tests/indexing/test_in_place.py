@@ -1,6 +1,7 @@
 """Repos that hubzarr did not write: indexing them where they lie, and reading them."""
 
 import json
+import pickle
 import shutil
 import warnings
 import zipfile
@@ -378,3 +379,15 @@ def test_many_configs_share_a_page(hub, tmp_path):
     assert len(hub.commits(REPO)) == commits + 1
     assert hubzarr.open_zarr(REPO, store="s7").shape == (1, 7)
     assert len(requests_of(hub, "resolve")) <= 2
+
+
+@pytest.mark.filterwarnings("ignore:.*has no index")
+def test_pickle_of_a_dataset_leaves_the_listing_of_an_unindexed_repo_behind(hub, tmp_path):
+    zarr.open_group(tmp_path / "a.zarr", mode="w").create_array("label", data=np.arange(5))
+    hub.put(REPO, tmp_path)
+    hub.put(REPO, {"notes/unrelated.txt": b"x"})
+
+    pickled = pickle.dumps(hubzarr.load(REPO, streaming=True))
+
+    assert b"unrelated" not in pickled
+    assert pickle.loads(pickled)["label"].tolist() == [0, 1, 2, 3, 4]

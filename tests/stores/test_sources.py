@@ -349,3 +349,15 @@ def test_other_python_objects_are_no_source(tmp_path):
 
 def test_output_may_not_lie_in_the_source(folder):
     assert "inside the source" in refusal("pack", folder, folder / "out")
+
+
+@pytest.mark.parametrize("pattern", ["*/", "*/./", "./*/./v.zarr"])
+def test_glob_with_a_closing_slash_or_a_dot_means_what_it_does_in_a_shell(tmp_path, pattern):
+    write_files(tmp_path / "in/day/v.zarr", STORE)
+    with zipfile.ZipFile(tmp_path / "in/old.zip", "w") as archive:
+        for name, data in read_files(tmp_path / "in/day/v.zarr").items():
+            archive.writestr(name, data)
+
+    plan = hubzarr.pack(f"{tmp_path}/in/{pattern}", tmp_path / "out", dry_run=True)
+
+    assert [store.name for store in plan.stores] == ["v"]

@@ -5,10 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hubzarr.indexing.conventions.common import (
-    dense,
-    digest,
-)
+from hubzarr.indexing.conventions.common import dense, digest
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
 from hubzarr.stores.reading import Readable

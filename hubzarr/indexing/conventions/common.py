@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -65,10 +65,10 @@ def dense(store: Store[Readable], path: str, axis: int | None = None) -> Recipe:
     return Recipe("dense", dtype, shape, dims, paths={"array": path}, axis=axis)
 
 
-def commonest_length(store: Store[Readable], paths: Iterable[str], axis: int = 0) -> int:
-    """The length of ``axis`` that most of the bytes share."""
+def commonest_length(store: Store[Readable], axes: Mapping[str, int]) -> int:
+    """The length that most of the bytes share, on the axis that is given for each array."""
     weights: Counter[int] = Counter()
-    for path in paths:
+    for path, axis in axes.items():
         spec = store.arrays[path].spec
         if len(spec.shape) > axis:
             weights[spec.shape[axis]] += spec.nbytes

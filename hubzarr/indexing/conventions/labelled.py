@@ -15,6 +15,7 @@ from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UsageError
 from hubzarr.indexing.conventions.common import (
     along_axis,
+    commonest_length,
     dense,
     digest,
     stored_values,
@@ -41,19 +42,15 @@ def describe(store: Store[Readable], row_dim: str | int | None) -> Schema | None
         return None
 
     dim = _chosen(store, named, row_dim) if row_dim is not None else _inferred(named)
-    lengths: Counter[int] = Counter()
-    for spec in named.values():
-        if dim in spec.dims:
-            lengths[spec.shape[spec.dims.index(dim)]] += spec.nbytes
-    count = max(lengths, key=lambda length: (lengths[length], length))
+    axes = {path: spec.dims.index(dim) for path, spec in named.items() if dim in spec.dims}
+    count = commonest_length(store, axes)
 
     columns, static, bounds = {}, {}, _bounds(specs)
     for path, spec in specs.items():
         if path in unnamed:
             continue
-        axis = spec.dims.index(dim) if dim in spec.dims else None
-        if axis is not None and spec.shape[axis] == count:
-            columns[path] = _variable(store, path, axis, bounds.get(path))
+        if path in axes and spec.shape[axes[path]] == count:
+            columns[path] = _variable(store, path, axes[path], bounds.get(path))
         else:
             static[path] = _variable(store, path, None, bounds.get(path))
     if all(recipe.axis == 0 for recipe in columns.values()):

@@ -2,10 +2,7 @@
 
 from hubzarr._common.text import listed
 from hubzarr.errors import UsageError
-from hubzarr.indexing.conventions.common import (
-    along_axis,
-    commonest_length,
-)
+from hubzarr.indexing.conventions.common import along_axis, commonest_length
 from hubzarr.indexing.schema import Schema
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
@@ -21,7 +18,7 @@ def describe(store: Store[Readable], row_dim: str | int | None) -> Schema:
             f"{store.label} has no dimension {row_dim!r} to take rows from. "
             f"Pass --row-dim one of {listed(axes)}, or the number of an axis."
         )
-    count = commonest_length(store, paths, axis)
+    count = commonest_length(store, dict.fromkeys(paths, axis))
     columns = along_axis(store, paths, axis, count)
     names = (spec.dim_names[axis] for spec in specs if spec.shape[axis : axis + 1] == (count,))
     time = columns.get("time")

@@ -2,12 +2,7 @@
 
 import numpy as np
 
-from hubzarr.indexing.conventions.common import (
-    along_axis,
-    commonest_length,
-    dense,
-    stored_values,
-)
+from hubzarr.indexing.conventions.common import along_axis, commonest_length, dense, stored_values
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
 from hubzarr.stores.reading import Readable
@@ -22,7 +17,7 @@ def describe(store: Store[Readable]) -> Schema | None:
     if spec is None or not paths or len(spec.shape) != 1 or spec.dtype.kind not in "iu":
         return None
     ends = stored_values(store, ENDS)
-    count = commonest_length(store, paths)
+    count = commonest_length(store, dict.fromkeys(paths, 0))
     columns, static = along_axis(store, paths, 0, count), {ENDS: dense(store, ENDS)}
     if ends is None or (np.diff(ends.astype(np.int64), prepend=0, append=count) < 0).any():
         note = (

@@ -45,7 +45,9 @@ class FolderRepo(Repo):
         return self.tree(), self._version()
 
     def deliver(self, files: Sequence[tuple[File, Path]], run: str) -> list[Put]:
-        waiting = scratch.waiting_room(self.scratch, run)
+        waiting = Path(self.scratch, f"{run}-waiting")  # it lasts until the run is swept
+        with scratch.writing(self.scratch):
+            waiting.mkdir(parents=True, exist_ok=True)
         return [
             Put(file, delivered=str(path.replace(waiting / uuid.uuid4().hex)))
             for file, path in files

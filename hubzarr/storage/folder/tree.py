@@ -1,9 +1,9 @@
 """Read a folder."""
 
-import contextlib
 import os
 import stat
 from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hubzarr import limits
@@ -17,14 +17,23 @@ from hubzarr.storage.tree import Place, Tree, is_litter
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
-def unreadable(path: str, error: OSError) -> DataError:
+def _unreadable(location: str, error: OSError) -> DataError:
     return DataError(
-        f"Cannot read {path}: {error.strerror or error}. Check that it is there and readable."
+        f"Cannot read {error.filename or location}: {error.strerror or error}. "
+        "Check that it is there and readable."
     )
 
 
-def _read(location: str, start: int, stop: int) -> bytes:
+@contextmanager
+def _reading(location: str) -> Iterator[None]:
     try:
+        yield
+    except OSError as error:
+        raise _unreadable(location, error) from None
+
+
+def _read(location: str, start: int, stop: int) -> bytes:
+    try:  # with no file object and no context manager, as this runs for every chunk
         handle = os.open(location, _READ_FLAGS)
         try:
             if start:
@@ -35,7 +44,7 @@ def _read(location: str, start: int, stop: int) -> bytes:
         finally:
             os.close(handle)
     except OSError as error:
-        raise unreadable(location, error) from None
+        raise _unreadable(location, error) from None
     if len(data) != stop - start:
         raise DataError(
             f"{location} ends before byte {stop:,}: it is cut short, or it changed while it was "
@@ -102,50 +111,37 @@ class FolderTree(Tree):
         return file.read(start, stop)
 
     def get(self, path: str) -> bytes | None:
-        try:
-            with self.on_disk(path).open("rb") as file:  # a writer may replace it meanwhile
-                jsonio.check_size(os.fstat(file.fileno()).st_size, self.label(path))
-                return file.read()
-        except FileNotFoundError:
-            return None
-        except OSError as error:
-            raise unreadable(self.label(path), error) from None
+        location = self.label(path)
+        with _reading(location), suppress(FileNotFoundError), open(location, "rb") as file:
+            jsonio.check_size(os.fstat(file.fileno()).st_size, location)
+            return file.read()  # from the same handle, as a writer may replace it meanwhile
+        return None
 
     def identify(self, path: str) -> File:
-        try:
+        with _reading(self.label(path)):
             return self._identified.get(path, lambda: File.on_disk(path, self.on_disk(path)))
-        except OSError as error:
-            raise unreadable(self.label(path), error) from None
 
     def size(self, path: str) -> int | None:
-        path = self.label(path)
-        try:
-            status = os.stat(path)
-        except (FileNotFoundError, NotADirectoryError) as error:
-            if os.path.islink(path):
-                raise unreadable(path, error) from None
-            return None
-        except OSError as error:
-            raise unreadable(path, error) from None
+        with _reading(location := self.label(path)):
+            try:
+                status = os.stat(location)
+            except (FileNotFoundError, NotADirectoryError):
+                if os.path.islink(location):
+                    raise
+                return None
         return status.st_size if stat.S_ISREG(status.st_mode) else None
 
     def has_folder(self, path: str) -> bool:
         return os.path.isdir(self.label(path))
 
     def listdir(self, folder: str) -> tuple[list[str], list[str]]:
-        path = self.label(folder)
-        try:
-            with os.scandir(path) as entries:
-                kinds = sorted((e.name, e.is_dir()) for e in entries if not is_litter(e.name))
-        except OSError as error:
-            raise unreadable(path, error) from None
+        with _reading(path := self.label(folder)), os.scandir(path) as entries:
+            kinds = sorted((e.name, e.is_dir()) for e in entries if not is_litter(e.name))
         return [name for name, is_dir in kinds if not is_dir], [n for n, is_dir in kinds if is_dir]
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
-        try:
+        with _reading(self.label(folder)):
             yield from ((key, entry.stat().st_size) for key, entry in self._entries(folder))
-        except OSError as error:
-            raise unreadable(error.filename, error) from None
 
     def stamp(self, path: str, skim: bool) -> Hashable:
         """``skim`` saves a stat of each chunk, and misses one that is rewritten in place.
@@ -160,13 +156,11 @@ class FolderTree(Tree):
         def skimmed(entry: os.DirEntry[str]) -> Hashable:
             return version(entry) if entry.name.startswith((".z", "zarr.json")) else entry.inode()
 
-        try:
+        with _reading(self.label(path)):
             if not self.has_folder(path):
                 return self.size(path) and version(self.on_disk(path))
             entries = self._entries(paths.as_folder(path))
             return sum(hash((key, skimmed(e) if skim else version(e))) for key, e in entries)
-        except OSError as error:
-            raise unreadable(error.filename, error) from None
 
     def _entries(self, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         pending = [""]
@@ -189,26 +183,28 @@ class FolderTree(Tree):
 
 def places(given: str) -> list[Place]:
     """What a path names, or what it matches if there is nothing of that very name."""
-    if os.path.exists(given):
-        return [_named(given)]
-    top, pattern = paths.split_glob(os.path.join(os.curdir, given).replace(os.sep, "/"))
-
-    def names_in(path: str) -> list[str]:
-        with contextlib.suppress(OSError):
-            return os.listdir(f"{top}/{path}")
-        return []
-
-    matches = paths.glob(pattern, names_in) if pattern else []
-    if not matches:
+    matched = not os.path.exists(given)
+    found = _matches(given) if matched else [given]
+    if not found:
         raise DataError(
             f"There is no Zarr store at {given}: no such file or folder. Check the path."
         )
-    return [_named(f"{top}/{match}")._replace(matched=True) for match in matches]
+    # A store's metadata file stands for the store.
+    roots = (os.path.dirname(p) if os.path.basename(p) in METADATA_FILES else p for p in found)
+    return [place(root)._replace(matched=matched) for root in roots]
 
 
-def _named(path: str) -> Place:
-    """A store's metadata file stands for the store."""
-    return place(os.path.dirname(path) if os.path.basename(path) in METADATA_FILES else path)
+def _matches(wanted: str) -> list[str]:
+    """As in a shell, where a closing slash asks for folders alone."""
+    top, pattern = paths.split_glob(os.path.join(os.curdir, wanted).replace(os.sep, "/"))
+
+    def names_in(path: str) -> list[str]:
+        with suppress(OSError):
+            return os.listdir(f"{top}/{path}")
+        return []
+
+    found = [f"{top}/{path}" for path in paths.glob(pattern.replace("/./", "/"), names_in) if path]
+    return [path for path in found if os.path.isdir(path) or not pattern.endswith("/")]
 
 
 def place(path: str) -> Place:
