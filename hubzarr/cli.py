@@ -19,6 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Echo(logging.Handler):
+    """Prints the library's log."""
+
     def emit(self, record: logging.LogRecord) -> None:
         click.echo(record.getMessage(), err=record.levelno >= logging.WARNING)
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
-from hubzarr._common.text import counted, format_size
-from hubzarr._common.wording import clip, format_shape, row_meaning
+from hubzarr._common.text import clip, counted, format_shape, format_size, row_meaning
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries templates/ inside the package; a checkout keeps it one level up.

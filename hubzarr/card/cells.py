@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hubzarr._common.wording import clip, format_shape
+from hubzarr._common.text import clip, format_shape
 from hubzarr.card.thumbnails import draw_rows, picture_axes
 
 _MAX_LIST = 16  # longer vectors are summarised

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from hubzarr._common.text import counted, format_size, listed, table
-from hubzarr._common.wording import row_meaning
+from hubzarr._common.text import counted, format_size, listed, row_meaning, table
 from hubzarr.indexing.model import FORMAT_VERSION, Index, Split
 from hubzarr.indexing.recipes import ColumnType
 from hubzarr.indexing.schema import Column, describe_column

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from hubzarr._common.templating import render
-from hubzarr._common.text import natural_key
-from hubzarr._common.wording import clip
+from hubzarr._common.text import clip, natural_key
 from hubzarr.card.cells import Cells
 from hubzarr.card.overview import (
     ArrayFacts,

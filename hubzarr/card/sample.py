@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hubzarr._common.text import format_size, listed, without_secrets
-from hubzarr._common.wording import clip, unique
+from hubzarr._common.text import clip, format_size, listed, unique, without_secrets
 from hubzarr.card.cells import Cells, to_cells
 from hubzarr.card.overview import ColumnFacts, Overview, first_columns
 from hubzarr.card.pyramids import Window, find_window

@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hubzarr._common.text import counted
-from hubzarr._common.wording import clip, unique
+from hubzarr._common.text import clip, counted, unique
 from hubzarr.card import arrow
 from hubzarr.card.cells import STATISTICS, Cells
 from hubzarr.card.overview import ArrayFacts, Overview, arrays_of

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from hubzarr._common.paths import basename, parent
+from hubzarr._common.text import unique
 from hubzarr.indexing.joining import signature
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
 from hubzarr.indexing.schema import Schema
@@ -64,7 +65,6 @@ def assign(
         alone = len(groups) == 1 or with_columns == [kind]
         if not fits or not (alone or kind in defaults.values()):
             config = _config_name([source.name for source in sources], taken)
-            taken.add(config)
         places |= {source: (config, split) for source, split in zip(sources, splits, strict=True)}
     return places
 
@@ -80,6 +80,4 @@ def _config_name(names: list[str], taken: set[str]) -> str:
             lambda letters: len(set(letters)) == 1, zip(*names, strict=False)
         )
         name = re.sub(r"[\W_]+[^\W_]*$", "", "".join(letters[0] for letters in alike)) or name
-    name = re.sub(r"[^\w.-]+", "_", name).strip("_.") or "data"
-    numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
-    return name if name not in taken else next(n for n in numbered if n not in taken)
+    return unique(re.sub(r"[^\w.-]+", "_", name).strip("_.") or "data", taken)

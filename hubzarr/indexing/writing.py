@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
+from hubzarr._common.batching import batches
 from hubzarr._common.jsonio import Json
 from hubzarr.indexing.model import (
     FORMAT_VERSION,
@@ -20,8 +21,6 @@ from hubzarr.indexing.model import (
 from hubzarr.indexing.recipes import ColumnType
 from hubzarr.storage.hashes import File
 from hubzarr.storage.repo import INDEX_FILE
-
-T = TypeVar("T")
 
 ROOT_BYTES = 400_000
 PAGE_BYTES = 500_000
@@ -89,19 +88,6 @@ def _columns(columns: Mapping[str, ColumnType]) -> Json:
     return {name: _Shared(column.to_json(name)) for name, column in columns.items()}
 
 
-def _batches(items: Sequence[T], sizes: Sequence[int], limit: int) -> Iterator[list[T]]:
-    batch: list[T] = []
-    total = 0
-    for item, size in zip(items, sizes, strict=True):
-        if batch and total + size > limit:
-            yield batch
-            batch, total = [], 0
-        batch.append(item)
-        total += size
-    if batch:
-        yield batch
-
-
 class _Writer:
     """Turns an index into JSON, collecting the pages that it moves parts to."""
 
@@ -130,26 +116,21 @@ class _Writer:
                 share = _FIRST_STORES_BYTES
             for split, members, body in zip(splits, entries, bodies, strict=True):
                 split["stores"] = self.paged_stores(members, body, share)
-        pending = index.pending.get()
-        return _dumps(
-            _without_none(
-                {
-                    "splits": self.unless_large(splits, 2 * ROOT_BYTES),
-                    "pending": self.unless_large(pending, ROOT_BYTES // 8) if pending else None,
-                }
-            )
-        )
+        root = {"splits": self.unless_large(splits, 2 * ROOT_BYTES)}
+        if pending := index.pending.get():
+            root["pending"] = self.unless_large(pending, ROOT_BYTES // 8)
+        return _dumps(root)
 
-    def paged_stores(self, entries: list[Entry], bodies: list[Json], share: int) -> list[Json]:
-        sizes = [_size(body) for body in bodies]
-        pairs = list(zip(entries, bodies, strict=True))
-        first = next(_batches(pairs, sizes, min(share, _FIRST_STORES_BYTES)))
-        kept = len(first) if sizes[0] <= share else 0
+    def paged_stores(self, stores: list[Entry], bodies: list[Json], share: int) -> list[Json]:
+        sized = [(number, _size(body)) for number, body in enumerate(bodies)]
+        kept = (
+            len(batches(sized, min(share, _FIRST_STORES_BYTES))[0]) if sized[0][1] <= share else 0
+        )
         listed = bodies[:kept]
-        for batch in _batches(pairs[kept:], sizes[kept:], PAGE_BYTES):
-            page = StorePage.of([entry for entry, _ in batch])
+        for batch in batches(sized[kept:], PAGE_BYTES):
+            page = StorePage.of([stores[number] for number in batch])
             summary = {"count": page.count, "rows": page.rows, "episodes": page.episodes}
-            listed.append(self.page([body for _, body in batch], **summary, range=page.extent))
+            listed.append(self.page([bodies[k] for k in batch], **summary, range=page.extent))
         return listed
 
     def split(self, split: Split, bodies: list[Json]) -> Json:

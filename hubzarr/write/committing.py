@@ -43,10 +43,8 @@ def index_changes(snapshot: Snapshot, index: Index) -> tuple[list[Put], list[Put
     files = index_files(index)
     missing = [put for put in puts(files) if not snapshot.holds(put.file)]
     stale = [p for p in snapshot.sizes if p.startswith(f"{PAGE_FOLDER}/") and p not in files]
-    pages, root = (
-        [p for p in missing if p.path != INDEX_FILE],
-        [p for p in missing if p.path == INDEX_FILE],
-    )
+    pages = [put for put in missing if put.path != INDEX_FILE]
+    root = [put for put in missing if put.path == INDEX_FILE]
     return pages, root, [Delete(path) for path in stale]
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hubzarr import limits
+from hubzarr._common.batching import batches
 from hubzarr._common.progress import byte_bar
 from hubzarr._common.text import format_size, without_secrets
 from hubzarr._common.threads import Memo, spawn
@@ -27,15 +28,7 @@ Outcome = tuple[Written, Put | None]
 
 def in_jobs(tasks: Sequence[Task]) -> list[list[Task]]:
     """Small files travel together, since each delivery costs requests."""
-    jobs: list[list[Task]] = []
-    size = 0
-    for task in tasks:
-        if not jobs or size + task.size > _JOB_BYTES or len(jobs[-1]) == _JOB_FILES:
-            jobs.append([])
-            size = 0
-        jobs[-1].append(task)
-        size += task.size
-    return jobs
+    return batches(((task, task.size) for task in tasks), _JOB_BYTES, _JOB_FILES)
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from hubzarr._common.text import counted, format_size, table
-from hubzarr._common.wording import row_meaning
+from hubzarr._common.text import counted, format_size, row_meaning, table
 
 _MOST_STORES = 8
 _MOST_ARRAYS = 20

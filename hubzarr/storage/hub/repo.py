@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
     from hubzarr.storage.hub.client import Client
 
+_STAGING = "hubzarr-staging-"
 COMMITS_PER_HOUR = 120  # the Hub's least known allowance is 128
 
 
@@ -176,14 +177,11 @@ class HubRepo(Repo):
         operations.confirm(self._client, info.oid, changes)
         return info
 
-    def _branch(self, name: str) -> str:
-        return f"hubzarr-staging-{name}"
-
     def staged(self, name: str) -> Mapping[str, Put]:
         if self._repo_missing:
             return {}
         try:
-            commit = self._client.head(self._branch(name))[0]
+            commit = self._client.head(_STAGING + name)[0]
         except NoSuchRevisionError:
             return {}
         self._has_staging = True
@@ -195,7 +193,7 @@ class HubRepo(Repo):
     def stage(self, name: str, files: Sequence[Put]) -> list[Put]:
         if not files or not self._may_stage:
             return list(files)
-        branch = self._branch(name)
+        branch = _STAGING + name
         try:
             self._create_branch(branch, self.revision)
         except RejectedError:
@@ -216,7 +214,7 @@ class HubRepo(Repo):
     def unstage(self, name: str) -> None:
         if not self._has_staging:
             return
-        client, branch = self._client, self._branch(name)
+        client, branch = self._client, _STAGING + name
         try:
             client.call(
                 f"delete the branch {branch}",
