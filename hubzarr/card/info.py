@@ -3,7 +3,7 @@
 from typing import Any
 
 from hubzarr._common.text import counted, format_size, listed, row_meaning, table
-from hubzarr.indexing.model import FORMAT_VERSION, Index, Split
+from hubzarr.indexing.model import Index, Split
 from hubzarr.indexing.recipes import ColumnType
 from hubzarr.indexing.schema import Column, describe_column
 from hubzarr.indexing.snapshot import Snapshot
@@ -15,7 +15,7 @@ def dataset_info(snapshot: Snapshot, index: Index) -> dict[str, Any]:
     return {
         "target": snapshot.repo.label,
         "commit": snapshot.tree.commit,
-        "format_version": FORMAT_VERSION,
+        "format_version": index.format_version,
         "splits": [_split_info(split) for split in index.splits],
         "pending": index.pending.get(),
     }

@@ -11,6 +11,7 @@ from hubzarr.indexing.conventions import describe
 from hubzarr.indexing.entries import entry_of
 from hubzarr.indexing.model import Entry
 from hubzarr.storage.hashes import File
+from hubzarr.stores.record import FORMAT_VERSION
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source, width_for
 
@@ -21,11 +22,13 @@ def build_entries(
     *,
     known: Mapping[str, File] | None = None,
     hashed: bool = True,
+    foreign_version: int = FORMAT_VERSION,
 ) -> tuple[list[Entry], list[str]]:
     """The entries of the sources, and the warnings that reading them gave.
 
     ``known`` files, from an earlier index, supply the hashes that a listing lacks. Without
-    ``hashed``, files are known by their size alone.
+    ``hashed``, files are known by their size alone. Stores that have no record to say their
+    format are indexed in ``foreign_version``.
     """
     warnings: list[str] = []
 
@@ -42,7 +45,8 @@ def build_entries(
                 return File.of_bytes(path, source.tree.read(path, 0, file.size))
             return file
 
-        store = source.open(scanner)
+        version = source.record.format_version if source.record else foreign_version
+        store = replace(source.open(scanner), format_version=version)
         schema = describe(store, source.record.row_dim if source.record else None)
         notes = [
             f"{p or 'The array'} is left out. {_cause(e)}" for p, e in store.unreadable.items()

@@ -18,7 +18,6 @@ from hubzarr.storage.tree import Blob
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
 PAGE_FOLDER = ".hubzarr/pages"
 DEFAULT_CONFIG = "default"
 DEFAULT_SPLIT = "train"
@@ -209,6 +208,11 @@ class Index:
         """The entries of all stores, or only of those in this config or split."""
         splits = [s for s in self.splits if config in (None, s.config) and split in (None, s.name)]
         return [entry for each in splits for entry in each.stores()]
+
+    @property
+    def format_version(self) -> int:
+        """No newer than its stores need, so that a repo that nobody adds to stays as it is."""
+        return max((entry.schema.format_version for entry in self.stores()), default=1)
 
     def choose(self, label: str, config: str | None, split: str | None) -> Split:
         configs = list(dict.fromkeys(each.config for each in self.splits))

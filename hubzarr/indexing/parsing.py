@@ -14,7 +14,6 @@ from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import is_safe
 from hubzarr.errors import DataError, HubzarrError, StaleIndexError
 from hubzarr.indexing.model import (
-    FORMAT_VERSION,
     PAGE_FOLDER,
     ArrayEntry,
     Detail,
@@ -32,6 +31,7 @@ from hubzarr.indexing.schema import Schema
 from hubzarr.storage.blobs import ZIP_METHODS
 from hubzarr.storage.hashes import File
 from hubzarr.storage.tree import Blob, Zipped
+from hubzarr.stores.record import FORMAT_VERSION
 
 T = TypeVar("T")
 ReadFile = Callable[[str], bytes | None]
@@ -203,6 +203,7 @@ class _Document:
             episodes=entry.get("episodes", 0),
             anchors=self.definitions[content["anchors"]],
             notes=content["notes"],
+            format_version=_count(content.get("format_version", 1)),
         )
         arrays = {path: self._array(fields) for path, fields in content["arrays"].items()}
         for name, recipe in [*schema.columns.items(), *schema.static.items()]:

@@ -40,6 +40,7 @@ class Schema:
     episodes: int = 0
     anchors: dict[str, str] = field(default_factory=dict)  # digests that joined stores must share
     notes: list[str] = field(default_factory=list)
+    format_version: int = 1
 
     def axes(self) -> dict[str, int]:
         """The row axis of each array that has one."""

@@ -9,7 +9,6 @@ from typing import Any
 from hubzarr._common.batching import batches
 from hubzarr._common.jsonio import Json
 from hubzarr.indexing.model import (
-    FORMAT_VERSION,
     PAGE_FOLDER,
     ArrayEntry,
     Entry,
@@ -37,7 +36,7 @@ class _Shared:
     value: Json
 
 
-def _dumps(body: Json) -> bytes:
+def _dumps(body: Json, format_version: int = 1) -> bytes:
     numbers: dict[str, int] = {}
 
     def compact(value: object) -> str:
@@ -46,7 +45,7 @@ def _dumps(body: Json) -> bytes:
     def refer(shared: _Shared) -> int:
         return numbers.setdefault(compact(shared.value), len(numbers))
 
-    text = compact({"format_version": FORMAT_VERSION, **body})
+    text = compact({"format_version": format_version, **body})
     return f'{text[:-1]},"definitions":[{",".join(numbers)}]}}\n'.encode()
 
 
@@ -56,14 +55,14 @@ def _size(value: object) -> int:
 
 def index_files(index: Index) -> dict[str, bytes]:
     """The root and its pages, by their paths in the repo."""
-    writer = _Writer(paged=True)
+    writer = _Writer(index.format_version, paged=True)
     root = writer.root(index)
     return {**writer.pages, INDEX_FILE: root}
 
 
 def single_file(index: Index) -> bytes:
     """The whole index in one document, however large."""
-    return _Writer(paged=False).root(index)
+    return _Writer(index.format_version, paged=False).root(index)
 
 
 def _without_none(fields: Json) -> Json:
@@ -91,12 +90,12 @@ def _columns(columns: Mapping[str, ColumnType]) -> Json:
 class _Writer:
     """Turns an index into JSON, collecting the pages that it moves parts to."""
 
-    def __init__(self, paged: bool) -> None:
-        self.paged = paged
+    def __init__(self, format_version: int, paged: bool) -> None:
+        self.format_version, self.paged = format_version, paged
         self.pages: dict[str, bytes] = {}
 
     def page(self, content: Any, **summary: Any) -> Json:
-        data = _dumps({"content": content})
+        data = _dumps({"content": content}, self.format_version)
         name = hashlib.sha256(data).hexdigest()[:32]
         self.pages[f"{PAGE_FOLDER}/{name}.json"] = data
         return _without_none({"page": name, **summary})
@@ -119,7 +118,7 @@ class _Writer:
         root = {"splits": self.unless_large(splits, 2 * ROOT_BYTES)}
         if pending := index.pending.get():
             root["pending"] = self.unless_large(pending, ROOT_BYTES // 8)
-        return _dumps(root)
+        return _dumps(root, self.format_version)
 
     def paged_stores(self, stores: list[Entry], bodies: list[Json], share: int) -> list[Json]:
         sized = [(number, _size(body)) for number, body in enumerate(bodies)]
@@ -174,6 +173,7 @@ class _Writer:
         crowded = self.paged and sum(map(len, pieces.values())) > _PIECES_AT_HAND
         room = max(8, _PIECES_AT_HAND // max(len(pieces), 1)) if crowded else None
         return {
+            **({"format_version": schema.format_version} if schema.format_version > 1 else {}),
             "convention": schema.convention,
             "row_dim": schema.dim,
             "coordinate": schema.coordinate,

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 from hubzarr._common import jsonio
 from hubzarr.errors import DataError
 
-_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest. A store keeps the version that it was first indexed in, and so keeps its rows."""
+
 SUFFIX = ".hubzarr"
 ZIP_FOLDER = ".zips"
 ZIP_COMMENT = b"hubzarr "
@@ -23,14 +25,15 @@ class Record:
     row_dim: str | int | None = None  # the user's choice
     appended: tuple[str, ...] = ()  # a digest of each source that --append added
     side_files: tuple[str, ...] = ()  # files that came along with the store
+    format_version: int = FORMAT_VERSION
 
     def dumps(self) -> bytes:
-        return jsonio.dumps({"format_version": _VERSION, **asdict(self)}) + b"\n"
+        return jsonio.dumps({"format_version": self.format_version} | asdict(self)) + b"\n"
 
     @classmethod
     def loads(cls, data: bytes, label: str) -> "Record":
         fields = jsonio.loads(data, label)
-        jsonio.check_version(fields, label, _VERSION)
+        jsonio.check_version(fields, label, FORMAT_VERSION)
         try:
             return cls(
                 name=str(fields["name"]),
@@ -40,6 +43,7 @@ class Record:
                 row_dim=fields["row_dim"],
                 appended=tuple(fields["appended"]),
                 side_files=tuple(fields["side_files"]),
+                format_version=fields["format_version"],
             )
         except (KeyError, TypeError, ValueError):
             raise DataError(

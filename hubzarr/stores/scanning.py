@@ -103,7 +103,7 @@ class _Scan:
             {path: (self.tree.holder, blob) for path, blob in sorted(self.side_files.items())},
             consolidated,
             self.warnings,
-            self.scanner.read_whole,
+            read_whole=self.scanner.read_whole,
         )
 
     def _key(self, *parts: str) -> str:

@@ -13,6 +13,7 @@ from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import DataError
 from hubzarr.storage.tree import Blob, Tree
 from hubzarr.stores.reading import Readable
+from hubzarr.stores.record import FORMAT_VERSION
 
 A = TypeVar("A", bound=Readable, covariant=True)
 
@@ -29,6 +30,7 @@ class Store(Generic[A]):
     side_files: Mapping[str, tuple[Tree, Blob]] = field(default_factory=dict)
     consolidated: bool = False
     warnings: Sequence[str] = ()
+    format_version: int = FORMAT_VERSION  # by whose rules its rows are worked out
     read_whole: Callable[[Readable], Array] = field(default=methodcaller("read"))
 
     def attrs(self, group: str) -> Json:

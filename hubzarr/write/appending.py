@@ -71,7 +71,13 @@ def draft_of_packed(store: Store[ZarrArray], entry: Entry) -> Draft:
         spec = parse_spec(document, source.label)
         segment = Segment(source, True, tail=_tail(source, indexed, axes.get(path)))
         arrays[path] = DraftArray(source.label, spec, [segment], axis=axes.get(path, 0))
-    return Draft(store.label, entry.groups, arrays, schema=entry.schema)
+    return Draft(
+        store.label,
+        entry.groups,
+        arrays,
+        format_version=entry.schema.format_version,
+        schema=entry.schema,
+    )
 
 
 def _tail(array: ZarrArray, entry: ArrayEntry, axis: int | None) -> ZarrArray | None:

@@ -33,7 +33,7 @@ class Draft(Store[DraftArray]):
     """A source as it will be in v3, with its rows."""
 
     schema: Schema
-    source_files: int = 0  # how many files it was read from
+    origin: Store[ZarrArray] | None = None  # what it was drafted from, if that is one source
 
 
 def make_draft(store: Store[DraftArray], row_dim: str | int | None) -> Draft:
@@ -44,7 +44,14 @@ def make_draft(store: Store[DraftArray], row_dim: str | int | None) -> Draft:
         path: array if axes.get(path, array.axis) == array.axis else replace(array, axis=axes[path])
         for path, array in store.arrays.items()
     }
-    return Draft(store.label, store.groups, turned, side_files=store.side_files, schema=schema)
+    return Draft(
+        store.label,
+        store.groups,
+        turned,
+        side_files=store.side_files,
+        format_version=store.format_version,
+        schema=schema,
+    )
 
 
 def row_dim_of(source: Source, options: Options) -> str | int | None:
@@ -56,13 +63,12 @@ def draft_sources(
     scanner: Scanner, sources: Sequence[Source], options: Options
 ) -> dict[Source, Draft]:
     """Refuse here whatever cannot be packed, before anything is written."""
-    drafts = gather(lambda source: _draft(scanner, source, options), sources, width_for(sources))
+    drafts = gather(lambda s: draft_of(s, s.open(scanner), options), sources, width_for(sources))
     _require_known_dims(drafts, options.chunks)
     return dict(zip(sources, drafts, strict=True))
 
 
-def _draft(scanner: Scanner, source: Source, options: Options) -> Draft:
-    store = source.open(scanner)
+def draft_of(source: Source, store: Store[ZarrArray], options: Options) -> Draft:
     if store.unreadable:
         first, *others = store.unreadable.values()
         more = f" {len(others)} more cannot be read either: {listed([*store.unreadable][1:])}."
@@ -76,12 +82,17 @@ def _draft(scanner: Scanner, source: Source, options: Options) -> Draft:
     side_files = {
         p: file for p, file in sorted(store.side_files.items()) if basename(p) not in _GIT_RULES
     }
-    drafted = Store(store.label, groups.group_documents(store), arrays, side_files=side_files)
+    drafted = Store(
+        store.label,
+        groups.group_documents(store),
+        arrays,
+        side_files=side_files,
+        format_version=store.format_version,
+    )
     _require_free_paths(drafted)
-    draft = make_draft(drafted, row_dim_of(source, options))
-    chunks = sum(len(array.blobs.census[0]) for array in store.arrays.values())
-    files = chunks + len(store.metadata_files) + len(store.side_files)
-    return replace(draft, warnings=store.warnings, source_files=files)
+    return replace(
+        make_draft(drafted, row_dim_of(source, options)), warnings=store.warnings, origin=store
+    )
 
 
 def _require_free_paths(draft: Store[DraftArray]) -> None:

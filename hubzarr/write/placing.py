@@ -20,7 +20,7 @@ from hubzarr.storage.repo import Repo
 from hubzarr.stores.record import SUFFIX, ZIP_FOLDER, Record
 from hubzarr.stores.sources import Source
 from hubzarr.write import appending
-from hubzarr.write.drafts import Draft, make_draft, row_dim_of
+from hubzarr.write.drafts import Draft, draft_of, make_draft, row_dim_of
 from hubzarr.write.options import Options, is_valid_name
 from hubzarr.write.uploads import Action, StoreUpload
 
@@ -75,6 +75,13 @@ def _splits(drafts: Mapping[Source, Draft], options: Options) -> dict[Source, tu
     }
 
 
+def _in_format(version: int | None, source: Source, draft: Draft, options: Options) -> Draft:
+    """A store takes the format of the split that it joins, so that a row means the same in both."""
+    if version is None or version == draft.format_version or draft.origin is None:
+        return draft
+    return draft_of(source, replace(draft.origin, format_version=version), options)
+
+
 def _add(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options) -> list[StoreUpload]:
     if options.name is not None and len(drafts) > 1:
         raise UsageError(
@@ -86,14 +93,24 @@ def _add(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options) -
     for entry in snapshot.entries:
         split = entry.config, entry.split
         next_position[split] = max(next_position[split], (entry.position or 0) + 1)
-    uploads = []
-    for source, split in _splits(drafts, options).items():
-        name, draft = _name(options.name or source.name), drafts[source]
+    uploads, splits = [], _splits(drafts, options)
+    replaced = {
+        (*split, _name(options.name or s.name)) for s, split in splits.items() if options.overwrite
+    }
+    staying = {entry.key[:2]: entry for entry in snapshot.entries if entry.key not in replaced}
+    versions = {
+        split: staying[split].schema.format_version for split in {*splits.values()} & staying.keys()
+    }
+    for source, split in splits.items():
+        name = _name(options.name or source.name)
+        draft = _in_format(versions.get(split), source, drafts[source], options)
         old = existing.get((*split, name))
         position = old.position if old and old.position is not None else next_position[split]
         next_position[split] = max(next_position[split], position + 1)
         row_dim = row_dim_of(source, options)
-        record = Record(name, *split, position, row_dim, side_files=tuple(draft.side_files))
+        record = Record(
+            name, *split, position, row_dim, (), (*draft.side_files,), draft.format_version
+        )
         uploads.append(StoreUpload(draft, record, old, "replace" if old else "add"))
     return uploads
 
@@ -107,6 +124,8 @@ def _append(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options
             f"The split {split!r} of {snapshot.repo.label} has several stores. Say which to extend "
             f"with --name: {listed(entry.name for entry in members)}."
         )
+    version = members[0].schema.format_version if members else None
+    drafts = {source: _in_format(version, source, drafts[source], options) for source in drafts}
     old, draft, notes = next(iter(candidates), None), None, []
     if old is not None:
         draft, record = _reopen(old, snapshot)
@@ -114,7 +133,16 @@ def _append(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options
         first = next(iter(drafts))
         position = max(((entry.position or 0) + 1 for entry in members), default=0)
         name, side_files = _name(options.name or first.name), (*drafts[first].side_files,)
-        record = Record(name, config, split, position, options.row_dim, (), side_files)
+        record = Record(
+            name,
+            config,
+            split,
+            position,
+            options.row_dim,
+            (),
+            side_files,
+            drafts[first].format_version,
+        )
     before = record.appended
     for new in drafts.values():
         _require_appendable(new.schema, new.label)

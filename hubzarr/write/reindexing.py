@@ -83,7 +83,9 @@ def _build(snapshot: Snapshot) -> Index:
     known = {path: file for entry in ours for path, file in entry.all_files().items()}
     skipped = [base + end for base in busy for end in (".zarr", ".zarr.zip", record.ZIP_FOLDER)]
     sources = find_stores(scanner := Scanner(), snapshot.tree, skip=skipped)
-    entries, warnings = build_entries(scanner, sources, known=known)
+    versions = (entry.schema.format_version for entry in before if not entry.managed)
+    version = min(versions, default=record.FORMAT_VERSION)
+    entries, warnings = build_entries(scanner, sources, known=known, foreign_version=version)
     entries = _pinned(snapshot, entries, before)
     # An unfinished upload leaves a mix behind, so what it replaces stays as it was indexed.
     entries += [entry for entry in before if stem(entry.path) in busy]

@@ -18,6 +18,8 @@ from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.attributes import ATTRIBUTES_FILE, with_rules
 from hubzarr.storage.hashes import File
 from hubzarr.storage.repo import Repo
+from hubzarr.stores.reading import ZarrArray
+from hubzarr.stores.store import Store
 from hubzarr.write.drafts import Draft
 from hubzarr.write.jobs import in_jobs
 from hubzarr.write.options import Options
@@ -51,7 +53,7 @@ def make_plan(
         url=repo.url,
         load=_load_line(repo, uploads[0]),
         stores=list(map(_store_plan, uploads)),
-        files_before=sum(draft.source_files for draft in drafts),
+        files_before=sum(_count_files(draft.origin) for draft in drafts if draft.origin),
         files_after=len(paths),
         fullest_folder=folder,
         fullest_folder_entries=entries,
@@ -60,6 +62,11 @@ def make_plan(
         scratch_bytes=sum(jobs[-repo.workers :] if repo.remote else jobs),
         warnings=_warnings(drafts, uploads, snapshot, options),
     )
+
+
+def _count_files(store: Store[ZarrArray]) -> int:
+    chunks = sum(len(array.blobs.census[0]) for array in store.arrays.values())
+    return chunks + len(store.metadata_files) + len(store.side_files)
 
 
 def carried_out(plan: Plan, repo: Repo, first: StoreUpload, sent: Sequence[File]) -> Plan:

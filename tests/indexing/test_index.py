@@ -87,7 +87,7 @@ def test_every_part_can_move_to_a_page(tmp_path, monkeypatch, root_bytes):
 
 
 def test_a_newer_format_says_to_upgrade(packed, tmp_path):
-    edit(packed, '"format_version":1', '"format_version":2')
+    edit(packed, '"format_version":2', '"format_version":3')
     before = index_files(packed)
 
     for command in (["info", packed], ["index", packed], ["pack", tmp_path / "a.zarr", packed]):

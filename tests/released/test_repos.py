@@ -55,10 +55,13 @@ def test_it_opens_from_the_hub(case, repo, hub):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_indexing_it_again_gives_the_same_bytes(repo):
-    before = stores_and_index(files(repo))
+def test_its_index_is_up_to_date(repo):
     hubzarr.index(repo, check=True)
 
+
+@pytest.mark.parametrize("name", PACKED)
+def test_indexing_it_afresh_gives_the_same_bytes(repo):
+    before = stores_and_index(files(repo))
     (repo / "hubzarr.json").unlink()
     shutil.rmtree(repo / ".hubzarr", ignore_errors=True)
     hubzarr.index(repo)
@@ -92,10 +95,27 @@ def test_it_takes_an_append(case, repo, tmp_path):
     hubzarr.index(repo, check=True)
 
 
-@pytest.mark.parametrize("name", [name for name in PACKED if CASES[name]["copied"]])
-def test_packing_its_sources_afresh_gives_the_same_bytes(case, repo, tmp_path):
-    """Only where chunks are copied: what a codec writes depends on its version."""
-    for step in case["steps"]:
-        send(hubzarr.pack, tmp_path / "sources", step, tmp_path / "afresh")
+def version(repo):
+    return json.loads((repo / "hubzarr.json").read_text())["format_version"]
 
-    assert stores_and_index(files(tmp_path / "afresh")) == stores_and_index(files(repo))
+
+@pytest.mark.parametrize("name", PACKED)
+def test_a_new_store_takes_the_format_of_its_split(case, repo, tmp_path):
+    first = hubzarr.info(repo)["splits"][0]
+    source, place = (
+        repo / first["stores"][0]["path"],
+        {key: first[key] for key in ("config", "split")},
+    )
+    source = shutil.copytree(repo, tmp_path / "copy") / source.relative_to(repo)
+
+    hubzarr.pack(source, repo, name="again", **place)
+    assert version(repo) == 1
+    assert len(hubzarr.load(repo, **place)) == first["rows"] + first["stores"][0]["rows"]
+
+    hubzarr.remove(repo, "again")
+    hubzarr.pack(source, repo, name="apart", config="apart")
+    assert version(repo) == 2
+    hubzarr.index(repo, check=True)
+    hubzarr.remove(repo, "apart")
+    assert version(repo) == 1
+    assert_holds(repo, case["splits"])

@@ -21,7 +21,8 @@ def describe(store: Store[Readable], row_dim: str | int | None = None) -> Schema
     recipes = [*schema.columns.values(), *schema.static.values()]
     used = {path for recipe in recipes for path in recipe.arrays}
     rest = {path or "data": dense(store, path) for path in store.arrays if path not in used}
-    return _surveyed(store, replace(schema, static=schema.static | rest))
+    schema = replace(schema, static=schema.static | rest, format_version=store.format_version)
+    return _surveyed(store, schema)
 
 
 def _lie_along(schema: Schema, row_dim: str | int | None) -> bool:
