@@ -14,7 +14,7 @@ from hubzarr.testing._tree import Folder, GitFile
 # The Hub's pages hold 1,000 entries. Shorter ones catch a client that reads only the first.
 _TREE_PAGE = 250
 _DETAILED_PAGE = 50
-_MAX_PATHS = 1000
+_MAX_FIELDS = 1000
 
 _T = TypeVar("_T")
 
@@ -53,7 +53,7 @@ def repo_info(call: Call) -> Reply:
         "id": repo.id,
         "author": repo.id.partition("/")[0],
         "sha": commit.sha,
-        "lastModified": _timestamp(commit.created),
+        "lastModified": timestamp(commit.created),
         "private": repo.private,
         "gated": "manual" if repo.gated else False,
     }
@@ -92,10 +92,12 @@ def paths_info(call: Call) -> Reply:
     root = call.repo.at(call.name).root
     if call.exchange.headers.get("content-type", "").startswith("application/json"):
         paths = call.exchange.json()["paths"]
+        fields = len(paths)
     else:
-        paths = parse_qs(call.exchange.body().decode()).get("paths", [])
-    if len(paths) > _MAX_PATHS:
-        raise Refusal(400, f"Asked for {len(paths)} paths, the limit is {_MAX_PATHS}")
+        form = parse_qs(call.exchange.body().decode())
+        paths, fields = form.get("paths", []), sum(map(len, form.values()))
+    if fields > _MAX_FIELDS:
+        raise Refusal(413, "too many parameters")
     found = ((path, root.find(path)) for path in paths)
     return json_reply([_entry(call, path, node) for path, node in found if node])
 
@@ -108,7 +110,7 @@ def commits(call: Call) -> Reply:
             "id": commit.sha,
             "title": commit.title,
             "message": commit.message,
-            "date": _timestamp(commit.created),
+            "date": timestamp(commit.created),
             "authors": [{"user": USER}],
         }
         for commit in page
@@ -168,6 +170,7 @@ def xet_read_token(call: Call) -> Reply:
 def xet_write_token(call: Call) -> Reply:
     if call.state.xet is None:
         raise Refusal(404, "Xet is off; use LocalHub(xet=True)")
+    call.state.require_storage(call.repo)
     return _xet_token(call.state.xet.upload_url(call.repo.id))
 
 
@@ -227,5 +230,5 @@ def _blob_details(file: GitFile) -> dict[str, Any]:
     return details
 
 
-def _timestamp(seconds: float) -> str:
+def timestamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(seconds))

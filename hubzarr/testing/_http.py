@@ -66,6 +66,9 @@ class Refusal(LookupError):
             self.headers["X-Error-Code"] = code
 
     def reply(self) -> Reply:
+        if self.status in (502, 503, 504):  # these come from a gateway, which knows no JSON
+            page = f"<html><body><h1>{self.status} {responses[self.status]}</h1></body></html>"
+            return Reply(self.status, {"Content-Type": "text/html"}, page.encode())
         return json_reply({"error": str(self)}, self.status, self.headers)
 
 

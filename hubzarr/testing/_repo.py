@@ -32,6 +32,16 @@ class Commit:
             commit = commit.parent
 
 
+@dataclass
+class PullRequest:
+    """What is said of a pull request. Its commits are under its ref."""
+
+    title: str
+    base: str
+    status: str
+    created: float = field(default_factory=time.time)
+
+
 class Repo:
     """Callers hold the lock of the `HubState` to change a repo; reading needs none."""
 
@@ -41,6 +51,7 @@ class Repo:
         self.gated = gated
         self.refs: dict[str, Commit] = {}
         self.commits: dict[str, Commit] = {}
+        self.pull_requests: dict[int, PullRequest] = {}
         # Sizes by sha256 of the blobs uploaded to this repo, committed or not.
         self.blobs: dict[str, int] = {}
         root = Folder({".gitattributes": GitFile.regular(DEFAULT_GITATTRIBUTES.encode())})
@@ -80,6 +91,12 @@ class Repo:
     def land(self, ref: str, commit: Commit) -> None:
         self.commits[commit.sha] = commit
         self.refs[ref] = commit
+
+    def open_pull_request(self, request: PullRequest, head: Commit) -> int:
+        number = max(map(int, self.named(PULLS)), default=0) + 1
+        self.pull_requests[number] = request
+        self.land(f"{PULLS}{number}", head)
+        return number
 
     def squash(self, ref: str, title: str) -> None:
         """Replace a branch's history with one commit, and forget what no ref reaches."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hubzarr.testing import _api, _downloads, _uploads
+from hubzarr.testing import _api, _discussions, _downloads, _uploads
 from hubzarr.testing._http import Exchange, Refusal, Reply
 from hubzarr.testing._state import Access, Call, HubState
 
@@ -38,6 +38,8 @@ _REPO_ROUTES: dict[tuple[str, str], tuple[Access, Callable[[Call], Reply]]] = {
     ("DELETE", "branch"): ("write", _api.delete_branch),
     ("POST", "tag"): ("write", _api.create_tag),
     ("DELETE", "tag"): ("write", _api.delete_tag),
+    ("GET", "discussions"): ("browse", _discussions.read),
+    ("POST", "discussions"): ("write", _discussions.write),
     ("POST", "super-squash"): ("write", _api.super_squash),
 }
 

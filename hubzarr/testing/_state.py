@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -33,6 +34,16 @@ class Controls(Protocol):
     on_commit: Callable[[str, str, str], object] | None
 
 
+@dataclass
+class Allowances:
+    """The limits that vary with an account's plan and the Hub's load."""
+
+    storage_bytes: float = inf  # of one repo
+    repo_files: float = inf
+    timely_operations: float = inf  # a larger commit times out
+    lands_late: bool = False  # whether it then lands all the same
+
+
 class HubState:
     """All that one hub holds."""
 
@@ -52,7 +63,12 @@ class HubState:
         self.downloads = Signer()
         self.uploads = Signer()
         self._honour_gitattributes = honour_gitattributes
-        self._roles = {f"Bearer {self.token}": "write", f"Bearer {self.read_token}": "read"}
+        self.allowances = Allowances()
+
+    def renew_token(self) -> str:
+        """Replace the write token, as happens to a browser login or a CI token."""
+        self.token = f"hf_write{secrets.token_hex(12)}"
+        return self.token
 
     def create_repo(self, repo_id: str, *, private: bool = False, gated: bool = False) -> Repo:
         """Return the repo of that name, which is left as it is if it exists."""
@@ -66,9 +82,15 @@ class HubState:
     def role(self, exchange: Exchange) -> str | None:
         """Return "write", "read", or None for an anonymous request."""
         header = exchange.headers.get("authorization")
-        if header is not None and header not in self._roles:
+        roles = {f"Bearer {self.token}": "write", f"Bearer {self.read_token}": "read"}
+        if header is not None and header not in roles:
             raise Refusal(401, "Invalid credentials in Authorization header")
-        return self._roles[header] if header else None
+        return roles[header] if header else None
+
+    def require_storage(self, repo: Repo, more: int = 0) -> None:
+        with self.lock:
+            if sum(repo.blobs.values()) + more >= self.allowances.storage_bytes:
+                raise Refusal(403, "Repository storage limit reached, please upgrade your plan")
 
     def require_writer(self, exchange: Exchange) -> None:
         role = self.role(exchange)

@@ -2,11 +2,12 @@
 
 import json
 from base64 import b64decode
+from math import inf
 from typing import Any
 
 from hubzarr.testing._card import card_errors
 from hubzarr.testing._http import Exchange, Refusal, Reply, json_reply
-from hubzarr.testing._repo import HEADS, PULLS, Commit, Repo
+from hubzarr.testing._repo import HEADS, PULLS, Commit, PullRequest, Repo
 from hubzarr.testing._rules import is_ignored, is_lfs
 from hubzarr.testing._state import Call, HubState
 from hubzarr.testing._tree import Folder, GitFile, NextRoot
@@ -41,6 +42,8 @@ def lfs_batch(call: Call) -> Reply:
     payload = call.exchange.json()
     if payload["operation"] != "upload":
         raise Refusal(400, "LocalHub serves LFS downloads through resolve only")
+    new = (item["size"] for item in payload["objects"] if item["oid"] not in call.repo.blobs)
+    call.state.require_storage(call.repo, sum(new))
     answers = []
     for item in payload["objects"]:
         answer = {"oid": item["oid"], "size": item["size"]}
@@ -73,6 +76,9 @@ def commit(call: Call) -> Reply:
         raise Refusal(
             413, f"The commit has {len(operations)} operations, the limit is {_MAX_OPERATIONS}"
         )
+    slow = len(operations) > state.allowances.timely_operations
+    if slow and not state.allowances.lands_late:
+        raise Refusal(504, "Gateway Time-out")
     opens_pr = call.exchange.flag("create_pr")
     expected = header.get("parentCommit")
 
@@ -80,7 +86,7 @@ def commit(call: Call) -> Reply:
         ref = repo.movable_ref(call.name)
         parent = repo.refs[ref]
         if opens_pr:
-            ref, parent = f"{PULLS}{len(repo.named(PULLS)) + 1}", repo.at(expected or ref)
+            parent = repo.at(expected or ref)
         elif expected and not parent.sha.startswith(expected.lower()):
             raise Refusal(412, "A commit has happened since. Please refresh and try again.")
         if state.xet:
@@ -95,8 +101,19 @@ def commit(call: Call) -> Reply:
                 "Your push was rejected because it contains too many files per directory. "
                 f"Each directory can only contain up to {_MAX_FOLDER_ENTRIES} files.",
             )
+        most = state.allowances.repo_files
+        if most < inf and len(draft.root.files()) > most:
+            raise Refusal(
+                400,
+                "Your push was rejected because it contains too many files. Your git repo would "
+                f"be over the limit of {most} files.",
+            )
         landed = Commit(draft.root, parent, header["summary"], header.get("description") or "")
-        repo.land(ref, landed)
+        if opens_pr:
+            request = PullRequest(landed.title, ref, "open")
+            ref = f"{PULLS}{repo.open_pull_request(request, landed)}"
+        else:
+            repo.land(ref, landed)
 
     # Outside the lock, so that the callback can commit too.
     if on_commit := state.controls.on_commit:
@@ -104,6 +121,8 @@ def commit(call: Call) -> Reply:
             on_commit(repo.id, ref.removeprefix(HEADS), landed.sha)
         except Exception as error:
             raise RuntimeError("on_commit failed") from error
+    if slow:
+        raise Refusal(504, "Gateway Time-out")
     url = f"{state.endpoint}/datasets/{repo.id}"
     answer = {"commitOid": landed.sha, "commitUrl": f"{url}/commit/{landed.sha}"}
     if opens_pr:

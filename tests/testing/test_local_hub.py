@@ -332,8 +332,9 @@ def test_listing(hub):
     with pytest.raises(errors.RemoteEntryNotFoundError):
         list(HfApi().list_repo_tree(path_in_repo="a.bin", **DATASET))
     assert len(HfApi().get_paths_info(paths=["d", "a.bin", "absent"], **DATASET)) == 2
-    with refused(400):
-        HfApi().get_paths_info(paths=[str(n) for n in range(1001)], **DATASET)
+    assert HfApi().get_paths_info(paths=[str(n) for n in range(999)], **DATASET) == []
+    with refused(413):  # `expand` is a form field too
+        HfApi().get_paths_info(paths=[str(n) for n in range(1000)], **DATASET)
 
 
 def test_refs_pull_requests_and_squash(hub):
