@@ -3,7 +3,7 @@
 # The Hub's.
 FOLDER_ENTRIES = 10_000
 FILE_BYTES = 50 * 10**9
-COMMIT_OPERATIONS = 1_000
+COMMIT_OPERATIONS = 250  # a soft one, since the Hub gives a commit 60 seconds
 GIT_FILE_BYTES = 10 * 2**20
 
 SHARD_DECODED_BYTES = 512 * 10**6  # a soft one, since stock xarray makes a shard one Dask task

@@ -1,6 +1,7 @@
 """The operations of a commit, and how to order many so that each prefix is safe to stop at."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,9 @@ from hubzarr.storage.hashes import File
 
 INLINE_BYTES = 100 * 10**6
 """What one commit may carry of the files that the Hub keeps in git."""
+
+_FEWEST_OPERATIONS = 20  # a commit this small does not fail for its size
+_COMMITS_BEFORE_GROWING = 10
 
 
 @dataclass(frozen=True)
@@ -66,27 +70,51 @@ def top_down(path: str) -> tuple[int, bool, str]:
     return path.count("/"), basename(path) == ".zattrs", path
 
 
-def fits_one_commit(changes: Sequence[Change]) -> bool:
-    return (
-        len(changes) <= limits.COMMIT_OPERATIONS
-        and sum(c.inline_bytes for c in changes) <= INLINE_BYTES
-    )
+class CommitSize:
+    """How much a commit may hold. It halves after a failure, and grows back slowly."""
+
+    def __init__(self) -> None:
+        self._operations, self._successes = limits.COMMIT_OPERATIONS, 0
+
+    def fits(self, changes: Sequence[Change]) -> bool:
+        return _weight(len(changes), _inline_bytes(changes)) <= self._operations
+
+    def cut(self, changes: Iterable[Change], last: Sequence[Change] = ()) -> Iterator[list[Change]]:
+        """Cut changes into commits, in their order, keeping ``last`` together if that can be."""
+        groups: list[Sequence[Change]] = [[change] for change in changes]
+        groups += [last] if self.fits(last) else [[change] for change in last]
+        commit: dict[str, Change] = {}
+        size = 0
+        for group in filter(None, groups):
+            added = _inline_bytes(group)
+            full = _weight(len(commit) + len(group), size + added) > self._operations
+            if commit and (full or any(change.path in commit for change in group)):
+                yield [*commit.values()]
+                commit, size = {}, 0
+            commit |= {change.path: change for change in group}
+            size += added
+        if commit:
+            yield [*commit.values()]
+
+    def shrink(self, failed: Sequence[Change]) -> bool:
+        """Whether these changes will now take several commits."""
+        weight = _weight(len(failed), _inline_bytes(failed))
+        if weight <= _FEWEST_OPERATIONS or len(failed) == 1:
+            return False
+        self._operations, self._successes = max(weight // 2, _FEWEST_OPERATIONS), 0
+        return True
+
+    def succeeded(self) -> None:
+        """A short outage must not leave a long upload with tiny commits, as each hour has few."""
+        self._successes += 1
+        if self._successes % _COMMITS_BEFORE_GROWING == 0:
+            self._operations = min(2 * self._operations, limits.COMMIT_OPERATIONS)
 
 
-def in_commits(changes: Iterable[Change], last: Sequence[Change] = ()) -> list[list[Change]]:
-    """Cut changes into commits, in their order, keeping ``last`` together if that can be."""
-    commits: list[list[Change]] = [[]]
-    paths: set[str] = set()
-    size = 0
-    groups: list[Sequence[Change]] = [[change] for change in changes]
-    groups += [last] if fits_one_commit(last) else [[change] for change in last]
-    for group in groups:
-        added = sum(change.inline_bytes for change in group)
-        full = len(paths) + len(group) > limits.COMMIT_OPERATIONS or size + added > INLINE_BYTES
-        if paths and (full or any(change.path in paths for change in group)):
-            commits.append([])
-            paths, size = set(), 0
-        commits[-1] += group
-        paths |= {change.path for change in group}
-        size += added
-    return [commit for commit in commits if commit]
+def _inline_bytes(changes: Sequence[Change]) -> int:
+    return sum(change.inline_bytes for change in changes)
+
+
+def _weight(operations: int, inline_bytes: int) -> int:
+    """The size of a commit in operations, where a full body counts as a full commit."""
+    return max(operations, math.ceil(inline_bytes * limits.COMMIT_OPERATIONS / INLINE_BYTES))

@@ -4,11 +4,12 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from hubzarr.errors import HubError
-from hubzarr.storage.changes import Change, Put
+from hubzarr.storage.changes import Change, CommitSize, Put
 from hubzarr.storage.hashes import File
 from hubzarr.storage.retries import ATTEMPTS, Retries
 from hubzarr.storage.tree import Tree
@@ -58,6 +59,11 @@ class Repo(ABC):
     revision: str | None = None
     scratch: str  # where files are packed
     commits = 0  # made so far
+    title = ""  # of the change that is being made, for a pull request
+
+    @cached_property
+    def commit_size(self) -> CommitSize:
+        return CommitSize()
 
     @abstractmethod
     def tree(self) -> Tree:
@@ -72,6 +78,9 @@ class Repo(ABC):
 
     def require_write_access(self) -> None:  # noqa: B027
         """Raise now if writing is bound to fail."""
+
+    def require_valid_card(self, readme: bytes) -> None:  # noqa: B027
+        """Raise now if a commit with this README.md would be refused."""
 
     def turn(self) -> AbstractContextManager[None]:
         """Within this, no commit is half done. Writers look and commit inside it."""
@@ -93,9 +102,20 @@ class Repo(ABC):
         """The same repo, such that other machines can deliver to it."""
         return self
 
+    def secret(self) -> str | None:
+        """What lets us write there now. Once it is renewed, portable copies are out of date."""
+        return None
+
     @abstractmethod
     def commit(self, changes: Sequence[Change], parent: str | None, message: str) -> str | None:
         """Apply changes to version ``parent`` and return the new one, or raise ``MovedError``."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Note that the last commit is made."""
+
+    def remains(self) -> str:
+        """For an error: what an unfinished change has left there, and how to go on."""
+        return ""
 
     def staged(self, name: str) -> Mapping[str, Put]:
         """The files that an earlier run of the upload ``name`` put aside."""

@@ -5,26 +5,25 @@ is still to do. That one loop covers resuming, lost races and commits that went 
 docs/guarantees.md describes the order of writes.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from hubzarr._common.paths import stem
+from hubzarr.card.overview import Overview
 from hubzarr.card.presenting import Presenter
-from hubzarr.errors import HubError
+from hubzarr.card.repo_files import viewer_files
+from hubzarr.errors import HubError, HubzarrError
 from hubzarr.indexing.model import PAGE_FOLDER, Entry, Index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import index_files
-from hubzarr.storage.changes import (
-    Change,
-    Delete,
-    Put,
-    fits_one_commit,
-    in_commits,
-    is_metadata,
-    puts,
-    top_down,
-)
+from hubzarr.storage.changes import Change, Delete, Put, is_metadata, puts, top_down
 from hubzarr.storage.repo import INDEX_FILE, Repo, retried
+
+Steps = tuple[Sequence[Change], Sequence[Change]]
+"""Changes in an order that is safe to stop in, and those that go last, together if they can."""
+
+_CARD = "README.md"
 
 
 @dataclass(frozen=True)
@@ -58,25 +57,48 @@ def front_changes(
     return pages, [*shown, *root, *map(Delete, obsolete), *stale]
 
 
+def require_valid_card(snapshot: Snapshot) -> None:
+    """The card goes last, so ask before any work whether its owner's part will be accepted."""
+    empty = Overview(snapshot.repo, Index(), snapshot.open)
+    made = viewer_files(empty, readme=snapshot.readme, repo_paths=(), preview=False)
+    snapshot.repo.require_valid_card(made.files[_CARD])
+
+
+@contextmanager
+def explaining_remains(repo: Repo) -> Iterator[None]:
+    """Have an error also say what is left in the repo."""
+    try:
+        yield
+    except HubzarrError as error:
+        if remains := repo.remains():
+            error.args = (f"{error} {remains}",)
+        raise
+
+
 def with_retries(
     repo: Repo,
-    attempt: Callable[[Snapshot], list[list[Change]]],
+    attempt: Callable[[Snapshot], Steps],
     message: str,
     landed: Callable[[Sequence[Change], str | None], None] = lambda *_: None,
 ) -> None:
-    """Make the commits that ``attempt`` asks for, starting over whenever the ground has moved."""
+    """Make the changes that ``attempt`` asks for, starting over whenever the ground has moved."""
 
     def once() -> None:
         with repo.turn():
             snapshot = Snapshot.of(repo)
-            version, commits = snapshot.version, attempt(snapshot)
-            if commits and not repo.atomic:  # a folder has no limit, and journals it all
-                commits = [[change for commit in commits for change in commit]]
-            for changes in commits:
+            version, (early, last) = snapshot.version, attempt(snapshot)
+            if not (whole := [*early, *last]):
+                return
+            card = next((c.data for c in last if isinstance(c, Put) and c.path == _CARD), None)
+            if card and not repo.commit_size.fits(whole):  # its refusal would come halfway
+                repo.require_valid_card(card)
+            # A folder has no limit, and journals it all.
+            for changes in repo.commit_size.cut(early, last) if repo.atomic else [whole]:
                 version = repo.commit(changes, version, message)
                 landed(changes, version)
 
     retried(once, lambda: repo.commits)
+    repo.finish()
 
 
 def commit_stores(
@@ -90,7 +112,7 @@ def commit_stores(
             if isinstance(change, Put) and change.data is None and change.path in owners:
                 owners[change.path].files[change.path] = change.landed(version)
 
-    with_retries(repo, lambda snapshot: _commits(snapshot, stores, present), message, landed)
+    with_retries(repo, lambda snapshot: _steps(snapshot, stores, present), message, landed)
 
 
 @dataclass(frozen=True)
@@ -122,9 +144,7 @@ class _Gap:
         return zips | set(filter(is_metadata, self.there))
 
 
-def _commits(
-    snapshot: Snapshot, stores: Sequence[StoreChange], present: Presenter
-) -> list[list[Change]]:
+def _steps(snapshot: Snapshot, stores: Sequence[StoreChange], present: Presenter) -> Steps:
     current = {store.key: store for store in snapshot.entries}
     _require_no_conflict(snapshot.repo, current, stores)
     gaps = [_Gap.of(s, current.get(s.key) if s.key else None, snapshot) for s in stores]
@@ -137,8 +157,8 @@ def _commits(
     pages, front = front_changes(snapshot, index, present)
     at_once: list[Change] = [Delete(path) for gap in gaps for path in gap.surplus]
     at_once += [*(put for gap in gaps for put in gap.missing), *pages]
-    if not gaps or (snapshot.repo.atomic and fits_one_commit([*at_once, *front])):
-        return in_commits(at_once, front)
+    if not gaps or (snapshot.repo.atomic and snapshot.repo.commit_size.fits([*at_once, *front])):
+        return at_once, front
 
     claim_pages, claim_root, _ = index_changes(snapshot, _claim(snapshot, gaps))
     final = index_files(index)
@@ -146,7 +166,7 @@ def _commits(
         front.append(Put.of(INDEX_FILE, final[INDEX_FILE]))
     front += [Delete(page.path) for page in claim_pages if page.path not in final]
     pages = [page for page in pages if page not in claim_pages]
-    return in_commits([*claim_pages, *claim_root, *pages, *_swap(gaps)], front)
+    return [*claim_pages, *claim_root, *pages, *_swap(gaps)], front
 
 
 def _claim(snapshot: Snapshot, gaps: Sequence[_Gap]) -> Index:

@@ -110,37 +110,44 @@ class Workers:
             if stopped.is_set():
                 raise CancelledError
 
-        repo, width = self.repo, self.repo.workers
+        width = self.repo.workers
         if self._cluster is not None:
             if known:
                 self.prepare()
-            repo = repo.portable()
             width = 2 * max(sum(self._cluster.nthreads().values()), 1)
             executor = self._cluster.get_executor(pure=False)
 
         def submit(batch: list[Task]) -> Future[list[Outcome]]:
             held = {task.path: known(task.path) for task in batch} if known else None
-            job = _Job(batch, held, repo, self._run)
+            job = _Job(batch, held, self.repo, self._run)
             if self._cluster is None:
                 return spawn(lambda: job(tick, self.prepare))
             future: Future[list[Outcome]] = executor.submit(
-                _Job.__call__, replace(job, tasks=[t.portable() for t in batch])
+                _Job.__call__,
+                replace(job, repo=self.repo.portable(), tasks=[t.portable() for t in batch]),
             )
             return future
 
         waiting = in_jobs(tasks)[::-1]
-        running: dict[Future[list[Outcome]], int] = {}
+        running: dict[Future[list[Outcome]], tuple[list[Task], str | None]] = {}
         try:
             with byte_bar(doing, sum(task.size for task in tasks)) as advance:
                 while waiting or running:
                     while waiting and len(running) < width:
-                        batch = waiting.pop()
-                        running[submit(batch)] = sum(task.size for task in batch)
+                        batch, secret = waiting.pop(), self.repo.secret()
+                        running[submit(batch)] = batch, secret
                     done = wait(running, timeout=5, return_when=FIRST_COMPLETED).done
                     if not done:
                         yield []
                     for future in sorted(done, key=lambda future: future.exception() is not None):
-                        advance(running.pop(future))
+                        batch, secret = running.pop(future)
+                        if (
+                            isinstance(future.exception(), HubError)
+                            and secret != self.repo.secret()
+                        ):
+                            waiting.append(batch)  # it was handed a token that is renewed by now
+                            continue
+                        advance(sum(task.size for task in batch))
                         yield self._result(future)
         finally:
             stopped.set()

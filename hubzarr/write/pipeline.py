@@ -13,6 +13,7 @@ from hubzarr.storage.tree import MemoryTree
 from hubzarr.stores.inputs import Sources, find_sources
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source, width_for
+from hubzarr.write.committing import explaining_remains
 from hubzarr.write.drafts import draft_sources
 from hubzarr.write.jobs import Workers
 from hubzarr.write.options import Options
@@ -36,7 +37,10 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
         uploads = place(drafts, snapshot, options)
     uploads, paths = lay_out(uploads, snapshot, options)
 
-    with Workers(repo, paths, options.scheduler, options.client) as workers:
+    with (
+        explaining_remains(repo),
+        Workers(repo, paths, options.scheduler, options.client) as workers,
+    ):
         if not options.overwrite:
             uploads = recognise_repeats(uploads, snapshot, workers)
         plan = make_plan(drafts.values(), uploads, paths, snapshot, options)

@@ -14,12 +14,17 @@ from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import scratch
-from hubzarr.storage.changes import Change, in_commits
 from hubzarr.storage.repo import Repo, Target
 from hubzarr.stores import record
 from hubzarr.stores.discovery import find_stores
 from hubzarr.stores.scanning import Scanner
-from hubzarr.write.committing import front_changes, index_changes, with_retries
+from hubzarr.write.committing import (
+    Steps,
+    explaining_remains,
+    front_changes,
+    index_changes,
+    with_retries,
+)
 
 _FEW_FILES = 200
 _SMALL_FILE = 4 * 10**6
@@ -40,14 +45,15 @@ class IndexReport:
 def reindex(repo: Repo, check: bool, output: Target | None, preview: bool | None) -> IndexReport:
     presenter, built = Presenter(preview), Index()
 
-    def commits(snapshot: Snapshot) -> list[list[Change]]:
+    def steps(snapshot: Snapshot) -> Steps:
         nonlocal built
         built = _build(snapshot)
-        return in_commits(*front_changes(snapshot, built, presenter))
+        return front_changes(snapshot, built, presenter)
 
     if output is None and not check:
         repo.require_write_access()
-        with_retries(repo, commits, "Index the Zarr stores")
+        with explaining_remains(repo):
+            with_retries(repo, steps, "Index the Zarr stores")
     else:
         built = _build(snapshot := Snapshot.of(repo))
         if output is not None:  # no commit serves this index, so every store has to name its own

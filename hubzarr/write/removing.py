@@ -7,7 +7,7 @@ from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.naming import named
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.repo import Repo
-from hubzarr.write.committing import StoreChange, commit_stores
+from hubzarr.write.committing import StoreChange, commit_stores, explaining_remains
 
 
 def remove_store(repo: Repo, name: str, config: str | None, split: str | None) -> None:
@@ -37,4 +37,5 @@ def remove_store(repo: Repo, name: str, config: str | None, split: str | None) -
         )
     else:
         change = StoreChange(entry.key, entry.path, entry, None)
-    commit_stores(repo, [change], Presenter(None), f"Remove {name!r}")
+    with explaining_remains(repo):
+        commit_stores(repo, [change], Presenter(None), f"Remove {name!r}")

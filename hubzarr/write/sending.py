@@ -15,7 +15,7 @@ from hubzarr.storage.changes import INLINE_BYTES, Put, puts
 from hubzarr.storage.hashes import File
 from hubzarr.storage.repo import BlobsLostError
 from hubzarr.storage.retries import Retries
-from hubzarr.write.committing import StoreChange, commit_stores
+from hubzarr.write.committing import StoreChange, commit_stores, require_valid_card
 from hubzarr.write.jobs import Workers
 from hubzarr.write.placing import taken
 from hubzarr.write.tasks import Task, Written
@@ -70,13 +70,15 @@ class Sender:
     ) -> list[File]:
         """Send and commit, again if the Hub drops files in between. Returns all that was sent."""
         presenter = Presenter(preview, {upload.key: upload.draft for upload in self._moving})
-        retries = Retries(_SENDINGS)
+        retries, self._repo.title = Retries(_SENDINGS), _message(self._moving)
+        if self._moving:
+            require_valid_card(snapshot)
         while True:
             try:
                 if changes := self._send(snapshot):
                     require_unchanged()
                     self._workers.prepare()
-                commit_stores(self._repo, changes, presenter, _message(self._moving))
+                commit_stores(self._repo, changes, presenter, self._repo.title)
                 self._repo.unstage(self._name)
                 return self._sent
             except BlobsLostError:

@@ -179,6 +179,13 @@ def test_remove_can_open_a_pull_request(hub, tmp_path):
     assert not shards(hub.files(REPO, "refs/pr/1"))
 
 
+def test_a_hub_without_discussions_still_gets_its_pull_request(hub, tmp_path):
+    hub.faults.append(Fault(404, path="discussions", times=None))
+    store, arrays = source(tmp_path)
+    hubzarr.upload(store, REPO, create_pr=True, **SMALL)
+    assert same(loaded(revision="refs/pr/1"), arrays)
+
+
 def test_a_gitignore_drops_nothing(hub, tmp_path):
     hub.put(REPO, {".gitignore": b"*.zarr\n*.json\n"})
     store, arrays = source(tmp_path)

@@ -1,5 +1,6 @@
 """What the tests of publishing share."""
 
+import os
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -107,3 +108,8 @@ def finishes_within(commits, action):
 def before_commit(hub, action, skip=0):
     """Have ``action`` run just before the Hub takes up a commit."""
     hub.faults.append(Fault(lambda _: action(), "commit", skip=skip))
+
+
+def renew_token(hub):
+    """End this machine's token and give it another, as the Hub's client does for a login."""
+    os.environ["HF_TOKEN"] = hub._state.renew_token()  # the hub restores it as it closes

@@ -83,9 +83,9 @@ def test_a_replacement_past_a_thousand_operations_is_atomic(hub, tmp_path):
     hubzarr.upload(first, REPO, shard_size=1, preview=False)
     start = len(hub.commits(REPO))
     hubzarr.upload(second, REPO, shard_size=1, preview=False, overwrite=True)
-    middle, _ = hub.commits(REPO)[start:]
-    assert stock_views(hub.files(REPO, middle)) == ([], {})
-    for revision, expected in [(middle, old), ("main", new)]:
+    *middle, _ = hub.commits(REPO)[start:]
+    assert [stock_views(hub.files(REPO, commit)) for commit in middle] == [([], {})] * 4
+    for revision, expected in [*((commit, old) for commit in middle), ("main", new)]:
         rows = hubzarr.load(REPO, streaming=True, revision=revision)[::101]
         assert same(rows, {name: values[::101] for name, values in expected.items()})
     hubzarr.verify(REPO)

@@ -11,7 +11,16 @@ from hubzarr import HubzarrError
 from hubzarr.testing import Fault, LocalHub
 from hubzarr.write import jobs
 from hubzarr.write.tasks import ShardTask
-from support.publishing import SMALL, folder_files, joined, loaded, same, snapshot, source
+from support.publishing import (
+    SMALL,
+    folder_files,
+    joined,
+    loaded,
+    renew_token,
+    same,
+    snapshot,
+    source,
+)
 from support.stores import REPO, run
 
 distributed = pytest.importorskip("distributed")
@@ -54,6 +63,17 @@ def test_a_worker_that_cannot_read_the_source_says_so(client, tmp_path):
     (store / "image/3.0.0").write_bytes(b"damaged" * 9)
     with pytest.raises(HubzarrError, match=r"3\.0\.0"):
         hubzarr.upload(store, "org/damaged", client=client)
+
+
+def test_workers_are_handed_a_renewed_token(hub, client, tmp_path, monkeypatch):
+    (first, old), (second, new) = source(tmp_path, 93), source(tmp_path, 200, seed=1)
+    hubzarr.upload(first, "org/secret", private=True, append=True, **SMALL)
+    monkeypatch.setattr(jobs, "_JOB_FILES", 1)
+    renew_token(hub)  # so the workers' own cannot read the last shards either
+    hub.faults.append(Fault(lambda _: renew_token(hub), "preupload", skip=3))
+    hubzarr.upload(second, "org/secret", append=True, client=client, **SMALL)
+    assert 401 in [request.status for request in hub.requests]
+    assert same(loaded("org/secret"), joined(old, new))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
 from huggingface_hub import constants
@@ -74,6 +74,10 @@ class Address:
         from huggingface_hub import get_token
 
         return get_token()
+
+    def portable(self) -> "Address":
+        """With the token of this moment, for other machines, which may have no login."""
+        return replace(self, token=self.secret() or False)
 
     def refusal(self, status: int, code: str | None, revision: str | None) -> HubError | None:
         """The error for a reply that concerns the whole repo, not one file."""

@@ -11,13 +11,14 @@ from huggingface_hub import (
     CommitOperationCopy,
     CommitOperationDelete,
 )
+from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.utils import disable_progress_bars
 
 from hubzarr import limits
 from hubzarr.errors import DataError, HubError
 from hubzarr.storage.changes import Change, Delete, Put
 from hubzarr.storage.hashes import File
-from hubzarr.storage.hub.address import RejectedError, UnansweredError
+from hubzarr.storage.hub.address import NoSuchRevisionError, RejectedError
 from hubzarr.storage.hub.client import Client
 from hubzarr.storage.repo import BlobsLostError, MovedError
 
@@ -69,7 +70,7 @@ def _preupload(
     # no public way to tell. Should these attributes go, the check after each commit still holds.
     for addition in ready:
         if getattr(addition, "_should_ignore", False):
-            raise _left_out(repo_id, addition.path_in_repo)
+            raise left_out(repo_id, addition.path_in_repo)
         addition._remote_oid = None
     return ready
 
@@ -78,7 +79,7 @@ def _is_stored(addition: CommitOperationAdd) -> bool:
     return addition.path_or_fileobj == b""  # the client lets go of what it has sent
 
 
-def _left_out(repo_id: str, path: str) -> HubError:
+def left_out(repo_id: str, path: str) -> HubError:
     return HubError(
         f"The Hub leaves out {repo_id}/{path}. If the repo's .gitignore matches it, remove that "
         "rule; then run the same command again."
@@ -99,8 +100,21 @@ def deliver(
         elif file.size <= limits.GIT_FILE_BYTES:  # the Hub wants it in the commit itself
             puts.append(Put(file, location.read_bytes()))
         else:
-            raise _left_out(client.address.repo_id, file.path)
+            raise left_out(client.address.repo_id, file.path)
     return puts
+
+
+def _bad_card(repo_id: str, reason: Exception) -> DataError:
+    return DataError(f"The Hub refuses README.md of {repo_id}. Mend its YAML. {reason}")
+
+
+def require_valid_card(client: Client, readme: bytes) -> None:
+    url = f"{client.address.endpoint}/api/validate-yaml"
+    body = {"content": readme.decode(), "repoType": "dataset"}
+    try:
+        client.call("validate the card", lambda: client.request("POST", url, body))
+    except RejectedError as error:
+        raise _bad_card(client.address.repo_id, error) if error.status == 400 else error from None
 
 
 def commit(
@@ -111,12 +125,13 @@ def commit(
     parent: str | None,
     message: str,
 ) -> CommitInfo:
+    """Send one commit, once. After an ``UnansweredError`` it may or may not have landed."""
     repo_id, operations = client.address.repo_id, [_operation(change) for change in changes]
     moved = MovedError(f"{repo_id} keeps changing under this command. Try again later.")
+    additions = [each for each in operations if isinstance(each, CommitOperationAdd)]
+    operations = [each for each in operations if not isinstance(each, CommitOperationAdd)]
+    operations += _preupload(client, revision, as_pr, additions)
     try:
-        additions = [each for each in operations if isinstance(each, CommitOperationAdd)]
-        operations = [each for each in operations if not isinstance(each, CommitOperationAdd)]
-        operations += _preupload(client, revision, as_pr, additions)
         # The client may find that copies change nothing, and then never checks the parent.
         only_copies = all(isinstance(each, CommitOperationCopy) for each in operations)
         if parent and only_copies and client.head(revision)[0] != parent:
@@ -132,10 +147,15 @@ def commit(
                 create_pr=as_pr,
             ),
             revision=revision,
-            attempts=1,  # it may have landed, which only a fresh look can tell
+            attempts=1,
         )
-    except UnansweredError as error:
-        raise MovedError(str(error)) from None
+    except (EntryNotFoundError, NoSuchRevisionError):
+        if not any(isinstance(each, CommitOperationCopy) for each in operations):
+            raise
+        raise BlobsLostError(
+            f"Files that were to be copied are gone from the history of {repo_id}. Run the same "
+            "command again."
+        ) from None
     except RejectedError as error:
         if error.status in (409, 412):
             raise moved from None
@@ -143,14 +163,20 @@ def commit(
             raise BlobsLostError(str(error)) from None
         raise
     except ValueError as error:
-        raise DataError(f"The Hub refuses README.md of {repo_id}. Mend its YAML. {error}") from None
+        raise _bad_card(repo_id, error) from None
     return info
 
 
-def confirm(client: Client, commit: str, changes: Sequence[Change]) -> None:
-    """A shard that silently failed to land would read as fill values."""
-    files = [change.file for change in changes if isinstance(change, Put)]
-    found = client.look_up(commit, [file.path for file in files]) if files else {}
-    for file in files:
-        if file.path not in found or found[file.path].matches(file) is False:
-            raise _left_out(client.address.repo_id, file.path)
+def unapplied(client: Client, commit: str, changes: Sequence[Change]) -> list[str]:
+    """The paths that are not, at ``commit``, as these changes would leave them."""
+    try:
+        found = client.look_up(commit, [change.path for change in changes])
+    except HubError:  # a longer way to the same answer beats stopping between two commits
+        found = client.listing(commit)
+
+    def is_applied(change: Change) -> bool:
+        if isinstance(change, Delete):
+            return change.path not in found
+        return change.path in found and found[change.path].matches(change.file) is not False
+
+    return [change.path for change in changes if not is_applied(change)]

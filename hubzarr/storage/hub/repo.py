@@ -6,29 +6,34 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hubzarr._common.progress import wait
 from hubzarr.errors import HubError, UsageError, warn
 from hubzarr.storage.attributes import ATTRIBUTES_FILE, with_rules
-from hubzarr.storage.changes import Change, Put, in_commits
+from hubzarr.storage.changes import Change, Put
 from hubzarr.storage.hashes import File
-from hubzarr.storage.hub.address import Address, NoSuchRepoError, NoSuchRevisionError, RejectedError
+from hubzarr.storage.hub.address import (
+    Address,
+    NoSuchRepoError,
+    NoSuchRevisionError,
+    RejectedError,
+    UnansweredError,
+)
 from hubzarr.storage.hub.links import Resolver
 from hubzarr.storage.hub.tree import HubTree, client_of
-from hubzarr.storage.repo import Repo, retried
+from hubzarr.storage.repo import MovedError, Repo, retried
+from hubzarr.storage.retries import Retries
 from hubzarr.storage.tree import MemoryTree, Tree
 
 if TYPE_CHECKING:
-    from huggingface_hub import CommitInfo
-
     from hubzarr.storage.hub.client import Client
+    from hubzarr.storage.hub.pull_requests import PullRequest
 
 _STAGING = "hubzarr-staging-"
 COMMITS_PER_HOUR = 120  # the Hub's least known allowance is 128
+_CHECKS = 3
 
 
 class HubRepo(Repo):
@@ -55,8 +60,13 @@ class HubRepo(Repo):
         self._creates, self._private = create and _can_name_a_branch(self.revision), private
         self._opens_pr = create_pr and not self.revision.startswith("refs/pr/")
         self._commit_times: deque[float] = deque(maxlen=COMMITS_PER_HOUR)
-        self._repo_missing = self._branch_missing = self._has_staging = False
+        self._pull_request: PullRequest | None = None
+        self._failed_checks = Retries(_CHECKS)
+        self._repo_missing = self._branch_missing = self._repo_seen = False
         self._may_stage = True
+        # What this command has left in the repo.
+        self._created = self._prepared = self._publishing = False
+        self._staging: str | None = None
 
     @property
     def _client(self) -> "Client":
@@ -83,6 +93,11 @@ class HubRepo(Repo):
                 "or set HF_TOKEN to a token with write access."
             )
 
+    def require_valid_card(self, readme: bytes) -> None:
+        from hubzarr.storage.hub import operations
+
+        operations.require_valid_card(self._client, readme)
+
     def look(self) -> tuple[Tree, str | None]:
         self._repo_missing = self._branch_missing = False
         try:
@@ -94,10 +109,12 @@ class HubRepo(Repo):
                 self._branch_missing = True
                 commit, private = self._client.head("main")
         except NoSuchRepoError:
-            if not self._creates:
+            # An expired token hides a repo, and taking that for empty would drop its other stores.
+            if self._repo_seen or not self._creates:
                 raise
             self._repo_missing = True
             return MemoryTree({}), None
+        self._repo_seen = True
         if self._private and private is False:
             raise UsageError(
                 f"{self.label} exists and is public, but --private was given. Make it private in "
@@ -112,13 +129,13 @@ class HubRepo(Repo):
                 self._create_branch(self.revision)
             # The Hub classes files by the rules that are in the repo already.
             if paths and (rules := with_rules(tree.get(ATTRIBUTES_FILE) or b"", paths)):
-                self.commit(
-                    [Put.of(ATTRIBUTES_FILE, rules)], version, "Keep Zarr shards out of git"
-                )
+                message = self.title if self._opens_pr else "Keep Zarr shards out of git"
+                self._extend([Put.of(ATTRIBUTES_FILE, rules)], version, message)
 
         if self._repo_missing:
             self._create_repo()
         retried(add_rules)
+        self._prepared = True
 
     def _create_repo(self) -> None:
         client, private = self._client, self._private or None
@@ -132,6 +149,7 @@ class HubRepo(Repo):
                 f"Cannot create {self.label}: the Hub does not accept the token. Log in again "
                 "with `hf auth login`."
             ) from None
+        self._created = self._repo_seen = True
 
     def _create_branch(self, branch: str, start: str | None = None) -> None:
         client = self._client
@@ -144,8 +162,11 @@ class HubRepo(Repo):
 
     def portable(self) -> Repo:
         repo = copy.copy(self)
-        repo.address = replace(self.address, token=self.address.secret())  # they may have no login
+        repo.address = self.address.portable()
         return repo
+
+    def secret(self) -> str | None:
+        return self.address.secret()
 
     def deliver(self, files: Sequence[tuple[File, Path]], run: str) -> list[Put]:
         from hubzarr.storage.hub import operations
@@ -153,10 +174,40 @@ class HubRepo(Repo):
         return operations.deliver(self._client, self.revision, self._opens_pr, files)
 
     def commit(self, changes: Sequence[Change], parent: str | None, message: str) -> str:
-        info = self._commit(self.revision, changes, parent, message, self._opens_pr)
-        if self._opens_pr and info.pr_revision:
-            self.revision, self.url, self._opens_pr = info.pr_revision, info.pr_url, False
-        return str(info.oid)
+        before = self.commits
+        try:
+            return self._extend(changes, parent, message)
+        except UnansweredError:  # not even whether it landed is known
+            self._publishing = True
+            raise
+        finally:
+            self._publishing |= self.commits > before
+
+    def _extend(self, changes: Sequence[Change], parent: str | None, message: str) -> str:
+        """Commit to the branch, or to the pull request, which is opened if need be."""
+        if self._opens_pr:
+            self._open_pull_request(message)
+        commit = self._commit(self.revision, changes, parent, message, self._opens_pr)
+        self._confirm(commit, changes)
+        return commit
+
+    def _open_pull_request(self, title: str) -> None:
+        from hubzarr.storage.hub.pull_requests import PullRequest
+
+        if self._pull_request is None:
+            self._pull_request = PullRequest(self._client, title)
+        elif self._pull_request.recover():
+            self.commits += self.revision != "main"  # there, it was a commit that opened it
+            self._move_to(self._pull_request.number)
+            raise MovedError(f"The Hub was slow to open {self.url}. Run the same command again.")
+        if self.revision == "main":  # against another branch, only a commit can open one
+            self._pull_request.open_empty()
+            self._move_to(self._pull_request.number)
+
+    def _move_to(self, pull_request: int | None) -> None:
+        if pull_request is not None:
+            self.revision, self._opens_pr = f"refs/pr/{pull_request}", False
+            self.url = f"{self.address.url}/discussions/{pull_request}"
 
     def _commit(
         self,
@@ -165,17 +216,63 @@ class HubRepo(Repo):
         parent: str | None,
         message: str,
         as_pr: bool = False,
-    ) -> "CommitInfo":
+    ) -> str:
         from hubzarr.storage.hub import operations
 
         if len(self._commit_times) == self._commit_times.maxlen:
             seconds = self._commit_times[0] + 3600 - time.monotonic()
             wait(max(seconds, 0), "This hour's commits are used up")
         self._commit_times.append(time.monotonic())
-        info = operations.commit(self._client, revision, as_pr, changes, parent, message)
+        client = self._client
+        try:
+            info = operations.commit(client, revision, as_pr, changes, parent, message)
+        except UnansweredError as error:
+            self.commit_size.shrink(changes)
+            head = client.head(revision)[0]
+            if head != parent and not operations.unapplied(client, head, changes):
+                self.commits += 1
+                if parent is None:  # then it does not matter what else has landed since
+                    return head
+            raise MovedError(str(error)) from None
+        except RejectedError as error:
+            if error.status == 413 and self.commit_size.shrink(changes):
+                raise MovedError(str(error)) from None
+            raise
         self.commits += 1
-        operations.confirm(self._client, info.oid, changes)
-        return info
+        self.commit_size.succeeded()
+        if as_pr:
+            self._move_to(info.pr_num)
+        return str(info.oid)
+
+    def _confirm(self, commit: str, changes: Sequence[Change]) -> None:
+        """A shard that silently failed to land would read as fill values, so it is sent again."""
+        from hubzarr.storage.hub import operations
+
+        if missing := operations.unapplied(self._client, commit, changes):
+            error = operations.left_out(self.label, missing[0])
+            raise MovedError(str(error)) if self._failed_checks.again() else error
+
+    def finish(self) -> None:
+        if self._pull_request is not None:
+            self._pull_request.publish()
+
+    def remains(self) -> str:
+        if self._pull_request is not None and not self._opens_pr:
+            state = f"The pull request {self.url} is unfinished: close it, as a new run opens one."
+        elif self._publishing:
+            state = (
+                f"The change to {self.label} may be unfinished. Meanwhile hubzarr reads a whole "
+                "version, and other readers may not find the stores that change."
+            )
+        elif self._created:
+            state = f"Nothing is published: {self.label} was created with only {ATTRIBUTES_FILE}."
+        elif self._prepared or self._staging:
+            state = f"Nothing is published: {self.label} holds the same data as before."
+        else:
+            return ""
+        if self._staging:
+            state += f" The shards sent so far are kept on the branch {self._staging}."
+        return f"{state} Once the cause is mended, the same command goes on from there."
 
     def staged(self, name: str) -> Mapping[str, Put]:
         if self._repo_missing:
@@ -184,7 +281,7 @@ class HubRepo(Repo):
             commit = self._client.head(_STAGING + name)[0]
         except NoSuchRevisionError:
             return {}
-        self._has_staging = True
+        self._staging = _STAGING + name
         return {
             path: Put(file, found_at=commit, in_git=not file.sha256)
             for path, file in self._client.listing(commit).items()
@@ -203,16 +300,21 @@ class HubRepo(Repo):
                 "so an interrupted run may send files again."
             )
             return list(files)
-        self._has_staging = True
-        staged = []
-        for batch in in_commits(files):
-            # Repeating this commit is harmless, so it needs no parent.
-            commit = retried(partial(self._commit, branch, batch, None, "Put shards aside")).oid
-            staged += [put.landed(commit) for put in batch if isinstance(put, Put)]
+        self._staging = branch
+        staged: list[Put] = []
+
+        def put_aside() -> None:
+            for batch in self.commit_size.cut(files[len(staged) :]):
+                # Repeating this commit is harmless, so it needs no parent.
+                commit = self._commit(branch, batch, None, "Put shards aside")
+                self._confirm(commit, batch)
+                staged.extend(put.landed(commit) for put in batch if isinstance(put, Put))
+
+        retried(put_aside, lambda: len(staged))
         return staged
 
     def unstage(self, name: str) -> None:
-        if not self._has_staging:
+        if not self._staging:
             return
         client, branch = self._client, _STAGING + name
         try:

@@ -75,7 +75,9 @@ class HubTree(ListedTree):
         self._expected[file.path] = file
 
     def subset(self, paths: set[str]) -> Self:
-        tree = self.at()
+        tree = type(self)(
+            Resolver(self._resolver.address.portable()), self._revision, self.pinned()
+        )
         tree._expected = {path: self._expected[path] for path in paths if path in self._expected}
         return tree
 
