@@ -32,7 +32,7 @@ _REDIRECTS_ONLY = urllib3.Retry(
 
 
 class _NoSignedLinks(logging.Filter):
-    """urllib3 logs every URL at debug level, and a signed link is a credential."""
+    """HTTP clients log the URLs that they ask for, and a signed link is a credential."""
 
     def filter(self, record: logging.LogRecord) -> bool:
         if "?" in (message := record.getMessage()):
@@ -40,7 +40,10 @@ class _NoSignedLinks(logging.Filter):
         return True
 
 
-for _name in ("urllib3.connectionpool", "urllib3.poolmanager", "urllib3.connection"):
+for _name in (
+    *("urllib3.connectionpool", "urllib3.poolmanager", "urllib3.connection"),
+    *("httpx", "httpx2", "huggingface_hub.utils._http"),  # these see the links of uploads
+):
     logging.getLogger(_name).addFilter(_NoSignedLinks())
 
 

@@ -1,6 +1,8 @@
 """Writing goes on through what passes, and otherwise says why it stopped and what is left."""
 
 import itertools
+import logging
+import re
 
 import pytest
 from huggingface_hub import HfApi
@@ -83,6 +85,15 @@ def test_an_upload_link_that_has_expired_is_fetched_afresh(hub, tmp_path):
     hubzarr.upload(store, REPO, **SMALL)
     assert 403 in [request.status for request in requests_of(hub, "upload")]
     assert same(loaded(), arrays)
+
+
+def test_an_upload_link_stays_out_of_the_logs(hub, tmp_path, caplog, monkeypatch):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(logging.getLogger("huggingface_hub"), "propagate", True)
+    hub.faults.append(Fault(503, "upload"))
+    hubzarr.upload(source(tmp_path)[0], REPO, **SMALL)
+    assert re.search("503 thrown while requesting PUT .*/upload/", caplog.text)
+    assert not re.search(r"/upload/\S*\?", caplog.text)
 
 
 def test_a_full_quota_gives_the_reason_and_loses_no_work(
