@@ -51,7 +51,7 @@ def open_index(
 
 def _open_cached(repo: Repo, patterns: Sequence[str]) -> tuple[Snapshot, Index]:
     """An index that had to be built is kept, since it cannot be built again offline."""
-    from hubzarr.storage.hub.cache import warn_offline
+    from hubzarr.storage.hub.cached_tree import warn_offline
 
     name = jsonio.fingerprint([repo.label, repo.revision, patterns])
     spare = Path(constants.HF_ASSETS_CACHE, "hubzarr", f"{name}.json")

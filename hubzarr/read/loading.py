@@ -24,8 +24,6 @@ def tell_what_is_missing(query: Query, chose_columns: bool) -> None:
 
 def download(snapshot: Snapshot, split: Split, columns: Sequence[str] | None) -> None:
     """Fetch the files of these columns and of what orders the rows; with None, of everything."""
-    from huggingface_hub.utils import disable_progress_bars  # slow to import
-
     wanted: dict[tuple[Tree, str], int] = {}
     for entry in split.stores():
         store, files, schema = snapshot.open(entry), entry.all_files(), entry.schema
@@ -35,7 +33,7 @@ def download(snapshot: Snapshot, split: Split, columns: Sequence[str] | None) ->
             recipes = [schema.columns[name] for name in names if name in schema.columns]
         for array in (store.arrays[path] for recipe in recipes for path in recipe.arrays):
             wanted |= {(array.tree, b.path): files[b.path].size for b in array.blobs.all().values()}
-    with byte_bar("Downloading", sum(wanted.values())) as advance, disable_progress_bars():
+    with byte_bar("Downloading", sum(wanted.values())) as advance:
 
         def fetch(item: tuple[Tree, str]) -> None:
             tree, path = item

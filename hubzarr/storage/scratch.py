@@ -21,15 +21,16 @@ def new_run() -> str:
 
 
 @contextlib.contextmanager
-def writing(folder: str | Path) -> Iterator[None]:
+def writing(
+    folder: str | Path, way_out: str = "or pass another --scratch-dir or a smaller --shard-size"
+) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise HubzarrError(
                 f"The disk that holds {folder} is full ({error.strerror}). Free some space, "
-                "or pass another --scratch-dir or a smaller --shard-size. The same command then "
-                "goes on."
+                f"{way_out}. The same command then goes on."
             ) from None
         raise HubzarrError(
             f"Cannot write to {error.filename or folder}: {error.strerror or error}. "

@@ -7,7 +7,6 @@ large body.
 import io
 import logging
 import os
-import ssl
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from hubzarr import limits
 from hubzarr._common.text import format_size, without_secrets
 from hubzarr._common.threads import MAX_THREADS, Forkable, Memo
 from hubzarr.errors import DataError, HubError, UnreachableError
+from hubzarr.storage import certificates
 from hubzarr.storage.retries import ATTEMPTS, Retries, asked_wait
 
 STALL_SECONDS = 15.0
@@ -84,34 +84,19 @@ class _Connections(Forkable):
         # Reading all of the environment on each request would cost more than the request.
         names = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
         proxies = tuple(os.environ.get(name) or os.environ.get(name.upper()) for name in names)
-        key = parts.scheme, parts.netloc, proxies, _certificates()
+        key = parts.scheme, parts.netloc, proxies, certificates.chosen()
         return self._managers.get(key, lambda: _manager(parts.scheme, parts.netloc))
 
 
-def _certificates() -> tuple[str | None, ...]:
-    names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
-    return tuple(os.environ.get(name) or None for name in names)
-
-
-def _tls_context() -> ssl.SSLContext:
-    *bundles, folder = _certificates()
-    if not any(bundles) and not folder:
-        import truststore
-
-        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    for place in dict.fromkeys(filter(None, (*bundles, folder))):
-        try:
-            context.load_verify_locations(**{"capath" if os.path.isdir(place) else "cafile": place})
-        except OSError as error:
-            raise HubError(f"Cannot load certificates from {place}: {error}.") from None
-    return context
-
-
 def _manager(scheme: str, host: str) -> urllib3.PoolManager:
-    options: dict[str, Any] = {"maxsize": MAX_THREADS + 32}
+    manager = _route(scheme, host)
     if scheme == "https":
-        options["ssl_context"] = _tls_context()
+        certificates.secure(manager)
+    return manager
+
+
+def _route(scheme: str, host: str) -> urllib3.PoolManager:
+    options: dict[str, Any] = {"maxsize": MAX_THREADS + 32}
     proxies = urllib.request.getproxies()
     proxy = proxies.get(scheme) or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(host):
@@ -150,6 +135,7 @@ def request(
     sent = {"Accept-Encoding": "identity", **(headers or {})}
     retries = Retries(ATTEMPTS if patient else _FEW_ATTEMPTS)
     while True:
+        start = span and span.start
         if span:
             sent["Range"] = f"bytes={span.start}-{span.stop - 1}"
         try:
@@ -160,6 +146,8 @@ def request(
                 raise HubError(
                     f"Cannot read {label}: {cause}. Point SSL_CERT_FILE at your CA's certificate."
                 ) from None
+            if span and span.start != start:  # a long range that gets on is not given up on
+                retries.failures = 0
         else:
             if reply.status not in (408, 429) and reply.status < 500:
                 return reply

@@ -1,123 +1,162 @@
-"""Files downloaded into the Hub cache, which serves them offline afterwards."""
+"""The Hub cache on this machine, into which only files with the right hash are let.
 
-from collections.abc import Sequence
+The layout is the one that huggingface_hub documents, so the two share their downloads:
+``refs/<revision>`` names a commit, and ``snapshots/<commit>/<path>`` links to ``blobs/<hash>``.
+"""
+
+import contextlib
+import json
+import os
+import re
+import socket
+import time
+import uuid
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-from huggingface_hub import constants, try_to_load_from_cache
-from huggingface_hub.errors import LocalEntryNotFoundError
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub import constants
+from huggingface_hub.utils import WeakFileLock
 
-from hubzarr import limits
 from hubzarr._common import jsonio
-from hubzarr._common.threads import Memo
-from hubzarr.errors import UnreachableError, warn
-from hubzarr.storage.folder.tree import CheckedFile
-from hubzarr.storage.hashes import changed
-from hubzarr.storage.hub.address import Address, NoSuchRevisionError, RejectedError
-from hubzarr.storage.hub.client import Client
-from hubzarr.storage.hub.links import Resolver
-from hubzarr.storage.hub.tree import HubTree
-from hubzarr.storage.tree import Receive, Tree
+from hubzarr._common.paths import is_safe
+from hubzarr.errors import UsageError
+from hubzarr.storage import scratch
+from hubzarr.storage.folder.tree import unreadable
+from hubzarr.storage.hashes import File
 
 
-def _look_up(address: Address, revision: str, path: str) -> Path | None:
-    """The file in the cache, with no request."""
-    found = try_to_load_from_cache(address.repo_id, path, None, revision, "dataset")
-    return Path(found) if isinstance(found, str) else None
+class Copy(NamedTuple):
+    """A file in the cache, and what hashing it gave."""
+
+    location: Path
+    file: File
 
 
-def _download(address: Address, revision: str, path: str) -> Path | None:
-    """The file in the cache, fetched if need be; None if the repo has no such file."""
-    client = Client(address)
+class Cache:
+    """One repo's folder in the cache."""
 
-    def fetch() -> str | None:
+    def __init__(self, repo_id: str) -> None:
+        name = "datasets--" + repo_id.replace("/", "--")
+        self._root = Path(constants.HF_HUB_CACHE, name).expanduser()
+        self._locks = self._root.parent / ".locks" / name
+
+    def _at(self, *parts: str) -> Path:
+        if not is_safe(path := "/".join(parts)):
+            raise UsageError(f"{path!r} would lie outside the cache. Check the revision.")
+        return self._root / path
+
+    def writing(self) -> contextlib.AbstractContextManager[None]:
+        way_out = "set HF_HUB_CACHE to another disk, or pass streaming=True"
+        return scratch.writing(self._root.parent, way_out)
+
+    def commit_of(self, revision: str) -> str:
+        """Where ``revision`` was when it was last loaded."""
         try:
-            return str(client.api.hf_hub_download(**client.repo, filename=path, revision=revision))
-        except LocalEntryNotFoundError as error:
-            if hasattr(error.__cause__, "response"):
-                raise
-            return None
+            return self._at("refs", revision).read_text(errors="replace")
+        except OSError:
+            return revision
 
+    def remember(self, revision: str, commit: str) -> None:
+        if self.commit_of(revision) != commit:
+            with self.writing():
+                _write(self._at("refs", revision), commit)
+
+    def find(self, commit: str, path: str) -> Copy | None:
+        """A file is hashed if it is new to us or was touched since, and evicted if it is wrong."""
+        pointer = self._at("snapshots", commit, path)
+        try:
+            location = pointer.resolve(strict=True)
+            version, noted = _read_note(location)
+            if noted and version == _version(location):
+                return Copy(location, noted)
+            version, file = _version(location), File.on_disk(path, location)
+            claimed = _named(pointer, file.size) or noted
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise unreadable(str(pointer), error) from None
+        if claimed and claimed.matches(file) is False:
+            with self.writing():
+                location.unlink(missing_ok=True)
+                pointer.unlink(missing_ok=True)
+            return None
+        return _note(Copy(location, file), version)
+
+    def add(self, commit: str, file: File, name: str | None, fill: Callable[[Path], File]) -> Copy:
+        """Unless the blob ``name`` is here already, ``fill`` writes it and gives its hashes."""
+        name = name or jsonio.fingerprint([commit, file.path])
+        pointer, blob = self._at("snapshots", commit, file.path), self._at("blobs", name)
+        with self.writing():
+            for folder in (self._locks, blob.parent, pointer.parent):
+                folder.mkdir(parents=True, exist_ok=True)
+            with WeakFileLock(self._locks / f"{name}.lock"):  # ranks share one download
+                if blob.exists():
+                    _point(pointer, blob)
+                copy = self.find(commit, file.path)
+                if copy and file.matches(copy.file) is not False:
+                    return copy
+                # Some file systems lock for one machine only.
+                partial = blob.with_name(f"{name}.{socket.gethostname()}.incomplete")
+                try:
+                    file = fill(partial)
+                    # File times are coarse: a write just after this must still give another.
+                    os.utime(partial, (time.time() - 2,) * 2)
+                    partial.replace(blob)
+                finally:
+                    partial.unlink(missing_ok=True)
+                _point(pointer, blob)
+                return _note(Copy(pointer.resolve(), file), _version(pointer))
+
+
+def _point(pointer: Path, blob: Path) -> None:
+    if pointer.resolve() == blob.resolve():
+        return
+    pointer.unlink(missing_ok=True)
+    if not constants.HF_HUB_DISABLE_SYMLINKS:
+        with contextlib.suppress(OSError):  # on Windows, few users may make links
+            pointer.symlink_to(os.path.relpath(blob, pointer.parent))
+            return
+    blob.replace(pointer)
+
+
+def _named(pointer: Path, size: int) -> File | None:
+    """What a file must be, by the name of its blob."""
+    name = pointer.readlink().name if pointer.is_symlink() else ""
+    if re.fullmatch(r"[0-9a-f]{64}", name):
+        return File("", size, sha256=name)
+    return File("", size, git=name) if re.fullmatch(r"[0-9a-f]{40}", name) else None
+
+
+def _version(location: Path) -> list[int]:
+    status = location.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _note_of(location: Path) -> Path:
+    name = jsonio.fingerprint(str(location))
+    return Path(constants.HF_ASSETS_CACHE, "hubzarr", "hashes", name).expanduser()
+
+
+def _note(copy: Copy, version: list[int]) -> Copy:
+    with contextlib.suppress(OSError):  # without its note, a file is merely hashed again
+        _write(_note_of(copy.location), json.dumps([version, copy.file]))
+    return copy
+
+
+def _read_note(location: Path) -> tuple[list[int], File | None]:
     try:
-        found = client.call(
-            f"download {address.repo_id}/{path}", fetch, revision=revision, timed=False
-        )
-    except RejectedError as error:
-        if error.status == 404:
-            return None
-        raise
-    if found is None:
-        raise UnreachableError(
-            f"{address.repo_id}/{path} is not in the cache, and the Hub cannot be reached. "
-            "Load it once while online; with columns=, only those columns are downloaded."
-        )
-    return Path(found)
+        version, fields = json.loads(_note_of(location).read_bytes())
+        return version, File(*fields)
+    except (OSError, TypeError, ValueError):
+        return [], None
 
 
-def _commit_of(cached: Path, path: str) -> str:
-    """The cache keeps a file at ``snapshots/<commit>/<path>``."""
-    return cached.parents[path.count("/")].name
-
-
-class CachedTree(HubTree):
-    """The files of one commit, each downloaded whole when it is first read."""
-
-    remote = False
-
-    def __init__(
-        self, resolver: Resolver, revision: str, commit: str | None = None, *, patient: bool = True
-    ) -> None:
-        """Unless ``patient``, a Hub that does not answer at all is given up on quickly."""
-        super().__init__(resolver, revision, commit)
-        self._address, self._patient = resolver.address, patient
-        self._files: Memo[CheckedFile] = Memo(capacity=200_000)
-
-    def get(self, path: str) -> bytes | None:
-        with disable_progress_bars():
-            found = _download(self._address, self.commit, path) if self.commit else self._pin(path)
-        if found is None:
-            return None
-        jsonio.check_size(found.stat().st_size, self.label(path))
-        return found.read_bytes()
-
-    def _pin(self, path: str) -> Path | None:
-        """Fetch the first file, and with it learn the commit: from the Hub, else from the cache."""
-        address, revision = self._address, self._revision
-        cached = _look_up(address, revision, path)
-        try:
-            # The Hub's client would take a rate limit for being offline, and serve an old version.
-            commit = self._resolver.commit_with(revision, path, self._patient and not cached)
-            if commit is None:
-                return None
-            _download(address, revision, path)  # by name, so that the cache learns the branch
-        except UnreachableError:
-            if not cached:
-                raise
-            warn_offline(address.repo_id)
-            commit = _commit_of(cached, path)
-        self.commit = commit
-        return _download(address, commit, path)
-
-    def read(self, path: str, start: int, stop: int) -> bytes:
-        return self._files.get(path, lambda: self._open(path)).read(start, stop)
-
-    def stream(self, path: str, start: int, cuts: Sequence[int], receive: Receive) -> None:
-        Tree.stream(self, path, start, cuts, receive)
-
-    def _open(self, path: str) -> CheckedFile:
-        commit, expected = self.pinned(), self._expected.get(path)
-        if (found := _look_up(self._address, commit, path)) is None:
-            if expected and expected.size > limits.GIT_FILE_BYTES:
-                self.link(path)  # too large to hash on every load, so ask before it is cached
-            try:
-                found = _download(self._address, commit, path)
-            except NoSuchRevisionError:
-                raise self._address.lost_commit(commit) from None
-        if found is None:
-            raise changed(self.label(path), "is missing")
-        return CheckedFile(found, expected, self.label(path))
-
-
-def warn_offline(label: str) -> None:
-    if not constants.HF_HUB_OFFLINE:
-        warn(f"The Hub cannot be reached, so {label} is read from the cache.")
+def _write(location: Path, text: str) -> None:
+    location.parent.mkdir(parents=True, exist_ok=True)
+    partial = location.with_name(f"{location.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        partial.write_text(text)
+        partial.replace(location)
+    finally:
+        partial.unlink(missing_ok=True)

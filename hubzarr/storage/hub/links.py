@@ -1,6 +1,7 @@
 """Ask the Hub where a file is: each time, that costs a rate-limited request."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -9,23 +10,31 @@ from huggingface_hub import constants
 from hubzarr import limits
 from hubzarr._common.threads import Memo
 from hubzarr._common.version import VERSION
-from hubzarr.errors import HubError, UnreachableError
+from hubzarr.errors import DataError, HubError, UnreachableError
 from hubzarr.storage import transport
 from hubzarr.storage.hashes import File, changed
 from hubzarr.storage.hub.address import Address, NoSuchRevisionError
-from hubzarr.storage.retries import ATTEMPTS, Retries
+from hubzarr.storage.retries import Retries
+
+PUBLIC_HUB = "https://huggingface.co"  # where a mirror sends what it does not serve itself
+DOWNLOAD_ATTEMPTS = 3
 
 _REDIRECTS = 5
 _NOT_FOUND_ATTEMPTS = 3
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Link:
     """Where a file can be fetched from, and what the Hub says it is."""
 
-    url: str  # a credential: never log or keep it
-    on_hub: bool
-    file: File | None
+    url: str = field(repr=False)  # a credential: never log or keep it
+    on_hub: bool  # and not on its CDN
+    commit: str | None
+    file: File  # without the hash, or with a size of -1, where the Hub does not say
+
+    def denies(self, file: File) -> bool:
+        stated = self.file if self.file.size >= 0 else self.file._replace(size=file.size)
+        return stated.matches(file) is False
 
 
 class Resolver:
@@ -35,22 +44,38 @@ class Resolver:
         self.address = address
         self._secret: Memo[str | None] = Memo()
 
-    def on_hub(self, url: str) -> bool:
-        return urlsplit(url)[:2] == urlsplit(self.address.endpoint)[:2]
-
     def label(self, path: str) -> str:
         return f"{self.address.repo_id}/{path}"
 
-    def request(self, method: str, url: str, path: str, **options: Any) -> transport.Reply:
+    def _send(self, method: str, url: str, path: str, **options: Any) -> transport.Reply:
+        def send(secret: str | None) -> transport.Reply:
+            headers = {"User-Agent": f"hubzarr/{VERSION}"}
+            if secret:
+                headers["Authorization"] = f"Bearer {secret}"
+            return transport.request(method, url, self.label(path), headers=headers, **options)
+
         if constants.HF_HUB_OFFLINE:
             raise UnreachableError(
                 f"Cannot read {self.label(path)}: HF_HUB_OFFLINE is set. Unset it, or use "
                 "streaming=False with files that were downloaded before."
             )
-        headers = {"User-Agent": f"hubzarr/{VERSION}"}
-        if self.on_hub(url) and (secret := self._secret.get(None, self.address.secret)):
-            headers["Authorization"] = f"Bearer {secret}"
-        return transport.request(method, url, self.label(path), headers=headers, **options)
+        if _origin(url) not in (_origin(self.address.endpoint), _origin(PUBLIC_HUB)):
+            return send(None)
+        reply = send(secret := self._secret.get(None, self.address.secret))
+        if reply.status in (401, 403, 404):  # tokens expire, and the machine may have a new one
+            self._secret.discard(None, secret)
+            if (renewed := self._secret.get(None, self.address.secret)) != secret:
+                return send(renewed)
+        return reply
+
+    def fetch(self, url: str, path: str, **options: Any) -> transport.Reply:
+        """What a link leads to."""
+        for _ in range(_REDIRECTS):
+            reply = self._send("GET", url, path, **options)
+            if not _redirects(reply):
+                break
+            url = urljoin(url, reply.headers["Location"])
+        return reply
 
     def refuse(self, reply: transport.Reply, revision: str, path: str) -> HubError:
         error = self.address.refusal(reply.status, reply.headers.get("X-Error-Code"), revision)
@@ -61,70 +86,82 @@ class Resolver:
             )
         return error
 
-    def download(self, revision: str, path: str) -> tuple[bytes | None, str | None]:
-        """A small file, or None if there is none, and the commit that ``revision`` is at."""
-        url, commit = self.address.resolve_url(revision, path), None
-        for _ in range(_REDIRECTS + ATTEMPTS):
-            reply = self.request("GET", url, path, limit=limits.METADATA_BYTES)
-            commit = commit or reply.headers.get("X-Repo-Commit")
-            if reply.status == 200:
-                return reply.body, commit
-            if 300 <= reply.status < 400 and "Location" in reply.headers:
-                url = urljoin(url, reply.headers["Location"])
-            elif not self.on_hub(url) and reply.status != 402:
-                url = self.address.resolve_url(commit or revision, path)  # the link has expired
-            elif _is_absent(reply):
-                return None, commit
-            else:
-                break
-        raise self.refuse(reply, revision, path)
-
-    def commit_with(self, revision: str, path: str, patient: bool) -> str | None:
-        """The commit that ``revision`` is at, or None if that has no such file."""
+    def _ask(
+        self, method: str, revision: str, path: str, **options: Any
+    ) -> tuple[Link, transport.Reply] | None:
+        """The Hub's own answer, past any mirror or new name of the repo; None for no such file."""
         url = self.address.resolve_url(revision, path)
         for _ in range(_REDIRECTS):
-            reply = self.request("HEAD", url, path, patient=patient)
-            if _is_absent(reply):
-                return None
-            if reply.status < 400 and "X-Repo-Commit" in reply.headers:
-                return reply.headers["X-Repo-Commit"]
-            if "Location" not in reply.headers:
+            reply = self._send(method, url, path, **options)
+            commit = reply.headers.get("X-Repo-Commit")
+            if reply.status == 200:
+                return Link(url, True, commit, _stated_file(path, reply)), reply
+            if not _redirects(reply):
                 break
-            url = urljoin(url, reply.headers["Location"])  # the repo was renamed
+            asked, url = url, urljoin(url, reply.headers["Location"])
+            if commit or "X-Linked-Etag" in reply.headers:
+                on_hub = _origin(url) == _origin(asked)
+                return Link(url, on_hub, commit, _stated_file(path, reply)), reply
+        if reply.status == 404 and reply.headers.get("X-Error-Code") in (None, "EntryNotFound"):
+            return None
         raise self.refuse(reply, revision, path)
 
-    def resolve(self, commit: str, path: str) -> Link:
+    def find(self, revision: str, path: str, patient: bool = True) -> Link | None:
         # With a Range header, the link would be valid for that range alone.
-        url, misses = self.address.resolve_url(commit, path), Retries(_NOT_FOUND_ATTEMPTS, pace=2)
-        for _ in range(_REDIRECTS + _NOT_FOUND_ATTEMPTS):
-            reply = self.request("HEAD", url, path)
-            if reply.status == 200:
-                return Link(url, True, _stated_file(path, reply, "Content-Length"))
-            if 300 <= reply.status < 400 and "Location" in reply.headers:
-                location = reply.headers["Location"]
-                url = location if "://" in location else urljoin(url, location)
-                if not self.on_hub(url) or "X-Repo-Commit" in reply.headers:  # else it was renamed
-                    return Link(url, self.on_hub(url), _stated_file(path, reply, "X-Linked-Size"))
-                continue
-            error = self.refuse(reply, commit, path)
-            if isinstance(error, NoSuchRevisionError):
-                raise self.address.lost_commit(commit)
-            if reply.status != 404 or type(error) is not HubError:
-                raise error
-            if not misses.again():
-                break
-        raise changed(self.label(path), "is missing")
+        answer = self._ask("HEAD", revision, path, patient=patient)
+        return answer[0] if answer else None
 
+    def resolve(self, commit: str, path: str) -> Link:
+        """The link of a file that must be there."""
+        misses = Retries(_NOT_FOUND_ATTEMPTS, pace=2)
+        try:
+            while (link := self.find(commit, path)) is None:
+                if not misses.again():
+                    raise changed(self.label(path), "is missing")
+        except NoSuchRevisionError:
+            raise self.address.lost_commit(commit) from None
+        return link
 
-def _is_absent(reply: transport.Reply) -> bool:
-    return reply.status == 404 and reply.headers.get("X-Error-Code") in (None, "EntryNotFound")
-
-
-def _stated_file(path: str, reply: transport.Reply, size_header: str) -> File | None:
-    tag = reply.headers.get("X-Linked-Etag") or (reply.status == 200 and reply.headers.get("ETag"))
-    digest, size = (tag or "").removeprefix("W/").strip('"'), reply.headers.get(size_header, "")
-    if not digest and not size:
+    def download(self, revision: str, path: str) -> tuple[bytes, Link] | None:
+        """A small file that has the hash which the Hub states, or None if there is no such file."""
+        refusals, mismatches = Retries(), Retries(DOWNLOAD_ATTEMPTS)
+        while answer := self._ask("GET", revision, path, limit=limits.METADATA_BYTES):
+            link, reply = answer
+            if reply.status != 200:
+                reply = self.fetch(link.url, path, limit=limits.METADATA_BYTES)
+            if reply.status != 200:  # most likely the link has expired
+                if reply.status == 402 or not refusals.again():
+                    raise self.refuse(reply, revision, path)
+            elif not link.denies(File.of_bytes(path, reply.body)):
+                return reply.body, link
+            elif not mismatches.again():
+                raise arrives_damaged(self.label(path))
         return None
-    in_git = reply.status == 307 or len(digest) != 64  # a blob id may have 64 digits too
-    hashes = (None, digest or None) if in_git else (digest, None)
-    return File(path, int(size) if size.isdigit() else -1, *hashes)
+
+
+def arrives_damaged(label: str) -> DataError:
+    return DataError(
+        f"{label} arrived damaged {DOWNLOAD_ATTEMPTS} times: its bytes do not have the hash that "
+        "is on record. Nothing of it was kept. Try again, if you can without a proxy or a mirror."
+    )
+
+
+def _origin(url: str) -> tuple[str, ...]:
+    return urlsplit(url)[:2]
+
+
+def _redirects(reply: transport.Reply) -> bool:
+    return 300 <= reply.status < 400 and "Location" in reply.headers
+
+
+def _stated_file(path: str, reply: transport.Reply) -> File:
+    tag, size = reply.headers.get("X-Linked-Etag"), reply.headers.get("X-Linked-Size")
+    if reply.status == 200:
+        size = size or reply.headers.get("Content-Length")
+        if "X-Repo-Commit" in reply.headers:  # the ETag of any other server is no hash of the file
+            tag = tag or reply.headers.get("ETag")
+    match = re.fullmatch(r'(?:W/)?"?([0-9a-f]{40}|[0-9a-f]{64})"?', tag or "")
+    digest = match[1] if match else None
+    in_git = reply.status == 307 or len(digest or "") != 64  # a blob id may have 64 digits too
+    hashes = (None, digest) if in_git else (digest, None)
+    return File(path, int(size) if size and size.isdigit() else -1, *hashes)

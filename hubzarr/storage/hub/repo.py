@@ -76,7 +76,7 @@ class HubRepo(Repo):
         return HubTree(Resolver(self.address), self.revision)
 
     def cached_tree(self, patient: bool) -> Tree:
-        from hubzarr.storage.hub.cache import CachedTree
+        from hubzarr.storage.hub.cached_tree import CachedTree
 
         return CachedTree(Resolver(self.address), self.revision, patient=patient)
 

@@ -50,8 +50,10 @@ class HubTree(ListedTree):
         return self._resolver.label(path).rstrip("/")
 
     def get(self, path: str) -> bytes | None:
-        data, commit = self._resolver.download(self.commit or self._revision, path)
-        self.commit = self.commit or commit
+        if (found := self._resolver.download(self.commit or self._revision, path)) is None:
+            return None
+        data, link = found
+        self.commit = self.commit or link.commit
         return data
 
     @cached_property
@@ -84,10 +86,8 @@ class HubTree(ListedTree):
     def link(self, path: str) -> Link:
         """Resolve the file, and raise unless it is the one that was expected."""
         link = self._links.get(path, partial(self._resolver.resolve, self.pinned(), path))
-        if link.file and (expected := self._expected.get(path)):
-            stated = link.file if link.file.size >= 0 else link.file._replace(size=expected.size)
-            if expected.matches(stated) is False:
-                raise changed(self.label(path), "has changed")
+        if path in self._expected and link.denies(self._expected[path]):
+            raise changed(self.label(path), "has changed")
         return link
 
     def read(self, path: str, start: int, stop: int) -> bytes:
@@ -99,11 +99,11 @@ class HubTree(ListedTree):
     def _fetch(self, path: str, span: transport.Span) -> bytes:
         if path in self._expected:
             span.total = self._expected[path].size
-        retries = Retries()
+        retries, may_be_whole = Retries(), span.may_be_whole
         while True:
             link = self.link(path)
-            span.may_be_whole = link.on_hub
-            reply = self._resolver.request("GET", link.url, path, span=span)
+            span.may_be_whole = may_be_whole or link.on_hub
+            reply = self._resolver.fetch(link.url, path, span=span)
             if reply.status < 300:
                 return reply.body
             if reply.status == 416:
