@@ -17,12 +17,12 @@ def resolve(call: Call) -> Reply:
     headers = {
         "X-Repo-Commit": sha,
         "X-Linked-Etag": f'"{file.sha256 or file.oid}"',
-        "X-Linked-Size": str(file.size),
         "Accept-Ranges": "bytes",
     }
     if file.sha256 is None:
         headers["Location"] = f"/api/resolve-cache/datasets/{repo_id}/{sha}/{quote(path)}"
         return Reply(307, headers)
+    headers["X-Linked-Size"] = str(file.size)
     headers["Location"] = state.cdn + state.downloads.sign(
         f"/blobs/{file.sha256}/{path}",
         state.controls.link_lifetime,
@@ -50,8 +50,9 @@ def cdn(state: HubState, exchange: Exchange, sabotage: str | None) -> Reply:
         blob = state.blobs.open(sha256)
     except FileNotFoundError:
         raise Refusal(404, "No such object") from None
+    etag = sha256[::-1]  # the CDN's own looks like a SHA-256, but is not the file's
     try:
-        reply, start, stop = _select(exchange, os.fstat(blob.fileno()).st_size, sha256, sabotage)
+        reply, start, stop = _select(exchange, os.fstat(blob.fileno()).st_size, etag, sabotage)
     except BaseException:
         blob.close()
         raise

@@ -28,6 +28,9 @@ class Service:
         self._hub = Server(self._handle_hub, context)
         self._cdn = Server(self._handle_cdn, context)
         state.endpoint, state.cdn = self._hub.url, self._cdn.url
+        if context is None:  # else the certificate names the address alone
+            # The Hub's client 1.x tells the CDN from the Hub by its host name, not by its port.
+            state.cdn = state.cdn.replace("127.0.0.1", "localhost")
 
     def close(self) -> None:
         self._closing.set()

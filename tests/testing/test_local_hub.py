@@ -189,6 +189,9 @@ def test_resolve_headers(hub):
     assert large.headers["X-Linked-Size"] == str(len(BLOB))
     git_id = hashlib.sha1(b"blob 10\0" + TEXT).hexdigest()
     assert small.headers["X-Linked-Etag"] == f'"{git_id}"'
+    assert "X-Linked-Size" not in small.headers
+    assert http(large.headers["Location"]).headers["ETag"] != large.headers["X-Linked-Etag"]
+    assert large.headers["Location"].startswith("http://localhost:")
     assert http(hub.endpoint + small.headers["Location"], Range="bytes=2-4").data == b"234"
     with pytest.raises(errors.RemoteEntryNotFoundError):
         download("dir")
@@ -411,8 +414,10 @@ def test_status_faults(hub):
     with refused(429, "Retry after 7 seconds"):
         commit(Add("x", b"1"))
     assert "x" not in hub.files(REPO)
-    with pytest.raises(errors.EgressLimitError):
+    with pytest.raises(errors.HfHubHTTPError) as caught:  # 1.x has no class of its own for it
         huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(filename="x", **DATASET))
+    assert isinstance(caught.value, getattr(errors, "EgressLimitError", errors.HfHubHTTPError))
+    assert caught.value.response.status_code == 402
 
 
 def test_transport_faults(hub):
