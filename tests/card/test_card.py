@@ -188,6 +188,8 @@ def test_the_card_stays_short():
 def test_the_stock_snippet_runs(convention, layout, tmp_path, monkeypatch):
     pytest.importorskip("xarray")
     pytest.importorskip("dask")
+    if "zips" in layout:
+        pytest.importorskip("fsspec", "2026.9")  # with an older one, zarr finds nothing in a zip
     monkeypatch.chdir(tmp_path)
     zarr.create_group("data.zarr").create_array(
         "x", data=np.arange(4), chunks=(1,), dimension_names=["time"]
