@@ -30,7 +30,7 @@ def secure(manager: urllib3.PoolManager) -> None:
     """Have ``manager`` check every certificate, with handshakes that do not wait for each other."""
     places = chosen()
     if SYSTEM_VERIFIES and not places:
-        manager.pool_classes_by_scheme = {"https": _SystemPool}
+        manager.pool_classes_by_scheme = {**manager.pool_classes_by_scheme, "https": _SystemPool}
     else:
         manager.connection_pool_kw["ssl_context"] = _context(places)
 

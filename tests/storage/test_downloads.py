@@ -162,6 +162,14 @@ def test_so_is_one_that_is_damaged_while_in_use(large, harm):
     np.testing.assert_array_equal(dataset["image"], large)
 
 
+def test_an_emptied_record_of_the_branch_is_mended(hub, images):
+    hubzarr.load(REPO)
+    (ref := next(Path(constants.HF_HUB_CACHE).glob("*/refs/main"))).write_text("")
+
+    assert_loads(images)
+    assert ref.read_text() == hub.commits(REPO)[-1]
+
+
 def test_offline_a_damaged_copy_is_an_error(images, monkeypatch):
     hubzarr.load(REPO)
     damage(cached()[SHARD])

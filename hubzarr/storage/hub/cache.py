@@ -53,9 +53,10 @@ class Cache:
     def commit_of(self, revision: str) -> str:
         """Where ``revision`` was when it was last loaded."""
         try:
-            return self._at("refs", revision).read_text(errors="replace")
+            commit = self._at("refs", revision).read_text(errors="replace")
         except OSError:
             return revision
+        return commit if commit.isalnum() else revision
 
     def remember(self, revision: str, commit: str) -> None:
         if self.commit_of(revision) != commit:

@@ -157,7 +157,8 @@ def _redirects(reply: transport.Reply) -> bool:
 def _stated_file(path: str, reply: transport.Reply) -> File:
     tag, size = reply.headers.get("X-Linked-Etag"), reply.headers.get("X-Linked-Size")
     if reply.status == 200:
-        size = size or reply.headers.get("Content-Length")
+        if "Content-Encoding" not in reply.headers:
+            size = size or reply.headers.get("Content-Length")
         if "X-Repo-Commit" in reply.headers:  # the ETag of any other server is no hash of the file
             tag = tag or reply.headers.get("ETag")
     match = re.fullmatch(r'(?:W/)?"?([0-9a-f]{40}|[0-9a-f]{64})"?', tag or "")
