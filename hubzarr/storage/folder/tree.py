@@ -17,7 +17,7 @@ from hubzarr.storage.tree import Place, Tree, is_litter
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
-def _unreadable(location: str, error: OSError) -> DataError:
+def unreadable(location: str, error: OSError) -> DataError:
     return DataError(
         f"Cannot read {error.filename or location}: {error.strerror or error}. "
         "Check that it is there and readable."
@@ -29,7 +29,7 @@ def _reading(location: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise _unreadable(location, error) from None
+        raise unreadable(location, error) from None
 
 
 def _read(location: str, start: int, stop: int) -> bytes:
@@ -44,7 +44,7 @@ def _read(location: str, start: int, stop: int) -> bytes:
         finally:
             os.close(handle)
     except OSError as error:
-        raise _unreadable(location, error) from None
+        raise unreadable(location, error) from None
     if len(data) != stop - start:
         raise DataError(
             f"{location} ends before byte {stop:,}: it is cut short, or it changed while it was "
