@@ -156,7 +156,8 @@ def _require_later(old: Schema, new: Schema, refusal: str) -> None:
     if is_timed(old) and old.extent and new.extent and new.extent[0] <= old.extent[1]:
         raise DataError(
             f"{refusal}: its {old.coordinate!r} values overlap the old ones, or come before them. "
-            "Append only later times, or replace the whole store with --overwrite."
+            "Append only later times. To correct earlier ones, mend a copy of the whole store, "
+            f"with all {old.count:,} rows, and upload that under the same name."
         )
 
 
