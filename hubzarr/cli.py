@@ -100,7 +100,9 @@ _packing: Callable[[Any], Any] = _options(
         help="The dimension whose steps are the rows.  [default: inferred]",
     ),
     click.option("--append", is_flag=True, help="Extend the split's store along its rows."),
-    click.option("--overwrite", is_flag=True, help="Replace other content that has the same name."),
+    click.option(
+        "--overwrite", is_flag=True, help="Replace the whole store that has the same name."
+    ),
     click.option("--force", is_flag=True, help="Append even what has been appended before."),
     click.option(
         "--shard-size",

@@ -56,7 +56,7 @@ def upload(
         config: The config to put it in; by default, ``"default"``.
         row_dim: The dimension, by name or number, whose steps are the rows.
         append: Extend the split's store along its rows.
-        overwrite: Replace other content that has the same name.
+        overwrite: Replace the whole store that has the same name, with a warning if rows are lost.
         force: Append even what has been appended before.
         shard_size: About how many stored bytes a shard holds.
         max_files: The most files that the whole repo may hold.

@@ -40,7 +40,7 @@ def refuse_pickle(name: str) -> None:
     if "pickle" in name.lower():
         raise Unsupported(
             "it uses the pickle codec, and unpickling would run code from the store. "
-            "Rewrite it as strings, bytes or numbers, or delete it"
+            "Rewrite it as strings, bytes or numbers, or move it out of the store"
         )
 
 

@@ -53,10 +53,13 @@ class Options:
         if self.scheduler is not None and self.client is not None:
             raise UsageError("Give either scheduler or client, not both.")
         if self.append and self.overwrite:
-            raise UsageError("--append and --overwrite contradict each other. Choose one.")
+            raise UsageError(
+                "--append and --overwrite contradict each other: the one keeps the store's rows, "
+                "and the other discards them all. To add rows, pass only --append."
+            )
         if self.force and not self.append:
             raise UsageError(
-                "--force only repeats an --append. To replace a store, pass --overwrite."
+                "--force only repeats an --append. Pass that too, or leave --force out."
             )
         if self.split is not None and not re.fullmatch(r"\w+(\.\w+)*", self.split, re.ASCII):
             raise UsageError(f"{self.split!r} is no valid split name. Use letters, digits and '_'.")

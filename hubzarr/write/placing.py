@@ -22,6 +22,7 @@ from hubzarr.stores.sources import Source
 from hubzarr.write import appending
 from hubzarr.write.drafts import Draft, draft_of, make_draft, row_dim_of
 from hubzarr.write.options import Options, is_valid_name
+from hubzarr.write.replacing import over_unindexed, taken
 from hubzarr.write.uploads import Action, StoreUpload
 
 _ROOMY_FOLDER = limits.FOLDER_ENTRIES * 9 // 10
@@ -43,13 +44,6 @@ def place(
     _require_free(uploads, drafts, snapshot, options)
     _require_joinable(uploads, snapshot)
     return uploads
-
-
-def taken(label: str, name: str) -> UsageError:
-    return UsageError(
-        f"{label} already has other content under the name {name!r}. Pass --overwrite to replace "
-        "it, --append to extend it, or --name to add this beside it."
-    )
 
 
 def _name(given: str) -> str:
@@ -228,7 +222,8 @@ def _with_paths(uploads: Sequence[StoreUpload], snapshot: Snapshot) -> list[Stor
                 f"in the config {owner[0]!r}. Pass another --name."
             )
         occupied = not upload.old and base not in pending and snapshot.zarr_files(f"{base}.zarr")
-        return replace(upload, base=base, action="replace" if occupied else upload.action)
+        upload = replace(upload, base=base)
+        return over_unindexed(upload, snapshot) if occupied else upload
 
     return list(map(with_path, uploads))
 
@@ -260,7 +255,7 @@ def _require_free(
                     "never changed. Choose another folder, or another --name."
                 )
         if upload.action == "replace" and not upload.old and not options.overwrite:
-            raise taken(label, upload.record.name)
+            raise taken(label, upload, uploads)
 
 
 def _require_joinable(uploads: Sequence[StoreUpload], snapshot: Snapshot) -> None:

@@ -38,10 +38,11 @@ class StorePlan:
     action: str  # "add", "replace", "append" or "unchanged"
     convention: str
     row_dim: str
-    rows: int
+    rows: int  # afterwards
     layout: str  # "shards" or "zip"
     layout_reason: str | None
     arrays: Sequence[ArrayPlan]
+    rows_before: int = 0
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Plan:
     dry_run: bool = True
     sent_files: int = 0
     sent_bytes: int = 0
+    rows_before: int = 0  # in the whole repo
+    rows_after: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as JSON values."""
@@ -87,6 +90,7 @@ class Plan:
             lines += ["", f"and {more} ({actions}); --json lists all"]
         fullest = f"{self.fullest_folder or '(root)'}, {self.fullest_folder_entries:,} entries"
         totals = [
+            ("rows", f"{self.rows_before:,} before, {self.rows_after:,} after"),
             ("files", f"{self.files_before:,} before, {self.files_after:,} after"),
             ("fullest folder", fullest),
             ("bytes", format_size(self.bytes)),
@@ -101,9 +105,10 @@ def _dims(lengths: Sequence[int] | None) -> str:
 
 
 def _describe(store: StorePlan) -> list[str]:
+    before = f" ({store.rows_before:,} before)" if store.action in ("replace", "append") else ""
     lines = [
         f"{store.action} {store.path} (config {store.config}, split {store.split})",
-        f"  {counted(store.rows, 'row')}; row dimension {store.row_dim!r}: a row is "
+        f"  {counted(store.rows, 'row')}{before}; row dimension {store.row_dim!r}: a row is "
         f"{row_meaning(store.convention, store.row_dim)} ({store.convention})",
     ]
     if store.layout_reason:

@@ -110,7 +110,8 @@ def _build(snapshot: Snapshot) -> Index:
     if lost := [path for path in expected if path not in snapshot.sizes]:
         warn(
             f"Files that were uploaded are gone, and will now count as empty: {listed(lost, 3)}. "
-            "If that was not intended, upload their store again with --overwrite."
+            "If that was not intended, restore them from a copy or from the repo's history, then "
+            "run `hubzarr index` again."
         )
     return Index.of(entries, pending)
 

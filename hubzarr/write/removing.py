@@ -33,7 +33,8 @@ def remove_store(repo: Repo, name: str, config: str | None, split: str | None) -
         )
     elif (entry := found[0]).root_in_zip and entry.path != entry.zips[0]:
         raise UsageError(
-            f"{name!r} shares {entry.zips[0]} with other stores. Delete that file instead."
+            f"{name!r} shares {entry.zips[0]} with other stores, which deleting that file would "
+            "lose too. Write the zip again without it, then run `hubzarr index`."
         )
     else:
         change = StoreChange(entry.key, entry.path, entry, None)

@@ -24,6 +24,7 @@ from hubzarr.write.drafts import Draft
 from hubzarr.write.jobs import in_jobs
 from hubzarr.write.options import Options
 from hubzarr.write.plan import ArrayPlan, Plan, StorePlan
+from hubzarr.write.replacing import loss
 from hubzarr.write.uploads import StoreUpload
 
 COSTLY_ROW_BYTES = 64 * 10**6
@@ -48,6 +49,8 @@ def make_plan(
     new_rules = with_rules(snapshot.read(ATTRIBUTES_FILE) or b"", [*paths]) is not None
     jobs = sorted(sum(task.size for task in job) for job in in_jobs(tasks))
     folder, entries = _fullest_folder(repo.label, paths)
+    keys = {upload.key for upload in uploads}
+    other_rows = sum(entry.rows for entry in snapshot.entries if entry.key not in keys)
     return Plan(
         target=repo.label,
         url=repo.url,
@@ -61,6 +64,8 @@ def make_plan(
         commits=math.ceil(operations / limits.COMMIT_OPERATIONS) + new_rules if moving else 0,
         scratch_bytes=sum(jobs[-repo.workers :] if repo.remote else jobs),
         warnings=_warnings(drafts, uploads, snapshot, options),
+        rows_before=other_rows + sum(upload.rows_before for upload in uploads),
+        rows_after=other_rows + sum(upload.draft.schema.count for upload in uploads),
     )
 
 
@@ -79,7 +84,9 @@ def carried_out(plan: Plan, repo: Repo, first: StoreUpload, sent: Sequence[File]
 def _warnings(
     drafts: Collection[Draft], uploads: Sequence[StoreUpload], snapshot: Snapshot, options: Options
 ) -> list[str]:
-    notes = [warning for draft in drafts for warning in draft.warnings][:_MOST_WARNINGS]
+    losses = [f"Replacing {u.record.name!r} loses {lost}." for u in uploads if (lost := loss(u))]
+    notes = _first(losses)
+    notes += [warning for draft in drafts for warning in draft.warnings][:_MOST_WARNINGS]
     if snapshot.assumed:
         notes.append(
             f"The Hub cannot be reached, so this plan takes {snapshot.repo.label} to be empty."
@@ -89,12 +96,15 @@ def _warnings(
     astray = [each.name for each in records if split_in(each.name) not in (None, each.split)]
     if astray and options.split is None and not options.append:
         notes.append(
-            f"{listed(astray, 3)} goes into the split 'train'. Pass --split to choose another."
+            f"{listed(astray, 3)} goes into the split 'train'. Pass --split to choose another; "
+            "once it is there, `hubzarr remove` it from 'train', or it will be in both."
         )
-    advice = [note for upload in uploads for note in _advice(upload)]
-    if (more := len(advice) - _MOST_WARNINGS) > 0:
-        advice[_MOST_WARNINGS:] = [f"There are {more:,} more such warnings."]
-    return notes + advice
+    return notes + _first([note for upload in uploads for note in _advice(upload)])
+
+
+def _first(warnings: list[str]) -> list[str]:
+    more = len(warnings) - _MOST_WARNINGS
+    return warnings[:_MOST_WARNINGS] + [f"There are {more:,} more such warnings."] * (more > 0)
 
 
 def _fullest_folder(label: str, paths: set[str]) -> tuple[str, int]:
@@ -157,6 +167,7 @@ def _store_plan(upload: StoreUpload) -> StorePlan:
         convention=schema.convention,
         row_dim=schema.dim,
         rows=schema.count,
+        rows_before=upload.rows_before,
         layout="zip" if upload.layout.zips else "shards",
         layout_reason=upload.layout.why_zipped,
         arrays=list(map(array_plan, upload.draft.arrays)),

@@ -17,7 +17,7 @@ from hubzarr.storage.repo import BlobsLostError
 from hubzarr.storage.retries import Retries
 from hubzarr.write.committing import StoreChange, commit_stores, require_valid_card
 from hubzarr.write.jobs import Workers
-from hubzarr.write.placing import taken
+from hubzarr.write.replacing import taken
 from hubzarr.write.tasks import Task, Written
 from hubzarr.write.uploads import StoreUpload
 from hubzarr.write.written import entry_after
@@ -35,11 +35,11 @@ def recognise_repeats(
 
     def require_same(new: File) -> None:
         if not new.matches(repeats[owners[new.path]][new.path]):
-            raise taken(snapshot.repo.label, owners[new.path].record.name)
+            raise taken(snapshot.repo.label, owners[new.path], uploads)
 
     for upload, old in repeats.items():
         if old.keys() != upload.paths:
-            raise taken(snapshot.repo.label, upload.record.name)
+            raise taken(snapshot.repo.label, upload, uploads)
         for put in puts(upload.documents):
             require_same(put.file)
     tasks = [task for upload in repeats for task in upload.tasks]

@@ -39,10 +39,19 @@ class StoreUpload:
     kept: Mapping[str, File] = field(default_factory=dict)  # what an append leaves as it is
     base: str = ""  # its path in the repo, without an extension
     layout: Layout = _NOT_LAID_OUT
+    unindexed: Entry | None = None  # a store at its path that the index does not list
 
     @property
     def key(self) -> tuple[str, str, str]:
         return self.record.config, self.record.split, self.record.name
+
+    @property
+    def before(self) -> Entry | None:
+        return self.old or self.unindexed
+
+    @property
+    def rows_before(self) -> int:
+        return self.before.rows if self.before else 0
 
     @property
     def moves(self) -> bool:

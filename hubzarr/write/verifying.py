@@ -29,6 +29,10 @@ from hubzarr.stores.store import Store
 
 _READ_BYTES = 64 * 2**20
 _MOST_PROBLEMS = 20
+_OTHER_SOURCE = (
+    "Give the source of the whole store, with all that was appended to it. If this is a newer "
+    "version of that, upload it under the store's name, which first says what would be lost."
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,9 @@ def _mismatch_with_index(repo: Repo, problems: Sequence[str]) -> DataError:
     if len(problems) > _MOST_PROBLEMS:
         lines.append(f"  and {len(problems) - _MOST_PROBLEMS:,} more")
     lines.append(
-        "Run the upload again to repair it, or `hubzarr index` if the change was intended."
+        "Run the same upload again to repair it; for a store that was appended to, restore the "
+        "files from a copy or from the repo's history. Run `hubzarr index` only if the change was "
+        "intended: missing chunks then read as empty."
     )
     return DataError("\n".join(lines))
 
@@ -128,10 +134,7 @@ def _compare_store(store: Store[ZarrArray], source: Store[ZarrArray]) -> int:
         has, lacks = source.label, store.label
         if odd[0] not in arrays:
             has, lacks = lacks, has
-        raise DataError(
-            f"The array {odd[0]!r} is in {has} but not in {lacks}. "
-            "Upload it again with --overwrite."
-        )
+        raise DataError(f"The array {odd[0]!r} is in {has} but not in {lacks}. {_OTHER_SOURCE}")
     with byte_bar("Comparing", sum(array.spec.nbytes for array in arrays.values())) as advance:
         for path, array in arrays.items():
             _compare_array(store.arrays[path], array)
@@ -161,7 +164,7 @@ def _compare_array(ours: ZarrArray, theirs: ZarrArray) -> None:
     def mismatch(what: str, mine: object, other: object) -> DataError:
         return DataError(
             f"{ours.label} differs from its source: {what} is {mine} there and {other} in "
-            f"{theirs.label}. Upload it again with --overwrite."
+            f"{theirs.label}. {_OTHER_SOURCE}"
         )
 
     if ours.spec.shape != theirs.spec.shape:

@@ -101,7 +101,7 @@ def test_a_store_that_others_wrote_is_replaced_only_with_overwrite(hub, tmp_path
     old, _ = source(tmp_path)
     hub.put(REPO, folder_files(old.parent))
     new, arrays = source(tmp_path, 30, seed=1)
-    with pytest.raises(HubzarrError, match="--overwrite"):
+    with pytest.raises(HubzarrError, match="100 before, 30 after"):
         hubzarr.upload(new, REPO, **SMALL)
     hubzarr.upload(new, REPO, overwrite=True, **SMALL)
     assert same(loaded(), arrays)

@@ -109,7 +109,7 @@ def test_costly_row_gets_a_warning_that_suggests_chunks(tmp_path):
         (["--config", "../x"], "no valid config"),
         (["--name", "../x"], "cannot name a store"),
         (["--append", "--overwrite"], "contradict"),
-        (["--force"], "--overwrite"),
+        (["--force"], "only repeats an --append"),
     ],
 )
 def test_bad_option_gets_one_message_and_leaves_no_repo(hub, source, arguments, message):

@@ -61,7 +61,10 @@ def _read_steps(journal: Path) -> list[tuple[str, bool]]:
         steps = [(str(path), bool(put)) for path, put in json.loads((journal / _STEPS).read_text())]
         if all(is_safe(path) for path, _ in steps):
             return steps
-    raise DataError(f"{journal} is damaged. Delete it, then run `hubzarr verify`.")
+    raise DataError(
+        f"{journal} is damaged, and may hold the only copy of some shards. Move it out of the "
+        "folder, then run `hubzarr verify`."
+    )
 
 
 def _delete(root: Path, path: str) -> None:

@@ -30,7 +30,8 @@ _PATHS_PER_REQUEST = 500  # the Hub takes 1,000 form fields, and not all of them
 _XET_REFUSAL = re.compile(r"client error \((\d{3})[^)]*\), domain: (\S+)")
 _ADVICE = {
     r"storage (limit|space)|\bquota\b": "Free some storage, or raise the account's limit. Deleted "
-    "files count until the history of their repo is squashed.",
+    "files count until the history of their repo is squashed, but finish any upload first: "
+    "squashing loses what it replaces.",
     "too many files|file limit|number of files": "Pass a lower --max-files, or use another repo.",
 }
 
