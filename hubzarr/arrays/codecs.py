@@ -4,7 +4,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,8 +24,17 @@ Filler = Callable[[Buffer, memoryview], None]
 _VLEN = ("vlen-utf8", "vlen-bytes")
 
 
+class NonStandardError(Exception):
+    """Says why no standard v3 codecs read a chunk's bytes as they are."""
+
+
 class ChunkCodec(ABC):
     """All that lies between the stored bytes of a chunk and its values."""
+
+    @property
+    def checksummed(self) -> bool:
+        """Whether a chunk is known to end in the CRC-32C of its other bytes."""
+        return False
 
     @abstractmethod
     def decode(self, data: Buffer, shape: Shape) -> Array:
@@ -36,8 +45,8 @@ class ChunkCodec(ABC):
         """Raise ``Unsupported`` if chunks cannot be decoded on this machine."""
 
     @abstractmethod
-    def standard(self) -> list[Json] | str:
-        """The standard v3 codecs that read these very bytes, or else why there are none."""
+    def standard(self) -> list[Json]:
+        """The standard v3 codecs that read these very bytes, or raise ``NonStandardError``."""
 
     def filler(self) -> Filler | None:
         """A shortcut that decodes a chunk straight into C-ordered memory, if there is one."""
@@ -57,6 +66,16 @@ class FlatCodec(ChunkCodec):
     chain: tuple[Json, ...]
 
     @cached_property
+    def checksummed(self) -> bool:
+        last = self.chain[-1] if self.chain else {}
+        return last.get("id") == "crc32c" and last.get("location") in (None, "end")
+
+    @cached_property
+    def _body(self) -> "FlatCodec":
+        """The codec of the bytes before the checksum."""
+        return replace(self, chain=self.chain[:-1])
+
+    @cached_property
     def _codecs(self) -> list[Any]:
         return [steps.load(step) for step in self.chain]
 
@@ -71,6 +90,8 @@ class FlatCodec(ChunkCodec):
         _ = self._codecs
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
+        if self.checksummed:
+            return self._body.decode(steps.without_crc32c(data), shape)
         count = math.prod(shape)
         expected = count * self.stored.itemsize
         # Filters may widen values, so only a lone compressor has an exact bound.
@@ -103,6 +124,8 @@ class FlatCodec(ChunkCodec):
         return values
 
     def encode(self, values: Array) -> bytes:
+        if self.checksummed:
+            return steps.with_crc32c(self._body.encode(values))
         turned = values if self.axes is None else values.transpose(self.axes)
         value: Any = np.ascontiguousarray(turned, self.stored).reshape(-1)
         if self.stored.kind in "MmV":  # buffers cannot carry these; Blosc wants the item size
@@ -113,6 +136,9 @@ class FlatCodec(ChunkCodec):
         return bytes(steps.as_buffer(value))
 
     def filler(self) -> Filler | None:
+        if self.checksummed:
+            fill, checked = self._body.filler(), steps.without_crc32c
+            return None if fill is None else lambda data, out: fill(checked(data), out)
         if self.axes is not None or self.stored != dtypes.native(self.stored):
             return None
         return {"": _fill_raw, "blosc": _fill_blosc, "zstd": self._fill_zstd}.get(str(self._only))
@@ -124,32 +150,35 @@ class FlatCodec(ChunkCodec):
             out[:] = self.decode(data, (len(out) // self.stored.itemsize,)).tobytes()
 
     def checker(self, shape: Shape) -> Callable[[Buffer], object]:
+        if self.checksummed:
+            check = self._body.checker(shape)
+            return lambda data: check(steps.without_crc32c(data))
         name, size = self._only, math.prod(shape) * self.stored.itemsize
         return lambda data: _states_size(name, data, size) or self.decode(data, shape)
 
-    def standard(self) -> list[Json] | str:
+    def standard(self) -> list[Json]:
         chain, dtype = list(self.chain), self.stored
         swapped = dtype != dtypes.native(dtype)
         if dtype.hasobject:
             if (name := chain.pop(0)["id"]) not in _VLEN:
-                return f"the {name} codec is not standard in v3"
+                raise NonStandardError(f"the {name} codec is not standard in v3")
             if self.axes is not None:
-                return "its strings are not in C order"
+                raise NonStandardError("its strings are not in C order")
             codecs: list[Json] = [{"name": name, "configuration": {}}]
         elif swapped and dtype.kind not in "iufc":
-            return "stock readers take this dtype as little-endian only"
+            raise NonStandardError("stock readers take this dtype as little-endian only")
         else:
             codecs = [
                 {"name": "bytes", "configuration": {"endian": "big" if swapped else "little"}}
             ]
             if self.axes is not None and dtype.kind in "SUV":
-                return "its records are not in C order"
+                raise NonStandardError("its records are not in C order")
             if self.axes is not None:
                 codecs.insert(0, {"name": "transpose", "configuration": {"order": list(self.axes)}})
         for step in chain:
             codec = steps.to_v3(step, 1 if dtype.hasobject else dtype.itemsize)
             if codec is None:
-                return f"the {step['id']} codec is not standard in v3"
+                raise NonStandardError(f"the {step['id']} codec is not standard in v3")
             codecs.append(codec)
         return codecs
 
@@ -196,8 +225,8 @@ class ShardCodec(ChunkCodec):
     def require(self) -> None:
         self.inner.require()
 
-    def standard(self) -> str:
-        return "its shards are nested or irregular"
+    def standard(self) -> list[Json]:
+        raise NonStandardError("its shards are nested or irregular")
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
         sharding = Sharding.parse(self.config, shape, self.axes)
@@ -230,8 +259,9 @@ class ZarrCodec(ChunkCodec):
             except (KeyError, ValueError, ImportError):
                 raise steps.unavailable(name) from None
 
-    def standard(self) -> str:
-        return f"its codecs ({', '.join(_names(self.codecs))}) are not all standard in v3"
+    def standard(self) -> list[Json]:
+        names = ", ".join(_names(self.codecs))
+        raise NonStandardError(f"its codecs ({names}) are not all standard in v3")
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
         import zarr

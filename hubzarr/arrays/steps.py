@@ -9,6 +9,7 @@ from typing import Any
 
 import google_crc32c
 import numcodecs
+import numpy as np
 from numcodecs.compat import ensure_contiguous_ndarray
 
 from hubzarr._common.jsonio import Json
@@ -34,6 +35,9 @@ _PACKAGES = {  # by the start of a codec's name
     "fill_hdf_strings": "kerchunk",
 }
 _BLOCK_BYTES = 2**20
+_CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own
+
+CRC_BYTES = 4
 
 
 def refuse_pickle(name: str) -> None:
@@ -188,12 +192,21 @@ def encode(codec: Any, data: Any) -> Any:
     return codec.encode(data)
 
 
-def with_crc32c(data: bytes) -> bytes:
-    return data + int(google_crc32c.value(data)).to_bytes(4, "little")
+def _crc(data: frames.Buffer) -> int:
+    # google_crc32c takes no memoryview before 1.9.1. A short copy costs less than an array does.
+    crc: int = google_crc32c.value(bytes(data) if len(data) < 8192 else np.frombuffer(data, "u1"))
+    return crc
 
 
-def without_crc32c(data: frames.Buffer) -> bytes:
-    body = bytes(data[:-4])
-    if len(data) < 4 or google_crc32c.value(body) != int.from_bytes(data[-4:], "little"):
+def crc32c(data: frames.Buffer) -> bytes:
+    return _crc(data).to_bytes(CRC_BYTES, "little")
+
+
+def with_crc32c(data: frames.Buffer) -> bytes:
+    return b"".join((data, crc32c(data)))
+
+
+def without_crc32c(data: frames.Buffer) -> memoryview:
+    if _crc(data) != _CRC_RESIDUE:
         raise ValueError("its CRC-32C checksum does not match")
-    return body
+    return memoryview(data)[:-CRC_BYTES]

@@ -8,6 +8,7 @@ import numpy as np
 
 from hubzarr._common import jsonio
 from hubzarr.arrays.cf import Coding
+from hubzarr.arrays.codecs import NonStandardError
 from hubzarr.arrays.comparing import same_values
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.grid import boxed
@@ -64,9 +65,10 @@ def draft_of_packed(store: Store[ZarrArray], entry: Entry) -> Draft:
     arrays, axes = {}, entry.schema.axes()
     for path, indexed in entry.arrays.items():
         source = store.arrays[path]
-        codecs = source.spec.codec.standard()
-        if isinstance(codecs, str):
-            raise DataError(f"Cannot extend {source.label}: {codecs}. {WAY_OUT}.")
+        try:
+            codecs = source.spec.codec.standard()
+        except NonStandardError as error:
+            raise DataError(f"Cannot extend {source.label}: {error}. {WAY_OUT}.") from None
         document = metadata.array_document(source.spec, source.spec.chunks, codecs)
         spec = parse_spec(document, source.label)
         segment = Segment(source, True, tail=_tail(source, indexed, axes.get(path)))
@@ -174,8 +176,9 @@ def _extended(old: DraftArray, new: DraftArray, recipe: Recipe, new_recipe: Reci
             convert(source.spec.fill)
     offset = spec.shape[old.axis]
     alike = (
-        source.spec.grid.steps == spec.chunks
-        and source.spec.codec.standard() == spec.document["codecs"]
+        new.segments[0].copy
+        and new.spec.chunks == spec.chunks
+        and new.spec.document["codecs"] == spec.document["codecs"]
     )
     copy = alike and not convert and same_bits(source.spec.fill, spec.fill)
     shape = [size + new.spec.shape[at] * (at == old.axis) for at, size in enumerate(spec.shape)]
@@ -195,6 +198,8 @@ def _rewritten(old: DraftArray, values: Array, attrs: jsonio.Json, reason: str) 
         source.spec, fill=old.spec.fill if same_type else source.spec.fill, dims=old.spec.dims
     )
     codecs = old.spec.document["codecs"] if same_type else metadata.default_codecs(values.dtype)
+    if old.spec.codec.checksummed:
+        codecs = metadata.with_checksum(codecs)
     document = metadata.array_document(spec, old.spec.chunks, codecs) | {"attributes": attrs}
     spec = parse_spec(document, old.label)
     return replace(old, spec=spec, segments=[Segment(source, False)], reason=reason)

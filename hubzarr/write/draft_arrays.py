@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hubzarr.arrays import steps
 from hubzarr.arrays.codecs import FlatCodec
 from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, Ints
@@ -21,12 +22,19 @@ _COPY_CHUNKS = 2048
 _DECODE_BYTES = 96 * 2**20
 
 
+class Encoded(NamedTuple):
+    """Consecutive chunks: the size of each, and their bytes in any number of parts."""
+
+    sizes: Sequence[int]
+    parts: Sequence[Buffer]
+
+
 @dataclass(frozen=True)
 class Segment:
     """A stored array that supplies some of the rows."""
 
     source: ZarrArray
-    copy: bool  # whether its stored chunks are valid as they are
+    copy: bool  # whether its stored chunks are valid as they are, but for a checksum
     offset: int = 0  # along the axis that segments follow each other on
     convert: Callable[[Array], Array] | None = None
     tail: ZarrArray | None = None  # the source, less the shards that an append leaves in place
@@ -73,10 +81,16 @@ class DraftArray:
         """Whether shards that exist already stay, and so fix the shape of the rest."""
         return self.segments[0].tail is not None
 
+    def _added_bytes(self, segment: Segment) -> int:
+        """What each of a segment's chunks grows by, if it lacks the checksum that ours have."""
+        lacks = self.spec.codec.checksummed and not segment.source.spec.codec.checksummed
+        return steps.CRC_BYTES if lacks else 0
+
     @cached_property
     def stored_bytes(self) -> int:
         """The size of the sources' chunks, which is an estimate if they are encoded anew."""
-        return sum(int(segment.unwritten.census()[1].sum()) for segment in self.segments)
+        sizes = (s.unwritten.census()[1] + self._added_bytes(s) for s in self.segments)
+        return sum(int(each.sum()) for each in sizes)
 
     @cached_property
     def ids(self) -> Ints:
@@ -139,15 +153,23 @@ class DraftArray:
     def known_sizes(self, ids: Ints) -> Ints | None:
         """The stored size of each chunk, if all of them are copied."""
         runs = self.copies(ids)
-        sizes = [segment.unwritten.sizes(there) for segment, _, there in runs if segment]
+        sizes = [s.unwritten.sizes(there) + self._added_bytes(s) for s, _, there in runs if s]
         return np.concatenate(sizes) if len(sizes) == len(runs) else None
 
-    def encoded(self, ids: Ints) -> Iterator[list[Buffer]]:
+    def encoded(self, ids: Ints) -> Iterator[Encoded]:
         """The stored bytes of these chunks, in their order, a batch at a time."""
         for segment, here, there in self.copies(ids):
-            yield from _copied(segment.unwritten, there) if segment else self._encoded_anew(here)
+            if segment is None:
+                yield from self._encoded_anew(here)
+                continue
+            added = self._added_bytes(segment)
+            for chunks in _copied(segment.unwritten, there):
+                parts = _with_checksums(chunks) if added else chunks
+                # Many chunks are written faster as one; a lone chunk may be too large to copy.
+                joined = [b"".join(parts)] if len(chunks) > 1 else parts
+                yield Encoded([len(chunk) + added for chunk in chunks], joined)
 
-    def _encoded_anew(self, ids: Ints) -> Iterator[list[Buffer]]:
+    def _encoded_anew(self, ids: Ints) -> Iterator[Encoded]:
         spec = self.spec
         assert isinstance(spec.codec, FlatCodec)
         for batch, box in boxed(spec.grid, ids, _DECODE_BYTES // spec.chunk_bytes):
@@ -156,12 +178,19 @@ class DraftArray:
             for start, stop in zip(low.tolist(), high.tolist(), strict=True):
                 cell: Any = (*map(slice, start, stop), ...)
                 chunk = values[cell]
-                yield [spec.codec.encode(padded(chunk, spec.chunks, spec.fill))]
+                data = spec.codec.encode(padded(chunk, spec.chunks, spec.fill))
+                yield Encoded([len(data)], [data])
             del values, chunk  # before the next box is read
 
 
 def same_bits(first: Array, second: Array) -> bool:
     return first.dtype == second.dtype and not differing(first, second).any()
+
+
+def _with_checksums(chunks: list[Buffer]) -> list[Buffer]:
+    parts = chunks * 2
+    parts[::2], parts[1::2] = chunks, map(steps.crc32c, chunks)
+    return parts
 
 
 def _copied(source: ZarrArray, ids: Ints) -> Iterator[list[Buffer]]:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hubzarr import limits
+from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import ancestors, as_folder, basename
 from hubzarr._common.text import format_size, listed
 from hubzarr._common.threads import gather
-from hubzarr.arrays.codecs import ShardCodec
+from hubzarr.arrays.codecs import NonStandardError, ShardCodec
 from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.spec import ArraySpec, explained, parse_spec
 from hubzarr.errors import DataError, UsageError
@@ -76,7 +77,8 @@ def draft_of(source: Source, store: Store[ZarrArray], options: Options) -> Draft
     ome_dims = groups.ome_dimensions(store)
 
     def draft_array(path: str) -> tuple[str, DraftArray]:
-        return path, _draft_array(path, store.arrays[path], options.chunks, ome_dims.get(path))
+        array, dims = store.arrays[path], ome_dims.get(path)
+        return path, _draft_array(path, array, options.chunks, dims, store.format_version)
 
     arrays = dict(gather(draft_array, [*store.arrays], width_for([source])))
     side_files = {
@@ -120,23 +122,33 @@ def _require_known_dims(drafts: Sequence[Draft], rechunk: Rechunk) -> None:
 
 
 def _draft_array(
-    path: str, source: ZarrArray, rechunk: Rechunk, dims: list[str] | None
+    path: str, source: ZarrArray, rechunk: Rechunk, dims: list[str] | None, format_version: int
 ) -> DraftArray:
     source.require_codecs()
     spec = source.spec
-    codecs = spec.codec.standard() if spec.grid.regular else "its chunks differ in size"
     chunks = _chunks(path, replace(spec, dims=tuple(dims)) if dims else spec, rechunk)
-    if chunks != spec.chunks and not isinstance(codecs, str):
-        codecs = "it gets another chunk shape"
-    reason = codecs if isinstance(codecs, str) else None
     with explained(source.label):
-        chain = metadata.default_codecs(spec.dtype) if isinstance(codecs, str) else codecs
-        document = metadata.array_document(spec, chunks, chain, dims)
+        try:
+            codecs, reason = _codecs_of_copy(spec, chunks), None
+        except NonStandardError as error:
+            codecs, reason = metadata.default_codecs(spec.dtype), str(error)
+        if format_version > 1:
+            codecs = metadata.with_checksum(codecs)
+        document = metadata.array_document(spec, chunks, codecs, dims)
 
     _check_chunks(source, decode=reason is not None)
     return DraftArray(
         source.label, parse_spec(document, source.label), [Segment(source, not reason)], reason
     )
+
+
+def _codecs_of_copy(spec: ArraySpec, chunks: Shape) -> list[Json]:
+    if not spec.grid.regular:
+        raise NonStandardError("its chunks differ in size")
+    codecs = spec.codec.standard()
+    if chunks != spec.chunks:
+        raise NonStandardError("it gets another chunk shape")
+    return codecs
 
 
 def _check_chunks(source: ZarrArray, decode: bool) -> None:

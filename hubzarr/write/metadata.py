@@ -11,6 +11,12 @@ from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.sharding import LITTLE_ENDIAN
 from hubzarr.arrays.spec import ORIGINAL_DTYPE, ArraySpec
 
+_CHECKSUM: Json = {"name": "crc32c"}
+
+
+def with_checksum(codecs: list[Json]) -> list[Json]:
+    return codecs if codecs[-1] == _CHECKSUM else [*codecs, _CHECKSUM]
+
 
 def default_codecs(dtype: DType) -> list[Json]:
     """The codecs for an array that has to be encoded anew."""
@@ -58,7 +64,7 @@ def sharded(document: Json, counts: Shape) -> Json:
     sharding = {
         "chunk_shape": chunks,
         "codecs": document["codecs"],
-        "index_codecs": [LITTLE_ENDIAN, {"name": "crc32c"}],
+        "index_codecs": [LITTLE_ENDIAN, _CHECKSUM],
         "index_location": "start",
     }
     return document | {

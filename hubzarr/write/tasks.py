@@ -87,7 +87,7 @@ class ShardTask(Task):
     def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> str | None:
         array, sharding = self.array, self.array.spec.sharding
         if sharding is None:  # the array is a single chunk
-            out.writelines(next(array.encoded(self.ids)))
+            out.writelines(next(array.encoded(self.ids)).parts)
             return None
         coords = array.spec.grid.coords(self.ids)
         order = np.argsort(coords[:, array.axis], kind="stable")  # chunks lie in row order
@@ -97,15 +97,16 @@ class ShardTask(Task):
             out.write(table)
             for chunks in array.encoded(ids):
                 tick()
-                out.write(data := b"".join(chunks))
-                digest.update(data)
+                for part in chunks.parts:
+                    out.write(part)
+                    digest.update(part)
             return digest.hexdigest()
         out.write(bytes(sharding.table_bytes))
         sizes: list[int] = []
         for chunks in array.encoded(ids):
             tick()
-            out.writelines(chunks)
-            sizes += map(len, chunks)
+            out.writelines(chunks.parts)
+            sizes += chunks.sizes
         out.seek(0)
         out.write(sharding.build_table(coords, np.array(sizes, np.int64)))
         return None

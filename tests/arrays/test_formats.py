@@ -81,7 +81,10 @@ def test_standard_codecs_are_copied_and_others_reencoded(packed, chain, odd, ord
         assert (plan.mode, plan.reason) == ("re-encode", f"the {odd} codec is not standard in v3")
     else:
         assert plan.mode == "copy"
-        assert (path / "c/0/0").read_bytes().endswith(b"".join(list(files.values())[1:]))
+        chunks = list(files.values())[1:]
+        if nc.CRC32C() not in chain:
+            chunks = [bytes(nc.CRC32C().encode(chunk)) for chunk in chunks]
+        assert (path / "c/0/0").read_bytes().endswith(b"".join(chunks))
 
 
 @pytest.mark.parametrize(
@@ -99,9 +102,10 @@ def test_codec_settings_as_other_libraries_spell_them(packed, codec, settings):
     assert_same(by_tensorstore(packed(files)[1]), VALUES)
 
 
-@pytest.mark.parametrize("compressor", [None, nc.Blosc(), nc.Zstd()])
-def test_decoding_into_place_equals_plain_decoding(compressor):
-    codec = FlatCodec(VALUES.dtype, None, (compressor.get_config(),) if compressor else ())
+@pytest.mark.parametrize("checksum", [[], [nc.CRC32C()]])
+@pytest.mark.parametrize("compressor", [[], [nc.Blosc()], [nc.Zstd()]])
+def test_decoding_into_place_equals_plain_decoding(compressor, checksum):
+    codec = FlatCodec(VALUES.dtype, None, tuple(c.get_config() for c in compressor + checksum))
     data, out = codec.encode(VALUES), bytearray(VALUES.nbytes)
 
     codec.filler()(data, memoryview(out))

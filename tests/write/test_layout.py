@@ -47,7 +47,7 @@ def test_shard_is_a_table_and_then_the_chunks_in_row_order(tmp_path):
 
     _, path = pack(source, tmp_path / "out", row_dim=1)
 
-    assert (path / "c/0/0").read_bytes()[6 * 16 + 4 :] == values.T.tobytes()
+    assert (path / "c/0/0").read_bytes()[6 * 16 + 4 :: 1 + 4] == values.T.tobytes()
 
 
 def test_root_consolidates_every_node(tmp_path):
@@ -61,10 +61,10 @@ def test_root_consolidates_every_node(tmp_path):
 
 def test_changed_chunk_changes_one_shard(tmp_path):
     source = episodes(tmp_path / "a.zarr", 0)
-    before = read_files(pack(source, tmp_path / "out", shard_size=4000)[1])
+    before = read_files(pack(source, tmp_path / "out", shard_size=4100)[1])
     (source / "large/5.0").write_bytes(bytes(2000))
 
-    after = read_files(pack(source, tmp_path / "out", shard_size=4000, overwrite=True)[1])
+    after = read_files(pack(source, tmp_path / "out", shard_size=4100, overwrite=True)[1])
 
     assert [name for name in before | after if before[name] != after[name]] == ["large/c/2/0"]
 

@@ -27,7 +27,7 @@ def test_dry_run_prints_the_plan_and_writes_nothing(hub, source, tmp_path):
     for part in (
         "add s.zarr",
         "20 rows; row dimension 'dim_0'",
-        "a int64 20 x 2 2 x 2 20 x 2 1 484 B copy",
+        "a int64 20 x 2 2 x 2 20 x 2 1 524 B copy",
         "re-encode: the zlib codec is not standard in v3",
         "files 17 before",
         "fullest folder (root)",
