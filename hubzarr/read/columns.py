@@ -14,10 +14,10 @@ from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.grid import Indices, Selection, as_ints, ceil_div, spread
+from hubzarr.arrays.runs import Runs
 from hubzarr.errors import DataError
 from hubzarr.indexing.recipes import Image, Recipe
 from hubzarr.read.images import LazyImage
-from hubzarr.read.runs import Runs
 from hubzarr.read.values import Csr, Values, objects
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store

@@ -14,11 +14,11 @@ from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
 from hubzarr.arrays import times
 from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.times import Date, Ordinals
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.model import Extent
 from hubzarr.indexing.schema import Column
-from hubzarr.read.runs import Runs
 from hubzarr.read.table import Part, Table
 from hubzarr.stores.visit import ONCE
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.runs import Runs
 from hubzarr.indexing.schema import Column
 from hubzarr.read.columns import Cost, Region
-from hubzarr.read.runs import Runs
 from hubzarr.read.table import Part, Table
 from hubzarr.read.values import Block
 from hubzarr.stores.visit import Visit

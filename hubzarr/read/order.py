@@ -9,7 +9,7 @@ import numpy as np
 
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import ceil_div
-from hubzarr.read.runs import Runs
+from hubzarr.arrays.runs import Runs
 
 
 def _permutation(count: int, seed: tuple[int, ...]) -> Ints:

@@ -11,12 +11,12 @@ from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Selection
+from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
 from hubzarr.read.columns import Cost, Dense, Region, chunks_touched
 from hubzarr.read.images import LazyImage, array_of
 from hubzarr.read.items import Items
-from hubzarr.read.runs import Runs
 from hubzarr.read.table import Part
 from hubzarr.read.values import Block, Values, concatenate, objects, take
 from hubzarr.stores.reading import Readable

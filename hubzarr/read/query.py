@@ -12,6 +12,7 @@ import numpy as np
 from hubzarr._common import jsonio
 from hubzarr._common.threads import Memo
 from hubzarr.arrays.dtypes import TEXT, DType
+from hubzarr.arrays.runs import Runs
 from hubzarr.errors import DataError, UsageError, warn
 from hubzarr.indexing.schema import Column
 from hubzarr.read import coordinates, prefetch
@@ -20,7 +21,6 @@ from hubzarr.read.items import Items
 from hubzarr.read.order import Arrangement, Order
 from hubzarr.read.outputs import Field, Output, Row, pick
 from hubzarr.read.patches import ArrayPatches, ImagePatches, Patches
-from hubzarr.read.runs import Runs
 from hubzarr.read.schedule import Budget, Scheduler
 from hubzarr.read.static import Static
 from hubzarr.read.table import Table

@@ -10,11 +10,11 @@ from hubzarr._common.text import format_size
 from hubzarr._common.threads import Memo
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import ceil_div, spread
+from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UsageError, warn
 from hubzarr.read.columns import Cost
 from hubzarr.read.items import Items
 from hubzarr.read.order import Mixing, Order
-from hubzarr.read.runs import Runs
 from hubzarr.read.table import Part
 
 _READ_BYTES = 16 * 2**20

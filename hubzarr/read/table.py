@@ -12,6 +12,7 @@ from hubzarr._common.paths import join
 from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import Indices
+from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.spec import explained, parse_spec
 from hubzarr.errors import DataError
 from hubzarr.indexing.model import Entry, Extent, Split
@@ -20,7 +21,6 @@ from hubzarr.indexing.schema import Column
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.read import values as value_ops
 from hubzarr.read.columns import READERS, Absent, Dense, Reader, Region, Setting
-from hubzarr.read.runs import Runs
 from hubzarr.read.values import Csr, Values
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store

@@ -8,11 +8,11 @@ import numpy as np
 
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.runs import Runs
 from hubzarr.indexing.schema import Column
 from hubzarr.read import coordinates
 from hubzarr.read.columns import Cost, Episode, Region
 from hubzarr.read.items import Items
-from hubzarr.read.runs import Runs
 from hubzarr.read.table import Part, Table
 from hubzarr.read.values import Block
 from hubzarr.stores.visit import Visit

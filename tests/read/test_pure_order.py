@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
+from hubzarr.arrays.runs import Runs
 from hubzarr.read.order import Arrangement, Mixing, Order, split_points
-from hubzarr.read.runs import Runs
 
 ITEMS = 300
 CHUNK_STARTS = np.arange(0, ITEMS, 10)

@@ -1,4 +1,4 @@
-"""Long sequences of item numbers, held as runs of consecutive ones."""
+"""Long sequences of numbers, such as items or byte offsets, held as runs of consecutive ones."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
