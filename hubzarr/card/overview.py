@@ -56,7 +56,7 @@ class ArrayFacts:
     store: Entry
     path: str  # within the store; "" for a root array
     spec: ArraySpec
-    rows: int | None  # None for an array with no row axis
+    rows: int | None  # None for a static array
     shape: tuple[int | None, ...]  # None where the stores differ
     file_sizes: list[int]  # of each shard, or each chunk if unsharded
     units: str
@@ -78,7 +78,8 @@ def first_columns(split: Split, most: int) -> list[ColumnFacts]:
         units, description = _labels(spec)
         if recipe.is_time:  # each store has its own origin of time, and readers get dates anyway
             units = ""
-        return ColumnFacts(name, kind, units, description, spec.chunks[recipe.axis or 0])
+        chunk_rows = 1 if recipe.axis is None else spec.chunks[recipe.axis]
+        return ColumnFacts(name, kind, units, description, chunk_rows)
 
     return [column(name, kind) for name, kind in islice(split.columns.get().items(), most)]
 
@@ -86,9 +87,9 @@ def first_columns(split: Split, most: int) -> list[ColumnFacts]:
 def arrays_of(split: Split) -> list[ArrayFacts]:
     arrays = []
     for store in split.stores():
-        axes = store.schema.axes()
+        with_rows = {*store.schema.axes(), *(r.array for r in store.schema.columns.values())}
         for path, array in store.arrays.items():
-            spec, rows = parse_spec(array.metadata, path), store.rows if path in axes else None
+            spec, rows = parse_spec(array.metadata, path), store.rows if path in with_rows else None
             sizes = [piece.blob.size for piece in array.pieces().values()]
             arrays.append(ArrayFacts(store, path, spec, rows, spec.shape, sizes, *_labels(spec)))
     return arrays

@@ -208,6 +208,8 @@ class _Document:
         arrays = {path: self._array(fields) for path, fields in content["arrays"].items()}
         for name, recipe in [*schema.columns.items(), *schema.static.items()]:
             _check_recipe(name, recipe, arrays, schema.count)
+        if schema.is_one_step and schema.count != 1:
+            raise ValueError("a column has no row axis, though its store is not one row")
         return Detail(
             schema=schema,
             groups={path: self.definitions[number] for path, number in content["groups"].items()},

@@ -59,7 +59,7 @@ class Recipe(ColumnType):
     """How one store's arrays become the values of a column."""
 
     paths: Mapping[str, str] = field(default_factory=dict)  # of its arrays, by role
-    axis: int | None = None  # on which its arrays have their rows
+    axis: int | None = None  # on which its arrays have their rows; None if they are one row
     units: str | None = None  # of values that are not decoded as times
     coding: Coding | None = None
     descending: bool = False

@@ -42,11 +42,17 @@ class Schema:
     notes: list[str] = field(default_factory=list)
     format_version: int = 1
 
+    @property
+    def is_one_step(self) -> bool:
+        """Whether the store as a whole is one row, so that its arrays have no row axis."""
+        return any(r.array is not None and r.axis is None for r in self.columns.values())
+
     def axes(self) -> dict[str, int]:
         """The row axis of each array that has one."""
         return {
-            path: recipe.axis or 0
+            path: recipe.axis
             for recipe in self.columns.values()
+            if recipe.axis is not None
             for role, path in recipe.paths.items()
             if role not in ("categories", "ends")
         }

@@ -55,8 +55,8 @@ class Reader(ABC):
 
     def __init__(self, recipe: Recipe, setting: Setting) -> None:
         self.recipe, self.setting = recipe, setting
-        # Only images vary in size, and only static arrays lack a row axis.
-        self.shape, self.axis = tuple(size or 0 for size in recipe.shape), recipe.axis or 0
+        # Only images vary in size. An array with no row axis is static, or its store's one row.
+        self.shape, self.axis = tuple(size or 0 for size in recipe.shape), recipe.axis
         self._kept: Memo[Array] = Memo()
 
     @abstractmethod
@@ -88,7 +88,8 @@ class Dense(Reader):
     def cost(self) -> Cost:
         spec = self.array("array").spec
         row_bytes = math.prod(self.shape) * dtypes.item_bytes(self.setting.dtype)
-        return Cost(max(row_bytes, 1), spec.chunks[self.axis], self.touched_bytes({}))
+        chunk_rows = 1 if self.axis is None else spec.chunks[self.axis]
+        return Cost(max(row_bytes, 1), chunk_rows, self.touched_bytes({}))
 
     def touched_bytes(self, sizes: Mapping[str, int]) -> int:
         """The most that one row's chunks decode to, when only ``sizes`` of it is wanted."""
@@ -109,7 +110,7 @@ class Dense(Reader):
     def _selection(self, rows: Indices | None, region: Region | None) -> Selection:
         sizes = zip(self.recipe.dims, self.shape, strict=True)
         selection: list[Indices] = [(region or {}).get(dim, range(size)) for dim, size in sizes]
-        if rows is not None:
+        if rows is not None and self.axis is not None:
             selection.insert(self.axis, rows)
         return selection
 
@@ -131,6 +132,10 @@ class Dense(Reader):
                 f"{array.label} has the shape {shape}, too small for its column. Repair the store, "
                 "then run `hubzarr index`."
             )
+        if rows is not None and self.axis is None:
+            if not len(rows):
+                return np.empty((0, *map(len, selection)), array.spec.dtype)
+            return array.read(selection, visit)[np.newaxis]
         values = array.read(selection, visit)
         if rows is None or not self.axis:
             return values

@@ -62,8 +62,8 @@ class Static(Mapping[str, Array]):
             )
 
     def _dissenter(self, name: str) -> str | None:
-        distinct = {_contents(part, name): part for part in self._table.parts()}
-        del distinct[_contents(self._table.first, name)]
+        distinct = {contents(part, name): part for part in self._table.parts()}
+        del distinct[contents(self._table.first, name)]
 
         def differs(part: Part) -> bool:
             if name not in part.entry.schema.static:
@@ -80,9 +80,10 @@ class Static(Mapping[str, Array]):
         return reader.read(None, ONCE)
 
 
-def _contents(part: Part, name: str) -> object:
+def contents(part: Part, name: str) -> object:
     """A key that is equal for stores which the index shows to hold the same bytes."""
-    if (recipe := part.entry.schema.static.get(name)) is None:
+    schema = part.entry.schema
+    if (recipe := schema.static.get(name) or schema.columns.get(name)) is None:
         return None
     facts: list[object] = [recipe]
     for array in (part.entry.arrays[path] for path in recipe.arrays):

@@ -97,6 +97,11 @@ def _tail(array: ZarrArray, entry: ArrayEntry, axis: int | None) -> ZarrArray | 
 
 def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
     refusal = f"Cannot append {new.label} to {old.label}"
+    if step := next((draft for draft in (new, old) if draft.schema.is_one_step), None):
+        raise DataError(
+            f"{refusal}: in {step.label}, {step.schema.dim!r} is a scalar, and only an axis can be "
+            f"extended. {WAY_OUT}: it then joins the split."
+        )
     if found := joining.difference(old.schema, new.schema):
         raise DataError(
             f"{refusal}: {found[0]} is {found[2]} in the new data and {found[1]} in the old. "

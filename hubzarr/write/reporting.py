@@ -127,14 +127,18 @@ def _advice(upload: StoreUpload) -> list[str]:
     stored, decoded, longest = 0.0, 0, 1
     for recipe in draft.schema.columns.values():
         if (array := draft.arrays.get(recipe.paths.get("array", "/"))) and len(array.ids):
-            chunks = array.spec.grid.size // array.spec.grid.counts[array.axis]
+            grid, axis = array.spec.grid, recipe.axis
+            chunks = grid.size if axis is None else grid.size // grid.counts[axis]
             cost = array.stored_bytes / len(array.ids) * min(chunks, len(array.ids))
-            longest = array.spec.chunks[array.axis] if 2 * cost > stored else longest
+            if 2 * cost > stored:
+                longest = 1 if axis is None else array.spec.chunks[axis]
             stored, decoded = stored + cost, decoded + chunks * array.spec.chunk_bytes
     if stored > COSTLY_ROW_BYTES or decoded > _DEFAULT_MEMORY:
         remedy = f"Pass --chunks {draft.schema.dim}=1, or another short length"
         if longest == 1:
             remedy = "Read it with patches(), and pass --chunks to tile its other dimensions"
+        if draft.schema.is_one_step:
+            remedy = "The whole store is one row: read it with patches(), or pass --row-dim"
         notes.append(
             f"Reading one row of {upload.record.name} will download {format_size(stored)} and "
             f"decode {format_size(decoded)}. {remedy}."

@@ -35,8 +35,8 @@ def _surveyed(store: Store[Readable], schema: Schema) -> Schema:
     if (name := schema.coordinate) is None:
         return schema
     values = decoded_values(store, schema.columns[name])
-    if values is None or (ordinals := Ordinals.of(values)) is None:
+    if values is None or (ordinals := Ordinals.of(values.ravel())) is None:
         return schema
-    falls = len(values) > 1 and bool((ordinals.numbers[1:] < ordinals.numbers[:-1]).all())
+    falls = values.size > 1 and bool((ordinals.numbers[1:] < ordinals.numbers[:-1]).all())
     columns = schema.columns | {name: replace(schema.columns[name], descending=falls)}
     return replace(schema, columns=columns, extent=ordinals.extent())

@@ -57,7 +57,7 @@ def digest(store: Store[Readable], recipe: Recipe) -> str:
 
 
 def dense(store: Store[Readable], path: str, axis: int | None = None) -> Recipe:
-    """An array as it is stored. With no ``axis`` it is static."""
+    """An array as it is stored. With no ``axis`` it is static, or all of it is one row."""
     spec = store.arrays[path].spec
     kept = [at for at in range(len(spec.shape)) if at != axis]
     shape, dims = tuple(spec.shape[at] for at in kept), tuple(spec.dim_names[at] for at in kept)

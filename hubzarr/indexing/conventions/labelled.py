@@ -13,6 +13,7 @@ from hubzarr.arrays import cf, dtypes
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UsageError
+from hubzarr.indexing.conventions import scalars
 from hubzarr.indexing.conventions.common import (
     along_axis,
     commonest_length,
@@ -38,18 +39,29 @@ def describe(store: Store[Readable], row_dim: str | int | None) -> Schema | None
     named = {path: spec for path, spec in specs.items() if spec.dims and all(spec.dims)}
     unnamed = [path for path, spec in specs.items() if spec.dims and path not in named]
     weight = sum(spec.nbytes for spec in named.values())
-    if not named or "" in specs or weight < sum(specs[path].nbytes for path in unnamed):
+    mostly_named = named and weight >= sum(specs[path].nbytes for path in unnamed)
+    if "" in specs or (unnamed and not mostly_named):
         return None
 
-    dim = _chosen(store, named, row_dim) if row_dim is not None else _inferred(named)
-    axes = {path: spec.dims.index(dim) for path, spec in named.items() if dim in spec.dims}
-    count = commonest_length(store, axes)
+    bounds = _bounds(specs)
+    dated = {path for path, spec in specs.items() if _holds_dates(spec)} | bounds.keys()
+    axes: dict[str, int | None]
+    if scalar := _scalar(store, named, row_dim, dated):
+        dim, count = basename(scalar), 1
+        axes = dict.fromkeys(scalars.columns(store, scalar, dated))
+    elif named:
+        dim = _chosen(store, named, row_dim) if row_dim is not None else _inferred(named)[0]
+        along = {path: spec.dims.index(dim) for path, spec in named.items() if dim in spec.dims}
+        count = commonest_length(store, along)
+        axes = {path: axis for path, axis in along.items() if specs[path].shape[axis] == count}
+    else:
+        return None
 
-    columns, static, bounds = {}, {}, _bounds(specs)
-    for path, spec in specs.items():
+    columns, static = {}, {}
+    for path in specs:
         if path in unnamed:
             continue
-        if path in axes and spec.shape[axes[path]] == count:
+        if path in axes:
             columns[path] = _variable(store, path, axes[path], bounds.get(path))
         else:
             static[path] = _variable(store, path, None, bounds.get(path))
@@ -65,6 +77,18 @@ def describe(store: Store[Readable], row_dim: str | int | None) -> Schema | None
     return replace(schema, coordinate=_coordinate(schema, specs), anchors=anchors)
 
 
+def _scalar(
+    store: Store[Readable], named: dict[str, ArraySpec], row_dim: str | int | None, dated: set[str]
+) -> str | None:
+    """The scalar whose one step the store is. A dimension comes first."""
+    if row_dim is not None:
+        is_dim = any(row_dim in spec.dims for spec in named.values())
+        return None if is_dim else scalars.called(store, row_dim)
+    if named and _inferred(named)[1]:
+        return None
+    return scalars.clock(store, dated, _TIME_NAMES)
+
+
 def _chosen(store: Store[Readable], named: dict[str, ArraySpec], row_dim: str | int) -> str:
     dims = list(dict.fromkeys(name for spec in named.values() for name in spec.dim_names))
     largest = max(named.values(), key=lambda spec: spec.nbytes).dim_names
@@ -74,11 +98,12 @@ def _chosen(store: Store[Readable], named: dict[str, ArraySpec], row_dim: str | 
         return row_dim
     raise UsageError(
         f"{store.label} has no dimension {row_dim!r} to take rows from. "
-        f"Pass --row-dim one of {listed(dims)}."
+        f"Pass --row-dim one of {listed([*dims, *scalars.candidates(store)])}."
     )
 
 
-def _inferred(named: dict[str, ArraySpec]) -> str:
+def _inferred(named: dict[str, ArraySpec]) -> tuple[str, bool]:
+    """The dimension of the rows, and whether more speaks for it than that it leads."""
     leading: Counter[str] = Counter()
     anywhere: Counter[str] = Counter()
     for spec in named.values():
@@ -98,12 +123,12 @@ def _inferred(named: dict[str, ArraySpec]) -> str:
     # In a seismic cube, "time" or "sample" runs down a trace, and the headers are per trace.
     traces = any(spec.dtype.names and spec.dims[0] == first for spec in named.values())
     if first in times or first in samples or traces:
-        return first
+        return first, True
     for candidates in (times, samples):
         for name, weight in anywhere.most_common():
             if name in candidates and 10 * weight >= anywhere[first]:
-                return name
-    return first
+                return name, True
+    return first, False
 
 
 def _holds_dates(spec: ArraySpec) -> bool:

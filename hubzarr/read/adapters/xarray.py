@@ -18,7 +18,7 @@ from hubzarr.arrays.grid import Indices, Shape
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
-from hubzarr.read.static import Static
+from hubzarr.read.static import Static, contents
 from hubzarr.read.table import Part, Table
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.slicing import is_integer, positions, read_outer
@@ -144,13 +144,15 @@ class _Joined:
         self._axis, self._dtype = axis, dtype
 
     def _read(self, part: Part, rows: Indices, others: list[Any]) -> Array:
-        # Stores may have the row dimension on different axes.
-        axis = part.entry.schema.columns[self._column].axis or 0
+        # Stores may have the row dimension on different axes, or be one row and have it on none.
+        axis = part.entry.schema.columns[self._column].axis
         at = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
         variable = self._stores.variables(part).variables[self._name]
-        values = np.moveaxis(
-            variable[(*others[:axis], at, *others[axis:])].values, axis, self._axis
-        )
+        if axis is None:
+            values = variable[(*others,)].values[np.newaxis][at]
+        else:
+            values = variable[(*others[:axis], at, *others[axis:])].values
+        values = np.moveaxis(values, axis or 0, self._axis)
         if values.dtype.kind == "M" and self._dtype.hasobject:  # another store has far dates
             calendar = variable.encoding.get("calendar")
             units = TimeUnits.parse("microseconds since 1970-01-01", calendar)
@@ -185,16 +187,28 @@ def open_dataset(table: Table, group: str | None, options: Mapping[str, Any]) ->
         )
     paths = stores.paths(table.first)
     variables = {
-        name: _joined(stores, str(name), paths[str(name)] or "data", variable)
+        name: variable
+        if name in first.coords and _is_shared(table, paths[str(name)])
+        else _joined(stores, str(name), paths[str(name)] or "data", variable)
         for name, variable in first.variables.items()
     }
     return _dataset(variables, first.coords, first.attrs)
+
+
+def _is_shared(table: Table, column: str) -> bool:
+    """Whether stores of one step all hold the same: as in concat, it then gains no dimension."""
+    recipe = table.first.entry.schema.columns.get(column)
+    if recipe is None or recipe.axis is not None or column == table.split.coordinate:
+        return False
+    expected = contents(table.first, column)
+    return all(contents(part, column) == expected for part in table.parts())
 
 
 def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.Variable:
     table = stores.table
     recipe = table.first.entry.schema.columns.get(column)
     read: Callable[[tuple[Any, ...]], Array]
+    dims = first.dims
     if recipe is None:
         shape, dtype = first.shape, first.dtype
         read = partial(_read_agreed, Static(table), column, first)
@@ -202,11 +216,16 @@ def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.V
         _require_alike_if_undecoded(stores, name, column)
         axis, dtype = recipe.axis or 0, _joined_dtype(stores, name, column, first.dtype)
         shape = (*first.shape[:axis], len(table), *first.shape[axis + 1 :])
+        if recipe.axis is None:
+            dims, shape = (table.split.row_dim, *dims), (len(table), *first.shape)
         read = _Joined(stores, name, column, axis, dtype)
     # The first store's packing may not hold the others' values, so it must not be written back.
     encoding = {key: value for key, value in first.encoding.items() if key not in _PER_STORE}
+    if dims != first.dims:
+        encoding["chunks"] = (1, *encoding["chunks"])
+        encoding["preferred_chunks"] = {dims[0]: 1, **encoding["preferred_chunks"]}
     data = indexing.LazilyIndexedArray(_Lazy(shape, dtype, read))
-    return xr.Variable(first.dims, data, first.attrs, encoding)
+    return xr.Variable(dims, data, first.attrs, encoding)
 
 
 def _joined_dtype(stores: _Stores, name: str, column: str, first: DType) -> DType:
