@@ -133,7 +133,7 @@ class _Sampler:
 
 
 def _draw_all(name: str, windows: Sequence[Window | None]) -> list[bytes | None]:
-    labels = name.startswith("labels/")
+    labels = name.startswith("labels")
     with ThreadPoolExecutor(_READERS) as pool:  # each image is a round trip of its own
         return list(pool.map(lambda window: window.draw(labels) if window else None, windows))
 

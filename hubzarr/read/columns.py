@@ -18,6 +18,7 @@ from hubzarr.arrays.runs import Runs
 from hubzarr.errors import DataError
 from hubzarr.indexing.recipes import Image, Recipe
 from hubzarr.read.images import LazyImage
+from hubzarr.read.placement import Placement
 from hubzarr.read.values import Csr, Values, objects
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
@@ -282,7 +283,8 @@ class Images(Reader):
 
     def _open(self, image: Image) -> LazyImage:
         pyramid = [self.setting.store.arrays[path] for path in image.levels]
-        return LazyImage(pyramid, tuple(image.dims), self.setting.dtype)
+        placement = Placement.of(self.setting.store, image)
+        return LazyImage(pyramid, tuple(image.dims), self.setting.dtype, _placement=placement)
 
 
 class Absent(Reader):

@@ -10,6 +10,7 @@ import numpy as np
 from hubzarr._common.text import format_size
 from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.errors import UsageError
+from hubzarr.read.placement import Placement
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.slicing import read_outer
 
@@ -22,6 +23,7 @@ class LazyImage:
     dims: tuple[str, ...]
     dtype: DType
     _level: int = 0
+    _placement: Placement | None = field(default=None, repr=False)
 
     @property
     def _array(self) -> Readable:
@@ -71,6 +73,10 @@ class LazyImage:
 
 def array_of(image: LazyImage) -> Readable:
     return image._array
+
+
+def placement_of(image: LazyImage) -> Placement:
+    return image._placement or Placement(image.dims, {}, [{}] * image.levels)
 
 
 def loaded(value: Any, budget: int) -> Any:

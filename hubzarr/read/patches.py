@@ -14,6 +14,7 @@ from hubzarr.arrays.grid import Selection
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
+from hubzarr.read.alignment import Overlay, itself, overlay
 from hubzarr.read.columns import Cost, Dense, Region, chunks_touched
 from hubzarr.read.images import LazyImage, array_of
 from hubzarr.read.items import Items
@@ -178,13 +179,15 @@ class ImagePatches(Patches):
     ) -> None:
         super().__init__(whole, names, size, stride)
         ids = rows.ids()
-        found: Any = self.table.read(ids, list(dict.fromkeys(["image", *self.tiled])), ONCE)
+        main = "image" if "image" in self.table.schema else "labels"  # a store may have only those
+        found: Any = self.table.read(ids, list(dict.fromkeys([main, *self.tiled])), ONCE)
+        lenient = self.table.first.entry.schema.format_version < 2
         self._grids: dict[int, list[int]] = {}
         self._bands: dict[int, Ints] = {}
-        self._images: dict[str, dict[int, LazyImage | None]] = {name: {} for name in self.tiled}
+        self._images: dict[str, dict[int, Overlay | None]] = {name: {} for name in self.tiled}
         counts = np.zeros(len(self.table), np.int64)
         for at, row in enumerate(ids.tolist()):
-            pixels = found["image"][at].level(level)
+            pixels = found[main][at].level(level)
             if len(lengths := self._lengths(pixels)) < len(self.size):
                 raise UsageError(
                     f"{array_of(pixels).label} has only the axes {listed(pixels.dims)}. Tile those."
@@ -193,10 +196,12 @@ class ImagePatches(Patches):
             self._bands[row] = self._band_starts(pixels, self._grids[row])
             counts[row] = math.prod(self._grids[row])
             for name in self.tiled:
-                image = found[name][at]
-                self._images[name][row] = (
-                    None if image is None else self._level_like(image, lengths, level)
-                )
+                if name == main:
+                    self._images[name][row] = itself(pixels)
+                elif (label := found[name][at]) is None:
+                    self._images[name][row] = None
+                else:
+                    self._images[name][row] = overlay(label, pixels, level, self.size, lenient)
         if len(ids) and not counts.any():
             raise self._too_large(f"any image at level {level}")
         self._firsts = np.append(0, np.cumsum(counts))
@@ -224,18 +229,10 @@ class ImagePatches(Patches):
     def _lengths(self, image: LazyImage) -> dict[str, int]:
         return {d: n for d, n in zip(image.dims, image.shape, strict=True) if d in self.size}
 
-    def _level_like(self, image: LazyImage, lengths: dict[str, int], preferred: int) -> LazyImage:
-        """Labels may have another pyramid than their image, so their level goes by size."""
-        for level in sorted(range(image.levels), key=lambda level: level != preferred):
-            if self._lengths(image.level(level)).items() <= lengths.items():
-                return image.level(level)
-        raise UsageError(
-            f"{array_of(image).label} has no level of the image's size, {lengths}. Choose another "
-            "level, or leave the labels out with select_columns()."
-        )
-
-    def _shape(self, image: LazyImage) -> tuple[int, ...]:
-        return tuple(self.size.get(d, n) for d, n in zip(image.dims, image.shape, strict=True))
+    def _shape(self, image: Overlay) -> tuple[int, ...]:
+        tiled = {dim: size for dim, size in self.size.items() if dim in image.spans}
+        sides = zip(image.pixels.dims, image.box({}), strict=True)
+        return tuple(tiled.get(dim, len(side)) for dim, side in sides)
 
     def _common_shape(self, name: str) -> tuple[int, ...] | None:
         shapes = self._shapes.get(name, ())
@@ -246,7 +243,7 @@ class ImagePatches(Patches):
         if shape is None:
             return column
         image = next(image for image in self._images[name].values() if image is not None)
-        return Column(column.dtype, shape, image.dims, "dense")
+        return Column(column.dtype, shape, image.pixels.dims, "dense")
 
     def first_of(self, wholes: Ints) -> Ints:
         return self._firsts[wholes]
@@ -259,25 +256,23 @@ class ImagePatches(Patches):
         own, touched = 64, 0
         for image in (images.get(row) for row in range(part.start, part.stop)):
             if image is not None:
-                shape, spec = self._shape(image), array_of(image).spec
+                shape, spec = self._shape(image), array_of(image.pixels).spec
                 chunks = math.prod(map(chunks_touched, shape, spec.chunks, spec.grid.counts))
-                own = max(own, 2 * math.prod(shape) * image.dtype.itemsize)
+                own = max(own, 2 * math.prod(shape) * image.pixels.dtype.itemsize)
                 touched = max(touched, chunks * spec.chunk_bytes)
         return Cost(own, 1, touched)
 
     def _read_tiled(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> Values:
-        requests: list[tuple[Readable, Selection] | None] = []
+        requests: list[tuple[Overlay, list[range]] | None] = []
         by_array: dict[Readable, list[Selection]] = {}
         for row, number in zip(wholes.tolist(), numbers.tolist(), strict=True):
             if (image := self._images[name][row]) is None:
                 requests.append(None)
                 continue
-            region = self._region(self._grids[row], number)
-            selection = [
-                region.get(d, range(n)) for d, n in zip(image.dims, image.shape, strict=True)
-            ]
-            requests.append((array_of(image), selection))
-            by_array.setdefault(array_of(image), []).append(selection)
+            box = image.box(self._region(self._grids[row], number))
+            requests.append((image, box))
+            if all(stored := image.stored(box)):
+                by_array.setdefault(array_of(image.pixels), []).append(stored)
         gather(lambda array: array.preload(by_array[array], visit), list(by_array))
         dtype = self.table.schema[name].dtype
         patches: list[Any] = [
