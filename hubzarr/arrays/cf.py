@@ -1,66 +1,31 @@
-"""CF encodings (masks, scales, times), read from attributes and applied as xarray does."""
+"""CF encodings (masks, scales, times, text), read from attributes and applied as xarray does."""
 
-import base64
 import math
-import struct
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from hubzarr._common.jsonio import Json
-from hubzarr.arrays import times
+from hubzarr.arrays import cf_attributes, times
+from hubzarr.arrays.cf_attributes import fill_attribute, finite, number
 from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.times import TimeUnits
 
 
-def fill_attribute(spec: ArraySpec) -> Any:
-    """The value that xarray takes as ``_FillValue``: an attribute in v3, the fill in v2."""
-    if spec.zarr_format == 2 and spec.document.get("fill_value") is not None:
-        return spec.fill.item() if spec.dtype.kind in "iufcbSUO" else None
-    value = spec.attrs.get("_FillValue")
-    if spec.dtype.kind == "c" and isinstance(value, list) and len(value) == 2:
-        return complex(*(_number(part) or 0 for part in value))
-    if spec.dtype.kind in "iuf":
-        return _number(value[0] if isinstance(value, list) and value else value)
-    return value
-
-
-def encode_fill_attribute(value: Any, dtype: DType) -> Any:
-    """``_FillValue`` as xarray writes it in v3."""
-    if dtype.kind == "f":
-        return base64.b64encode(struct.pack("<d", value)).decode()
-    if dtype.kind == "c":
-        return [encode_fill_attribute(part, np.dtype(float)) for part in (value.real, value.imag)]
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else value
-
-
-def _number(value: Any) -> int | float | None:
-    if isinstance(value, list) and len(value) == 1:
-        return _number(value[0])
-    if not isinstance(value, str):
-        return value if isinstance(value, int | float) else None
-    try:
-        return float(value)
-    except ValueError:
-        try:
-            return float(struct.unpack("<d", base64.b64decode(value))[0])
-        except (ValueError, struct.error):
-            return None
-
-
 @dataclass(frozen=True)
 class Coding:
-    """How stored numbers become values. The fields are those of the index."""
+    """How stored numbers and bytes become values. The fields are those of the index."""
 
-    decoded: str  # the dtype of the values; "|O" for cftime dates
+    decoded: str  # the dtype of the values; "|O" for cftime dates and for text
     view: str | None = None  # the stored bits are really of this integer type
-    mask: tuple[int | float | str, ...] = ()  # stored numbers that mean "missing"
+    mask: tuple[int | float | str, ...] = ()  # stored values that mean "missing"
     scale: float | None = None
     offset: float | None = None
     units: str | None = None  # of dates or durations
     calendar: str | None = None
+    characters: int | None = None  # the length of a last axis along which they make up strings
+    text: str | None = None  # the encoding of bytes that are text
 
     @classmethod
     def from_json(cls, fields: Json) -> "Coding":
@@ -81,8 +46,16 @@ class Coding:
                 missing |= stored == (float(value) if isinstance(value, str) else value)
         return missing
 
+    def strings(self, stored: Array) -> Array:
+        """The stored values, with characters joined."""
+        if not self.characters:
+            return stored
+        return np.ascontiguousarray(stored).view(f"S{self.characters}")[..., 0]
+
     def decode(self, stored: Array, dtype: DType | None = None) -> Array:
         """Decode ``stored``, which may be overwritten. ``dtype`` may ask for cftime dates."""
+        if stored.dtype.kind in "SUO":
+            return self._decode_text(self.strings(stored))
         decoded = np.dtype(self.decoded)
         values = stored.view(self.view) if self.view else stored
         missing = self.missing(values) if self.mask else None
@@ -99,6 +72,17 @@ class Coding:
             np.copyto(values, np.nan, where=missing)
         return values
 
+    def _decode_text(self, strings: Array) -> Array:
+        if not self.text and not self.mask:
+            return strings
+        items = strings.ravel().tolist()
+        if self.text:
+            items = [item.decode(self.text) for item in items]
+        if self.mask:
+            missing = {*self.mask, *(str(m).encode("latin-1", "replace") for m in self.mask)}
+            items = [None if item in missing else item for item in items]
+        return np.fromiter(items, object, len(items)).reshape(strings.shape)
+
     def _decode_times(self, numbers: Array, masked: Array | None, dtype: DType) -> Array:
         not_a_time = numbers == np.iinfo(np.int64).min if numbers.dtype.kind == "i" else False
         missing = np.asarray(np.isnan(numbers) | not_a_time | (False if masked is None else masked))
@@ -112,27 +96,32 @@ class Coding:
         return times.ticks(numbers, missing, step // tick).view(self.decoded)
 
 
-def coding_of(spec: ArraySpec, inherited: Json | None = None) -> Coding | None:
+def coding_of(
+    spec: ArraySpec, format_version: int, inherited: Json | None = None, strings: bool = False
+) -> Coding | None:
     """The coding that an array's attributes describe; None if values are stored as they are.
 
-    The dtype of times also depends on their values: see ``fitted``.
+    ``strings`` says that its last axis runs along strings. The dtype of times also depends on
+    their values: see ``fitted``.
     """
+    if format_version > 1:
+        spec = cf_attributes.restated_spec(spec)
+        if spec.dtype.kind in "SUO":
+            return _of_text(spec, strings)
     attrs, dtype = {**(inherited or {}), **spec.attrs}, spec.dtype
     if dtype.kind not in "iufc":
         return None
     if attrs.get("dtype") == "bool":
         return Coding("|b1")
-    wanted = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")), dtype.kind)
-    if dtype.kind in "iu" and wanted != dtype.kind:
-        dtype = np.dtype(f"{wanted}{dtype.itemsize}")
-    scale, offset = (_finite(attrs.get(name)) for name in ("scale_factor", "add_offset"))
+    dtype = cf_attributes.viewed(dtype, attrs)
+    scale, offset = (finite(attrs.get(name)) for name in ("scale_factor", "add_offset"))
     mask = _mask(spec, attrs, dtype)
     coding = Coding(dtype.str, dtype.str if dtype != spec.dtype else None, mask, scale, offset)
 
     units, duration = attrs.get("units"), str(attrs.get("dtype"))
-    if dtype.kind != "c" and (dates := TimeUnits.parse(units, attrs.get("calendar"))):
+    if dtype.kind != "c" and (dates := TimeUnits.of_attributes(attrs, format_version)):
         decoded = "<M8[ns]" if dates.gregorian else "|O"
-        return replace(coding, decoded=decoded, units=units, calendar=dates.calendar)
+        return replace(coding, decoded=decoded, units=dates.text, calendar=dates.calendar)
     if str(units) in times.NANOSECONDS and duration.startswith("timedelta64"):
         unit = duration.removeprefix("timedelta64")
         fine = unit in ("[ms]", "[us]", "[ns]")
@@ -144,6 +133,16 @@ def coding_of(spec: ArraySpec, inherited: Json | None = None) -> Coding | None:
     if mask and dtype.kind in "iu":
         return replace(coding, decoded="<f4" if dtype.itemsize <= 2 else "<f8")
     return None if coding == Coding(spec.dtype.str) else coding
+
+
+def _of_text(spec: ArraySpec, strings: bool) -> Coding | None:
+    characters = spec.shape[-1] if strings else None
+    text = cf_attributes.text_encoding(spec)
+    # Empty text, which is zarr's default fill, says by itself that it is missing.
+    mask = tuple(filter(None, cf_attributes.text_masks(spec)))
+    if text or mask:
+        return Coding("|O", mask=mask, characters=characters, text=text)
+    return Coding(f"|S{characters}", characters=characters) if characters else None
 
 
 def fitted(coding: Coding, samples: Array) -> Coding:
@@ -160,14 +159,8 @@ def fitted(coding: Coding, samples: Array) -> Coding:
     return replace(coding, decoded=next(fits).str)
 
 
-def _finite(value: Any) -> float | None:
-    number = _number(value)
-    return None if number is None or not math.isfinite(number) else number
-
-
 def _mask(spec: ArraySpec, attrs: Json, dtype: DType) -> tuple[int | float | str, ...]:
-    listed = attrs.get("missing_value")
-    values = [_number(value) for value in (listed if isinstance(listed, list) else [listed])]
+    values = [number(value) for value in cf_attributes.missing_values(attrs)]
     fill = fill_attribute(spec)
     if isinstance(fill, int | float) and math.isfinite(fill) and dtype != spec.dtype:
         fill = np.array(int(fill)).astype(spec.dtype).view(dtype).item()

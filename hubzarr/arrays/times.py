@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.jsonio import Json
+from hubzarr.arrays.dates import GREGORIAN, Date, instant
 from hubzarr.arrays.dtypes import Array
 
 NANOSECONDS = {
@@ -31,18 +33,9 @@ _CALENDAR_UNITS = {  # in days; only these calendars have them all of one length
     ("common_years", "noleap"): 365,
     ("common_years", "365_day"): 365,
 }
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WRITTEN_MONTH = re.compile(  # "1 January 1990", "01-JAN-1990" or "Jan 1, 1990"
-    rf"^(?:(\d\d?)[ -])?({'|'.join(_MONTHS)})[a-z]*[ -](?:(\d\d?),? )?(\d{{4}})", re.IGNORECASE
-)
-_GREGORIAN = ("standard", "gregorian", "proleptic_gregorian")
 _NAT = np.iinfo(np.int64).min
 _NUMPY_UNITS: tuple[Any, ...] = ("W", "D", "h", "m", "s", "ms", "us", "ns")
-_DATE = re.compile(
-    r"(?P<year>[+-]?\d{4}(?=\d{4})|[+-]?\d+)(?:[-/]?(?P<month>\d\d?)(?:[-/]?(?P<day>\d\d?))?)?"
-    r"(?:[ T]+(?P<hour>\d\d?)(?::?(?P<minute>\d\d?)(?::?(?P<second>\d\d?)(?:\.(?P<part>\d*))?)?)?)?"
-    r"\s*(?:Z|UTC|GMT)?\s*(?:(?P<sign>[+-]|(?<= ))(?P<zone_h>\d\d?):?(?P<zone_m>\d\d)?)?"
-)
+_UNITS = re.compile(r"\s*(\w+)\s+since\s+(.+)")
 
 
 def step_of(unit: str) -> int | None:
@@ -51,61 +44,8 @@ def step_of(unit: str) -> int | None:
     return NANOSECONDS.get(_SHORT_UNITS.get(name, name.removesuffix("s") + "s"))
 
 
-def _in_figures(written: re.Match[str]) -> str:
-    day_before, month, day_after, year = written.groups()
-    day = day_before or day_after
-    return f"{year}-{_MONTHS.index(month.lower()) + 1:02}" + (f"-{day}" if day else "")
-
-
-@dataclass(frozen=True)
-class Date:
-    """A date as written, in no calendar yet."""
-
-    fields: tuple[int, ...]  # year to second
-    nanoseconds: int  # to add: the fraction of a second, less the time zone
-    precision: int  # how many of the fields were written; 7 with a fraction
-
-    @classmethod
-    def parse(cls, text: str) -> "Date | None":
-        if not (match := _DATE.fullmatch(_WRITTEN_MONTH.sub(_in_figures, text.strip()))):
-            return None
-        written = match.group("year", "month", "day", "hour", "minute", "second")
-        fields = tuple(int(w or d) for w, d in zip(written, (1, 1, 1, 0, 0, 0), strict=True))
-        zone = (60 * int(match["zone_h"] or 0) + int(match["zone_m"] or 0)) * 60 * 10**9
-        part = int((match["part"] or "").ljust(9, "0")[:9])
-        precision = sum(field is not None for field in (*written, match["part"]))
-        return cls(fields, part + (zone if match["sign"] == "-" else -zone), precision)
-
-    def in_calendar(self, calendar: str) -> Any:
-        import cftime
-
-        calendar = "standard" if calendar == "gregorian" else calendar
-        kinds = {
-            "standard": cftime.DatetimeGregorian,
-            "proleptic_gregorian": cftime.DatetimeProlepticGregorian,
-            "julian": cftime.DatetimeJulian,
-            "360_day": cftime.Datetime360Day,
-            **dict.fromkeys(("noleap", "365_day"), cftime.DatetimeNoLeap),
-            **dict.fromkeys(("all_leap", "366_day"), cftime.DatetimeAllLeap),
-        }
-        if calendar not in kinds:
-            raise ValueError(f"the calendar {calendar!r} is unknown")
-        return kinds[calendar](*self.fields) + timedelta(microseconds=self.nanoseconds // 1000)
-
-    def since_1970(self, calendar: str) -> int:
-        """Nanoseconds from 1970-01-01 in the same calendar."""
-        if calendar == "proleptic_gregorian" or (calendar in _GREGORIAN and self.fields[0] > 1582):
-            year, month, day, hour, minute, second = self.fields
-            days = int(np.datetime64(f"{year:04}-{month:02}-{day:02}", "D").astype(np.int64))
-            return (((days * 24 + hour) * 60 + minute) * 60 + second) * 10**9 + self.nanoseconds
-        whole = Date(self.fields, 0, self.precision).in_calendar(calendar)
-        return instant(whole) + self.nanoseconds
-
-
-def instant(date: Any) -> int:
-    """Nanoseconds from 1970-01-01 to a cftime date, in its own calendar."""
-    epoch = date.replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
-    return int((date - epoch) // timedelta(microseconds=1)) * 1000
+def left_as_numbers(name: str, units: object) -> str:
+    return f"{name} is left as numbers: its units, {units!r}, give no exact dates."
 
 
 @dataclass(frozen=True)
@@ -119,9 +59,9 @@ class TimeUnits:
 
     @classmethod
     def parse(cls, units: object, calendar: object = None) -> "TimeUnits | None":
-        """Return None unless these are valid units of dates."""
-        match = re.fullmatch(r"\s*(\w+)\s+since\s+(.+)", units) if isinstance(units, str) else None
-        if not match or not (origin := Date.parse(match[2])):
+        """Read units as the index has them; None unless they are valid units of dates."""
+        match = _UNITS.fullmatch(units) if isinstance(units, str) else None
+        if not match or not (origin := Date.parse_indexed(match[2])):
             return None
         name, calendar = match[1].lower(), str(calendar or "standard").lower()
         days = _CALENDAR_UNITS.get((name.removesuffix("s") + "s", calendar), 0)
@@ -129,13 +69,49 @@ class TimeUnits:
             return None
         try:
             origin.since_1970(calendar)
-        except ValueError:
+        except (OverflowError, ValueError):
             return None
         return cls(match[0], calendar, step, origin)
 
+    @classmethod
+    def of_attributes(cls, attrs: Json, format_version: int) -> "TimeUnits | None":
+        """From version 2 on, None also if the epoch is in doubt, or xarray would take another."""
+        units, calendar = attrs.get("units"), attrs.get("calendar")
+        as_written = cls.parse(units, calendar)
+        if format_version == 1 or not isinstance(units, str):
+            return as_written
+        if not (match := _UNITS.fullmatch(units.strip())) or not (
+            epoch := Date.parse_epoch(match[2])
+        ):
+            return None
+        dates = cls.parse(f"{match[1]} since {epoch.isoformat()}", calendar)
+        if dates is None or dates._is_misread_by_cftime(match[1], match[2]):
+            return None
+        return as_written if as_written and as_written.origin == epoch else dates
+
+    def _is_misread_by_cftime(self, unit: str, epoch: str) -> bool:
+        """xarray leaves to cftime what pandas cannot do, and cftime skips what it cannot parse."""
+        year, spelt_out = self.origin.fields[0], unit.lower().removesuffix("s") + "s" in NANOSECONDS
+        if self.gregorian and year > 1582 and spelt_out:
+            return False
+        if year == 0 and self.calendar in ("standard", "gregorian", "julian"):
+            return True  # these have no such year
+        import cftime
+
+        try:
+            theirs = cftime.num2date(0, f"days since {epoch}", self.calendar)
+        except (OverflowError, TypeError, ValueError):
+            return False
+        return bool(abs(instant(theirs) - self.origin.since_1970(self.calendar)) > 1000)
+
+    @property
+    def is_certain(self) -> bool:
+        """False for an epoch that version 1 of the index has guessed."""
+        return self.of_attributes({"units": self.text, "calendar": self.calendar}, 2) == self
+
     @property
     def gregorian(self) -> bool:
-        return self.calendar in _GREGORIAN
+        return self.calendar in GREGORIAN
 
     def to_datetime64(self, numbers: Array, missing: Array) -> Array:
         """Raise ``OverflowError`` outside the years 1678 to 2262."""
@@ -154,7 +130,10 @@ class TimeUnits:
         elif name == "nanoseconds":
             name, present = "microseconds", present // 1000
         if present.size:
-            dates[~missing] = cftime.num2date(present, f"{name} since {origin}", self.calendar)
+            units = f"{name} since {origin.replace(microsecond=0)}"
+            found = cftime.num2date(present, units, self.calendar)
+            fraction = timedelta(microseconds=origin.microsecond)
+            dates[~missing] = found + fraction if fraction else found
         return dates
 
 

@@ -240,6 +240,8 @@ def _check_recipe(name: str, recipe: Recipe, arrays: dict[str, ArrayEntry], rows
         expected = list(recipe.shape)
         if recipe.axis is not None:
             expected.insert(recipe.axis, rows)
+        if recipe.coding and recipe.coding.characters:
+            expected.append(recipe.coding.characters)
         if shapes[recipe.array] != expected or (recipe.axis or -1) >= len(expected):
             raise ValueError(f"the column {name!r} does not fit its array")
 

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 from hubzarr._common.paths import join
 from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays import dtypes
+from hubzarr.arrays.cf import Coding
+from hubzarr.arrays.cf_attributes import holds_bytes
 from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.grid import Indices, Selection, as_ints, ceil_div, spread
 from hubzarr.arrays.runs import Runs
@@ -96,11 +99,14 @@ class Dense(Reader):
         """The most that one row's chunks decode to, when only ``sizes`` of it is wanted."""
         spec = self.array("array").spec
         axes = [axis for axis in range(len(spec.shape)) if axis != self.axis]
+        dims = dict(zip(axes, self.recipe.dims, strict=False))  # strings have an axis more
         return spec.chunk_bytes * math.prod(
             chunks_touched(
-                sizes.get(dim, spec.shape[axis]), spec.chunks[axis], spec.grid.counts[axis]
+                sizes.get(dims.get(axis, ""), spec.shape[axis]),
+                spec.chunks[axis],
+                spec.grid.counts[axis],
             )
-            for dim, axis in zip(self.recipe.dims, axes, strict=True)
+            for axis in axes
         )
 
     @property
@@ -152,19 +158,48 @@ def chunks_touched(wanted: int, chunk: int, count: int) -> int:
 
 
 class Cf(Dense):
-    """An array whose numbers are masked, scaled or read as times."""
+    """An array whose values are masked, scaled, or read as times or as text."""
+
+    @cached_property
+    def _coding(self) -> Coding:
+        assert self.recipe.coding is not None
+        return self.recipe.coding
+
+    @property
+    def element(self) -> DType:
+        if not self.setting.dtype.hasobject:
+            return self.setting.dtype
+        is_text = self._coding.text and self.setting.decode
+        as_bytes = holds_bytes(self.array("array").spec.dtype) and not is_text
+        return dtypes.BLOBS if as_bytes else dtypes.TEXT
+
+    def _selection(self, rows: Indices | None, region: Region | None) -> Selection:
+        selection, characters = super()._selection(rows, region), self._coding.characters
+        return [*selection, range(characters)] if characters else selection
 
     def read(self, rows: Indices | None, visit: Visit, region: Region | None = None) -> Array:
-        stored, coding = super().read(rows, visit, region), self.recipe.coding
-        if coding is None or not self.setting.decode:
-            return stored
-        try:
-            return coding.decode(stored, self.setting.dtype)
-        except (OverflowError, ValueError) as error:
-            raise DataError(
-                f"Cannot decode the times in {self.array('array').label}: {error}. Give it a "
-                "_FillValue for missing times, or pass decode=False."
-            ) from None
+        stored = super().read(rows, visit, region)
+        if not self.setting.decode:
+            return self._coding.strings(stored)
+        with decoding(self.array("array").label):
+            return self._coding.decode(stored, self.setting.dtype)
+
+
+@contextmanager
+def decoding(label: str) -> Iterator[None]:
+    """Explain why a CF coding fails on the values of an array."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise DataError(
+            f"Cannot decode the text in {label}: {error}. Correct its _Encoding, or pass "
+            "decode=False."
+        ) from None
+    except (OverflowError, ValueError) as error:
+        raise DataError(
+            f"Cannot decode the times in {label}: {error}. Give it a _FillValue for missing "
+            "times, or pass decode=False."
+        ) from None
 
 
 class Categorical(Dense):

@@ -1,11 +1,13 @@
 """Find rows by the values of a column: ranges of time, and gaps in it."""
 
+import bisect
 import datetime
+import itertools
 import math
 import numbers
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,17 +15,19 @@ import numpy as np
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
 from hubzarr.arrays import times
-from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.dates import Date
+from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.runs import Runs
-from hubzarr.arrays.times import Date, Ordinals
+from hubzarr.arrays.times import Ordinals
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.model import Extent
 from hubzarr.indexing.schema import Column
 from hubzarr.read.table import Part, Table
+from hubzarr.read.values import objects
 from hubzarr.stores.visit import ONCE
 
 GAP_FACTOR = 1.5
-_DURATION = re.compile(r"\s*(\d+(?:\.\d*)?)\s*([a-zA-Z]+)\s*")
+_DURATION = re.compile(r"\s*([+-]?\d+(?:\.\d*)?)\s*([a-zA-Z]+)\s*")
 
 
 class Coordinate:
@@ -45,7 +49,19 @@ class Coordinate:
         if self.column.dtype.kind == "M":
             self.calendar = "proleptic_gregorian"
         self.is_time = bool(self.calendar) or self.column.dtype.kind == "m"
-        self.descending = recipe.descending
+        self._falls = recipe.descending
+
+    @cached_property
+    def descending(self) -> bool:
+        table = self.table
+        if table.first.entry.rows > 1 or self.name != table.split.coordinate:
+            return self._falls
+        # One row has no direction, so the stores tell it.
+        head = [table.part_at(row).entry.extent for row in range(min(len(table), 2))]
+        if len(head) < 2 or not head[0] or not head[1] or head[1][1] >= head[0][0]:
+            return False
+        extents = [part.entry.extent for part in table.parts() if part.entry.extent]
+        return all(later[1] < earlier[0] for earlier, later in itertools.pairwise(extents))
 
     def read(self, part: Part, rows: Ints) -> Array:
         recipe = part.entry.schema.columns.get(self.name)
@@ -56,7 +72,8 @@ class Coordinate:
     def range_of(self, key: Any) -> tuple[float, float]:
         """The least and the greatest value that a label or a slice stands for."""
         start, stop = (key.start, key.stop) if isinstance(key, slice) else (key, key)
-        if self.descending:  # as in xarray, a slice runs the way that the coordinate does
+        # As in xarray, a slice runs the way that the coordinate does.
+        if isinstance(key, slice) and self.descending:
             start, stop = stop, start
         return self._bound(start, upper=False), self._bound(stop, upper=True)
 
@@ -65,16 +82,13 @@ class Coordinate:
         if label is None:
             return math.inf if upper else -math.inf
         try:
+            if hasattr(label, "__array__"):  # such as a scalar of xarray's
+                label = np.asarray(label).reshape(())[()]
             if self.calendar:
                 return _instant(label, self.calendar, upper)
             if self.is_time:
                 return _nanoseconds(label)
-            # A float32 coordinate holds 0.1 as float32 rounds it.
-            dtype = self.column.dtype if self.column.dtype.kind == "f" else None
-            number: float = np.array(label, dtype).item()
-            if isinstance(label, str) or math.isnan(number):
-                raise ValueError("it is not a number")
-            return number
+            return _number(label, self.column.dtype)
         except (OverflowError, TypeError, ValueError) as error:
             example = (
                 "a date such as '2020-01-31T06:00'" if self.calendar else "a value of its type"
@@ -84,11 +98,22 @@ class Coordinate:
             ) from None
 
 
+def _number(label: Any, dtype: DType) -> float:
+    if isinstance(label, bool | np.bool_ | np.timedelta64) or not isinstance(label, numbers.Number):
+        raise ValueError("it is not a number")
+    # A float32 coordinate holds 0.1 as float32 rounds it.
+    with np.errstate(over="ignore"):
+        number: float = np.array(label, dtype if dtype.kind == "f" else None).item()
+    if math.isnan(number):
+        raise ValueError("it is not a number")
+    return number
+
+
 def _instant(label: Any, calendar: str, upper: bool) -> int:
     text = label if isinstance(label, str) else getattr(label, "isoformat", label.__str__)()
     date = Date.parse(text) if not isinstance(label, numbers.Number) else None
     if date is None:
-        raise ValueError("it is not a date")
+        raise ValueError("it is not a date, or could be more than one")
     start = date.since_1970(calendar)
     if not upper or not isinstance(label, str) or date.precision == 7:
         return start
@@ -105,8 +130,12 @@ def _nanoseconds(duration: Any) -> int:
     if isinstance(duration, str) and (match := _DURATION.fullmatch(duration)):
         if step := times.step_of(match[2]):
             return round(float(match[1]) * step)
-    elif isinstance(duration, datetime.timedelta | np.timedelta64):
-        return int(np.timedelta64(duration).astype("m8[ns]").astype(np.int64))
+    elif isinstance(duration, datetime.timedelta):
+        finer: int = getattr(duration, "nanoseconds", 0)  # pandas has them
+        return duration // datetime.timedelta(microseconds=1) * 1000 + finer
+    elif isinstance(duration, np.timedelta64) and not np.isnat(duration):
+        tick = np.ones((), duration.dtype).astype("m8[ns]")
+        return int(duration.astype(np.int64)) * int(tick.astype(np.int64))
     raise ValueError("it is not a duration such as '6h' or numpy.timedelta64(6, 'h')")
 
 
@@ -127,47 +156,106 @@ def select(table: Table, rows: Runs, name: str, key: Any) -> Runs:
         if extents and extents.includes(part.entry.extent):
             return Runs.of([part.start], [part.stop])
         values = coordinate.read(part, np.arange(part.entry.rows))
-        matches = between.matches(values) if between else _among(keys, values)
+        matches = between.matches(values) if between else _among(coordinate.name, keys, values)
         return Runs.from_ids(np.flatnonzero(matches) + part.start)
 
     parts = table.parts(rows, extents.may_match) if extents else table.parts(rows)
     return rows.intersect(Runs.concatenate(gather(find, parts, 32)))
 
 
+def mask_of(table: Table, name: str, key: Any, count: int, noun: str) -> Array | None:
+    """``key`` as one truth value for each of ``count`` items; None if it names values."""
+    dtype = Coordinate(table, name).column.dtype
+    if not isinstance(key, list | tuple) and not hasattr(key, "__array__"):
+        return None
+    if np.ma.isMaskedArray(key) and key.dtype.kind == "b":
+        key = key.filled(False)
+    is_list = isinstance(key, list | tuple)
+    items = objects(key) if is_list else np.asarray(key)
+    truths = items.dtype.kind == "b" or (
+        items.dtype.hasobject
+        and items.size
+        and all(isinstance(i, bool | np.bool_) for i in items.flat)
+    )
+    if not truths or not items.ndim:
+        return None
+    if items.shape == (count,):
+        return items.astype(bool)
+    if dtype.kind in "bO" and items.size <= 2:
+        return None  # the column may hold these as its values
+    raise UsageError(
+        f"The mask for {name!r} has the shape {items.shape}, but the dataset has {count} {noun}s. "
+        f"Give one True or False for each {noun}."
+    )
+
+
 def _keys(key: Any) -> list[Any]:
+    if np.ma.isMaskedArray(key):
+        return list(key.compressed())
     if hasattr(key, "__array__"):  # also a pandas index or an xarray coordinate
         return list(np.ravel(np.asarray(key)))
-    return list(key) if isinstance(key, list | tuple | set | range) else [key]
+    return list(key) if isinstance(key, Iterable) and not isinstance(key, str | bytes) else [key]
 
 
-@dataclass(frozen=True)
 class _Between:
     """A test for values in any of some ranges, both ends included."""
 
-    ranges: list[tuple[float, float]]
+    def __init__(self, ranges: Iterable[tuple[float, float]]) -> None:
+        ordered = sorted((low, high) for low, high in ranges if low <= high)
+        self._lows = [low for low, _ in ordered]
+        self._reaches = list(itertools.accumulate((high for _, high in ordered), max))
+
+    def _spans(self, start: float, stop: float) -> bool:
+        """Whether a range begins by ``start`` and goes on to ``stop``."""
+        begun = bisect.bisect_right(self._lows, start)
+        return begun > 0 and stop <= self._reaches[begun - 1]
 
     def may_match(self, extent: Extent | None) -> bool:
-        return not extent or any(a <= extent[1] and extent[0] <= b for a, b in self.ranges)
+        return not extent or self._spans(extent[1], extent[0])
 
     def includes(self, extent: Extent | None) -> bool:
-        return extent is not None and any(a <= extent[0] and extent[1] <= b for a, b in self.ranges)
+        return extent is not None and self._spans(*extent)
 
     def matches(self, values: Array) -> Array:
-        found = np.zeros(len(values), bool)
-        if (ordinals := Ordinals.of(values)) is None:
-            return found
-        points, tick = ordinals.numbers, ordinals.tick
-        for low, high in self.ranges:
-            if tick:
-                low = low if math.isinf(low) else -(-low // tick)
-                high = high if math.isinf(high) else high // tick
-            found |= (points >= low) & (points <= high)
-        return found & ~ordinals.missing
+        if (ordinals := Ordinals.of(values)) is None or ordinals.missing.all():
+            return np.zeros(len(values), bool)
+        # Python compares integers of any size with floats exactly, and NumPy does not.
+        points, tick = np.unique(ordinals.numbers[~ordinals.missing]), ordinals.tick or 1
+
+        def exact(at: int) -> Any:
+            return points[at].item() * tick
+
+        places = range(len(points))
+        first = bisect.bisect_left(self._reaches, exact(0))
+        last = bisect.bisect_right(self._lows, exact(-1))
+        inside, start = np.zeros(len(points), bool), 0
+        for low, high in zip(self._lows[first:last], self._reaches[first:last], strict=True):
+            start = bisect.bisect_left(places, low, start, key=exact)
+            stop = bisect.bisect_right(places, high, start, key=exact)
+            inside[start:stop], start = True, stop
+        return np.isin(ordinals.numbers, points[inside]) & ~ordinals.missing
 
 
-def _among(keys: list[Any], values: Array) -> Array:
-    labels = set(keys)
-    return np.array([value in labels for value in values.tolist()], bool)
+def _among(name: str, keys: list[Any], values: Array) -> Array:
+    """Text and bytes stand for each other, since files hold names as either."""
+    items = values.tolist()
+    try:
+        labels = set(keys)
+    except TypeError:
+        raise UsageError(f"Cannot look up {keys!r} in {name!r}. Give a flat list.") from None
+    texts = {label for label in labels if isinstance(label, str | bytes)}
+    others = labels - texts - {None}
+    if values.dtype.kind in "SU" and others:
+        raise UsageError(f"{name!r} holds text, and {others.pop()!r} is none. Put it in quotes.")
+    if values.dtype.kind == "b" and texts:
+        raise UsageError(f"{name!r} holds truth values, not {texts.pop()!r}. Give True or False.")
+    labels |= {
+        text.encode(errors="surrogatepass")
+        if isinstance(text, str)
+        else text.decode(errors="surrogateescape")
+        for text in texts
+    }
+    return np.array([item in labels for item in items], bool)
 
 
 def gaps(table: Table, rows: Runs, max_gap: Any) -> Ints:

@@ -140,11 +140,11 @@ class Dataset:
         return self._with(replace(query, unseeded=seed is None))
 
     def sel(self, indexers: Mapping[str, Any] | None = None, /, **keywords: Any) -> "Dataset":
-        """Keep the rows whose coordinate is in a slice (ends included), in a list, or equal."""
-        query = self._query
-        for name, key in {**(indexers or {}), **keywords}.items():
-            query = query.where(self.epoch, name, key)
-        return self._with(query)
+        """Keep the rows whose coordinate is in a slice (ends included), in a list, or equal.
+
+        A boolean mask, with one entry for each row, keeps the rows where it is true.
+        """
+        return self._with(self._query.where(self.epoch, {**(indexers or {}), **keywords}))
 
     def window(
         self, size: int, *, stride: int = 1, pad: tuple[int, int] = (0, 0), max_gap: Any = None

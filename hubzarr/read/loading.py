@@ -6,6 +6,7 @@ from hubzarr._common.progress import byte_bar
 from hubzarr._common.threads import gather
 from hubzarr.errors import DataError, warn
 from hubzarr.indexing.model import Split
+from hubzarr.indexing.schema import Schema
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.read.query import Query
 from hubzarr.storage.tree import Tree
@@ -18,8 +19,20 @@ def tell_what_is_missing(query: Query, chose_columns: bool) -> None:
         raise DataError(f"{table.label} has no column that can be read. {' '.join(notes[:5])}")
     for note in () if chose_columns else notes:
         warn(note)
+    if table.decode and table.first.entry.schema.format_version == 1:
+        _warn_of_guessed_epochs(table.first.entry.schema)
     if not table.decode and table.split.store_count > 1 and encodings & {"cf", "categorical"}:
         warn("With decode=False, each store's values keep its own units, scales and codes.")
+
+
+def _warn_of_guessed_epochs(schema: Schema) -> None:
+    for name, recipe in (schema.columns | schema.static).items():
+        if (dates := recipe.dates) and not dates.is_certain:
+            warn(
+                f"The dates of {name!r} may be wrong: an earlier hubzarr took the epoch of "
+                f"{dates.text!r} for {dates.origin.isoformat()}. Upload all the stores again "
+                "with --overwrite, or pass decode=False."
+            )
 
 
 def download(snapshot: Snapshot, split: Split, columns: Sequence[str] | None) -> None:

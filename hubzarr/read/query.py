@@ -164,10 +164,19 @@ class Query:
         arrangement = Arrangement(runs, self.scheduler.mixing(runs, seed, buffer_size))
         return replace(self._then(arrangement, "shuffle", seed), buffer_size=buffer_size)
 
-    def where(self, epoch: int, name: str, key: Any) -> "Query":
-        members = self.arrangement.members(epoch)
-        rows = coordinates.select(self.table, self.items.covered(members), name, key)
-        return self._holding(members.intersect(self.items.within(rows)), "sel")
+    def where(self, epoch: int, keys: Mapping[str, Any]) -> "Query":
+        order, query = self.order(epoch), self
+        for name, key in keys.items():
+            # A mask follows the items as they were before any of these keys.
+            mask = coordinates.mask_of(self.table, name, key, len(order), self.items.noun)
+            members = query.arrangement.members(epoch)
+            if mask is None:
+                rows = coordinates.select(self.table, self.items.covered(members), name, key)
+                chosen = self.items.within(rows)
+            else:
+                chosen = Runs.from_ids(np.unique(order.at(np.flatnonzero(mask))))
+            query = query._holding(members.intersect(chosen), "sel")
+        return query
 
     def window(
         self, epoch: int, size: int, stride: int, pad: tuple[int, int], max_gap: Any

@@ -134,7 +134,7 @@ def _draft_array(
             codecs, reason = metadata.default_codecs(spec.dtype), str(error)
         if format_version > 1:
             codecs = metadata.with_checksum(codecs)
-        document = metadata.array_document(spec, chunks, codecs, dims)
+        document = metadata.array_document(spec, chunks, codecs, dims, restate=format_version > 1)
 
     _check_chunks(source, decode=reason is not None)
     return DraftArray(

@@ -4,7 +4,7 @@ import cmath
 from collections.abc import Sequence
 
 from hubzarr._common.jsonio import Json
-from hubzarr.arrays import cf, dtypes
+from hubzarr.arrays import cf_attributes, dtypes
 from hubzarr.arrays.codecs import serializer
 from hubzarr.arrays.dtypes import DType
 from hubzarr.arrays.grid import Shape
@@ -34,9 +34,13 @@ def default_codecs(dtype: DType) -> list[Json]:
 
 
 def array_document(
-    spec: ArraySpec, chunks: Shape, codecs: list[Json], dims: Sequence[str | None] | None = None
+    spec: ArraySpec,
+    chunks: Shape,
+    codecs: list[Json],
+    dims: Sequence[str | None] | None = None,
+    restate: bool = False,
 ) -> Json:
-    """The array in v3, as yet without shards."""
+    """The array in v3, as yet without shards. ``restate`` brings its CF attributes in line."""
     document = {
         "zarr_format": 3,
         "node_type": "array",
@@ -46,7 +50,7 @@ def array_document(
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": dtypes.fill_to_v3(spec.fill, spec.dtype),
         "codecs": codecs,
-        "attributes": _array_attributes(spec),
+        "attributes": _array_attributes(spec, restate),
     }
     names = dims or spec.dims
     return document | {"dimension_names": list(names)} if any(names) else document
@@ -73,11 +77,25 @@ def sharded(document: Json, counts: Shape) -> Json:
     }
 
 
-def _array_attributes(spec: ArraySpec) -> Json:
+def _array_attributes(spec: ArraySpec, restate: bool) -> Json:
     is_xarray = all(spec.dims) if spec.dims else "_ARRAY_DIMENSIONS" in spec.attrs
-    attrs = _xarray_attributes(spec) if spec.zarr_format == 2 and is_xarray else dict(spec.attrs)
-    if is_xarray and spec.dtype.kind in "iufc":
-        _drop_nan_masks(attrs)
+    from_v2 = spec.zarr_format == 2 and is_xarray
+    if (
+        restate
+        and spec.dtype.kind in "iufSUO"
+        and (from_v2 or (spec.zarr_format == 3 and all(spec.dims)))
+    ):
+        attrs = cf_attributes.restated(spec)
+    else:
+        attrs = _with_fill_attribute(spec) if from_v2 else dict(spec.attrs)
+        if is_xarray and spec.dtype.kind in "iufc":
+            _drop_nan_masks(attrs)
+    if from_v2:  # only there does xarray hide its own attributes
+        attrs = {
+            name: value
+            for name, value in attrs.items()
+            if name != "_ARRAY_DIMENSIONS" and not name.lower().startswith("_nc")
+        }
     if dtypes.without_subarrays(spec.dtype) != spec.dtype:
         attrs[ORIGINAL_DTYPE] = dtypes.to_numpy_json(spec.dtype)
     return attrs
@@ -92,17 +110,13 @@ def _drop_nan_masks(attrs: Json) -> None:
         del attrs["missing_value"]
 
 
-def _xarray_attributes(spec: ArraySpec) -> Json:
-    """Only in v2 does xarray hide its own attributes, and take the fill value for a mask."""
-    attrs = {
-        name: value
-        for name, value in spec.attrs.items()
-        if name not in ("_ARRAY_DIMENSIONS", "_FillValue") and not name.lower().startswith("_nc")
-    }
-    fill = cf.fill_attribute(spec)
+def _with_fill_attribute(spec: ArraySpec) -> Json:
+    """Only in v2 does xarray take the fill value for a mask."""
+    attrs = {name: value for name, value in spec.attrs.items() if name != "_FillValue"}
+    fill = cf_attributes.fill_attribute(spec)
     if spec.dtype.kind in "iufcb" and isinstance(fill, int | float | complex):
         if spec.dtype.kind in "fc" or cmath.isfinite(fill):
-            attrs["_FillValue"] = cf.encode_fill_attribute(fill, spec.dtype)
+            attrs["_FillValue"] = cf_attributes.encode_fill_attribute(fill, spec.dtype)
     elif spec.dtype.kind in "UO" and isinstance(fill, str) and spec.document.get("fill_value") != 0:
         # This masks just the same, and xarray 2026.9 opens no v3 store with text as _FillValue.
         attrs.setdefault("missing_value", fill)

@@ -8,6 +8,7 @@ import numpy as np
 
 from hubzarr.arrays import times
 from hubzarr.arrays.cf import Coding
+from hubzarr.arrays.cf_attributes import holds_bytes
 from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.arrays.times import Ordinals
@@ -26,6 +27,8 @@ class Recode:
     dtype: DType  # that the target stores
 
     def __call__(self, stored: Array) -> Array:
+        if any(coding and coding.characters for coding in (self.source, self.target)):
+            raise InexactError("of its strings")  # a chunk may hold only a part of each
         flat = stored.reshape(-1).copy()
         wanted = np.dtype(self.target.decoded) if self.target and self.target.units else None
         try:
@@ -36,6 +39,8 @@ class Recode:
                 wrong = self._wrong(values, back)
         except OverflowError:
             raise InexactError("a time out of its range") from None
+        except UnicodeError as error:
+            raise InexactError(f"({error})") from None
         if wrong.any():
             raise InexactError(values[wrong][0])
         return encoded.reshape(stored.shape)
@@ -44,6 +49,8 @@ class Recode:
         target = self.target
         if target is None:
             return values.astype(self.dtype)
+        if self.dtype.kind in "SUO":
+            return _as_strings(values, target, self.dtype)
         if target.units:
             missing, numbers = _in_units(
                 values, target, whole=self.dtype.kind != "f" and not target.scale
@@ -78,6 +85,14 @@ class Recode:
             rounding = 4 * np.finfo(np.float64).eps * size
             wrong &= ~(np.abs(values - back) <= rounding) & (back.astype(values.dtype) != values)
         return wrong
+
+
+def _as_strings(values: Array, coding: Coding, dtype: DType) -> Array:
+    missing = str(coding.mask[-1]) if coding.mask else ""
+    items = [missing if item is None else item for item in values.tolist()]
+    if holds_bytes(dtype):
+        items = [i.encode(coding.text or "latin-1") if isinstance(i, str) else i for i in items]
+    return np.array(items, dtype)
 
 
 def _since_origin(values: Array, coding: Coding) -> tuple[Array, Array]:

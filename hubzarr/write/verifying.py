@@ -59,7 +59,9 @@ def verify_repo(
     sources = [] if given is None else find_sources(scanner, given, token, follow_references)
     for source in sources:
         entry = entries[0] if len(entries) == len(sources) == 1 else _counterpart(source, snapshot)
-        compared += _compare_store(snapshot.open(entry), source.open(scanner))
+        compared += _compare_store(
+            snapshot.open(entry), source.open(scanner), entry.schema.format_version
+        )
     files, size = sum(entry.files for entry in entries), sum(entry.bytes for entry in entries)
     return VerifyReport(repo.label, files, size, compared)
 
@@ -126,7 +128,7 @@ def _counterpart(source: Source, snapshot: Snapshot) -> Entry:
     return found[0]
 
 
-def _compare_store(store: Store[ZarrArray], source: Store[ZarrArray]) -> int:
+def _compare_store(store: Store[ZarrArray], source: Store[ZarrArray], format_version: int) -> int:
     arrays = source.arrays
     for error in source.unreadable.values():
         raise error
@@ -137,7 +139,7 @@ def _compare_store(store: Store[ZarrArray], source: Store[ZarrArray]) -> int:
         raise DataError(f"The array {odd[0]!r} is in {has} but not in {lacks}. {_OTHER_SOURCE}")
     with byte_bar("Comparing", sum(array.spec.nbytes for array in arrays.values())) as advance:
         for path, array in arrays.items():
-            _compare_array(store.arrays[path], array)
+            _compare_array(store.arrays[path], array, format_version)
             advance(array.spec.nbytes)
     return len(arrays)
 
@@ -160,7 +162,7 @@ def _decoded(stored: Array, coding: cf.Coding | None) -> Array:
     return (cf.fitted(coding, stored) if coding.units else coding).decode(stored)
 
 
-def _compare_array(ours: ZarrArray, theirs: ZarrArray) -> None:
+def _compare_array(ours: ZarrArray, theirs: ZarrArray, format_version: int) -> None:
     def mismatch(what: str, mine: object, other: object) -> DataError:
         return DataError(
             f"{ours.label} differs from its source: {what} is {mine} there and {other} in "
@@ -170,7 +172,8 @@ def _compare_array(ours: ZarrArray, theirs: ZarrArray) -> None:
     if ours.spec.shape != theirs.spec.shape:
         raise mismatch("the shape", ours.spec.shape, theirs.spec.shape)
     codings = [
-        cf.coding_of(array.spec) if all(array.spec.dims) else None for array in (ours, theirs)
+        cf.coding_of(array.spec, format_version) if all(array.spec.dims) else None
+        for array in (ours, theirs)
     ]
     stored_alike = codings[0] == codings[1] or not any(theirs.spec.dims)
     if stored_alike and ours.spec.dtype != theirs.spec.dtype:

@@ -1,5 +1,7 @@
 """CF masks, scales and times decode as xarray decodes them."""
 
+import warnings
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -85,6 +87,10 @@ for number, units in enumerate(
         "days since 1 January 1990",
         "days since Jan 1, 1990 12:00",
         "days since 01-JAN-1990 00:00:00",
+        "days since 01-01-1970",
+        "days since 15/06/1990 06:00",
+        "days since 202001010600",
+        "days since 1970-01-01 00:00:00 utc",
     ]
 ):
     CASES[f"units_{number}"] = ("i4", [0, 1, 100], None, since(units))
@@ -165,3 +171,40 @@ def test_what_xarray_wrote_comes_back(tmp_path, zarr_format):
     assert set(dataset.schema) == {"time", "t2m", "wet", "sst", "lead", "time_bounds"}
     for name in dataset.schema:
         np.testing.assert_array_equal(dataset[name], expected[name].values, strict=True)
+
+
+@pytest.mark.parametrize(
+    "units",
+    [
+        since("days since 02-03-1990"),
+        since("days since 2020010106"),
+        since("days since 200102"),
+        since("days since 99999999999-01-01"),
+        since("days since 1970-01-01 24:00:00"),
+        since("days since 1970-01-01 00:00:00 UTC+3"),
+        since("days since 15-06-1990", "noleap"),
+        since("hrs since 1970-01-01 12"),
+    ],
+    ids=str,
+)
+def test_an_epoch_in_doubt_leaves_the_numbers(tmp_path, units):
+    source = write_cases(tmp_path / "a.zarr", {"when": ("i4", [0, 1], None, units)})
+
+    with pytest.warns(hubzarr.HubzarrWarning, match="when is left as numbers"):
+        assert rows_of(tmp_path, source)["when"].tolist() == [0, 1]
+    with pytest.warns(hubzarr.HubzarrWarning, match=r"left as numbers|may be wrong"):
+        hubzarr.open_xarray(tmp_path / "packed").load()
+
+
+def test_a_store_of_version_1_keeps_its_guess_and_says_so(tmp_path):
+    cases = {"when": ("i4", [0], None, since("days since 01-01-1970"))}
+    folder = tmp_path / "repo"
+    with warnings.catch_warnings(action="ignore"):
+        hubzarr.index(write_cases(folder / "a.zarr", {"when": CASES["hours"]}).parent)
+        index = folder / "hubzarr.json"
+        index.write_text(index.read_text().replace('"format_version":2', '"format_version":1'))
+        write_cases(folder / "a.zarr", cases)
+        hubzarr.index(folder)
+
+    with pytest.warns(hubzarr.HubzarrWarning, match=r"may be wrong.*0001-01-01"):
+        assert hubzarr.load(folder)["when"][0].year == 1

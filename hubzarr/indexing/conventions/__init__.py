@@ -37,6 +37,8 @@ def _surveyed(store: Store[Readable], schema: Schema) -> Schema:
     values = decoded_values(store, schema.columns[name])
     if values is None or (ordinals := Ordinals.of(values.ravel())) is None:
         return schema
-    falls = values.size > 1 and bool((ordinals.numbers[1:] < ordinals.numbers[:-1]).all())
+    earlier, later = ordinals.numbers[:-1], ordinals.numbers[1:]
+    ties = (later == earlier) & (store.format_version > 1)
+    falls = bool(((later < earlier) | ties).all() and not ties.all())
     columns = schema.columns | {name: replace(schema.columns[name], descending=falls)}
     return replace(schema, columns=columns, extent=ordinals.extent())

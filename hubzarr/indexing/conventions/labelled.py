@@ -4,24 +4,15 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
-
-from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import basename
 from hubzarr._common.text import listed
-from hubzarr.arrays import cf, dtypes
+from hubzarr.arrays import dtypes
 from hubzarr.arrays.spec import ArraySpec
-from hubzarr.arrays.times import TimeUnits
+from hubzarr.arrays.times import left_as_numbers
 from hubzarr.errors import UsageError
 from hubzarr.indexing.conventions import scalars
-from hubzarr.indexing.conventions.common import (
-    along_axis,
-    commonest_length,
-    dense,
-    digest,
-    stored_values,
-)
-from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.conventions.common import along_axis, commonest_length, digest
+from hubzarr.indexing.conventions.variables import Variables
 from hubzarr.indexing.schema import Schema
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
@@ -43,14 +34,14 @@ def describe(store: Store[Readable], row_dim: str | int | None) -> Schema | None
     if "" in specs or (unnamed and not mostly_named):
         return None
 
-    bounds = _bounds(specs)
-    dated = {path for path, spec in specs.items() if _holds_dates(spec)} | bounds.keys()
+    variables = Variables(store, specs)
+    dated, with_bounds = variables.dated, variables.dated | variables.bounds.keys()
     axes: dict[str, int | None]
-    if scalar := _scalar(store, named, row_dim, dated):
+    if scalar := _scalar(store, named, row_dim, with_bounds):
         dim, count = basename(scalar), 1
-        axes = dict.fromkeys(scalars.columns(store, scalar, dated))
+        axes = dict.fromkeys(scalars.columns(store, scalar, with_bounds))
     elif named:
-        dim = _chosen(store, named, row_dim) if row_dim is not None else _inferred(named)[0]
+        dim = _chosen(store, named, row_dim) if row_dim is not None else _inferred(named, dated)[0]
         along = {path: spec.dims.index(dim) for path, spec in named.items() if dim in spec.dims}
         count = commonest_length(store, along)
         axes = {path: axis for path, axis in along.items() if specs[path].shape[axis] == count}
@@ -62,19 +53,19 @@ def describe(store: Store[Readable], row_dim: str | int | None) -> Schema | None
         if path in unnamed:
             continue
         if path in axes:
-            columns[path] = _variable(store, path, axes[path], bounds.get(path))
+            columns[path] = variables.recipe(path, axes[path])
         else:
-            static[path] = _variable(store, path, None, bounds.get(path))
+            static[path] = variables.recipe(path, None)
     if all(recipe.axis == 0 for recipe in columns.values()):
         columns |= along_axis(store, unnamed, 0, count)
     notes = [
-        f"{name} is left as numbers: its units, {recipe.units!r}, give no exact dates."
-        for name, recipe in columns.items()
+        left_as_numbers(name, recipe.units)
+        for name, recipe in (columns | static if store.format_version > 1 else columns).items()
         if " since " in (recipe.units or "")
     ]
     schema = Schema("plain" if unnamed else "xarray", dim, count, columns, static, notes=notes)
     anchors = {path: digest(store, static[path]) for path in _grid(schema, specs)}
-    return replace(schema, coordinate=_coordinate(schema, specs), anchors=anchors)
+    return replace(schema, coordinate=_coordinate(schema, dated), anchors=anchors)
 
 
 def _scalar(
@@ -84,7 +75,7 @@ def _scalar(
     if row_dim is not None:
         is_dim = any(row_dim in spec.dims for spec in named.values())
         return None if is_dim else scalars.called(store, row_dim)
-    if named and _inferred(named)[1]:
+    if named and _inferred(named, dated)[1]:
         return None
     return scalars.clock(store, dated, _TIME_NAMES)
 
@@ -102,7 +93,7 @@ def _chosen(store: Store[Readable], named: dict[str, ArraySpec], row_dim: str | 
     )
 
 
-def _inferred(named: dict[str, ArraySpec]) -> tuple[str, bool]:
+def _inferred(named: dict[str, ArraySpec], dated: set[str]) -> tuple[str, bool]:
     """The dimension of the rows, and whether more speaks for it than that it leads."""
     leading: Counter[str] = Counter()
     anywhere: Counter[str] = Counter()
@@ -113,12 +104,12 @@ def _inferred(named: dict[str, ArraySpec]) -> tuple[str, bool]:
         for name in dict.fromkeys(spec.dim_names):
             anywhere[name] += size
     first = leading.most_common(1)[0][0]
-    dated = {
+    clocks = {
         spec.dim_names[0]
         for path, spec in named.items()
-        if basename(path) == spec.dim_names[0] and _holds_dates(spec)
+        if basename(path) == spec.dim_names[0] and path in dated
     }
-    times = {name for name in anywhere if name in dated or name.lower() in _TIME_NAMES}
+    times = {name for name in anywhere if name in clocks or name.lower() in _TIME_NAMES}
     samples = {name for name in anywhere if name.lower() in _SAMPLE_NAMES}
     # In a seismic cube, "time" or "sample" runs down a trace, and the headers are per trace.
     traces = any(spec.dtype.names and spec.dims[0] == first for spec in named.values())
@@ -131,47 +122,10 @@ def _inferred(named: dict[str, ArraySpec]) -> tuple[str, bool]:
     return first, False
 
 
-def _holds_dates(spec: ArraySpec) -> bool:
-    dates = TimeUnits.parse(spec.attrs.get("units"), spec.attrs.get("calendar"))
-    return spec.dtype.kind == "M" or dates is not None
-
-
-def _bounds(specs: dict[str, ArraySpec]) -> dict[str, Json]:
-    """The time units that each bounds variable inherits from its coordinate."""
-    return {
-        path.removesuffix(basename(path)) + spec.attrs["bounds"]: {
-            name: spec.attrs[name] for name in ("units", "calendar") if name in spec.attrs
-        }
-        for path, spec in specs.items()
-        if isinstance(spec.attrs.get("bounds"), str) and _holds_dates(spec)
-    }
-
-
-def _variable(
-    store: Store[Readable], path: str, axis: int | None, inherited: Json | None
-) -> Recipe:
-    array = store.arrays[path]
-    recipe, coding = dense(store, path, axis), cf.coding_of(array.spec, inherited)
-    units = array.spec.attrs.get("units")
-    if isinstance(units, str) and not (coding and coding.units):
-        recipe = replace(recipe, units=units)
-    if coding is None:
-        return recipe
-    if np.dtype(coding.decoded).kind in "Mm" and array.spec.nbytes:
-        samples = stored_values(store, path)
-        if samples is None:
-            samples = array.read([np.unique([0, size - 1]) for size in array.spec.shape])
-        coding = cf.fitted(coding, samples)
-    dtype = np.dtype(coding.decoded)
-    return replace(recipe, encoding="cf", dtype=dtype, stored=recipe.dtype, coding=coding)
-
-
-def _coordinate(schema: Schema, specs: dict[str, ArraySpec]) -> str | None:
+def _coordinate(schema: Schema, dated: set[str]) -> str | None:
     vectors = [name for name, recipe in schema.columns.items() if not recipe.shape]
     own = [name for name in vectors if basename(name) == schema.dim]
-    clocks = [
-        name for name in vectors if schema.dim.lower() in _TIME_NAMES and _holds_dates(specs[name])
-    ]
+    clocks = [name for name in vectors if schema.dim.lower() in _TIME_NAMES and name in dated]
     return min(own or clocks, key=lambda name: name.count("/"), default=None)
 
 

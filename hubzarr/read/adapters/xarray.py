@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
 from xarray.core import indexing  # what xarray's guide to backends says to use
 
 from hubzarr._common.paths import ancestors, basename, parent
 from hubzarr._common.text import listed
 from hubzarr._common.threads import Memo, gather
-from hubzarr.arrays import cf
 from hubzarr.arrays.dtypes import Array, DType
-from hubzarr.arrays.grid import Indices, Shape
+from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
+from hubzarr.read.adapters.xarray_decoding import Lazy, attributes, decode, decodes
 from hubzarr.read.static import Static, contents
 from hubzarr.read.table import Part, Table
 from hubzarr.stores.reading import Readable
@@ -35,20 +34,6 @@ _PER_STORE = (
 )
 
 
-class _Lazy(BackendArray):
-    """An array that xarray indexes, and that calls ``read``, which must pickle, with the key."""
-
-    def __init__(
-        self, shape: Shape, dtype: DType, read: Callable[[tuple[Any, ...]], Array]
-    ) -> None:
-        self.shape, self.dtype, self._read = shape, dtype, read
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        return indexing.explicit_indexing_adapter(
-            key, self.shape, indexing.IndexingSupport.OUTER, self._read
-        )
-
-
 class _Stores:
     """Opens each store with xarray's own decoding, when it is first read from."""
 
@@ -57,11 +42,6 @@ class _Stores:
         dropped = options["drop_variables"] or ()
         self._dropped = {dropped} if isinstance(dropped, str) else set(dropped)
         self._opened: Memo[xr.Dataset] = Memo(capacity=10_000)
-
-    def decodes(self, name: str, option: str) -> bool:
-        """Whether one of xarray's decoding options is on for a variable."""
-        choice = self.options[option]
-        return bool(choice.get(name, True) if isinstance(choice, Mapping) else choice)
 
     def paths(self, part: Part) -> dict[str, str]:
         """The group's arrays by name, and the coordinates that it inherits."""
@@ -78,8 +58,9 @@ class _Stores:
 
     def raw(self, part: Part) -> xr.Dataset:
         axes, store = part.entry.schema.axes(), self.table.store(part)
+        version = part.entry.schema.format_version
         variables = {
-            name: self._variable(name, store.arrays[path], axes.get(path))
+            name: self._variable(name, store.arrays[path], axes.get(path), version)
             for name, path in self.paths(part).items()
             if name not in self._dropped
         }
@@ -92,18 +73,15 @@ class _Stores:
                 "out with drop_variables=, or use open_zarr."
             ) from None
 
-    def _variable(self, name: str, array: Readable, row_axis: int | None) -> xr.Variable:
-        spec, attrs = array.spec, _visible(array.spec.attrs)
+    def _variable(
+        self, name: str, array: Readable, row_axis: int | None, format_version: int
+    ) -> xr.Variable:
+        spec, attrs = array.spec, _visible(attributes(array.spec, format_version))
         dims = [
             dim or (self.table.split.row_dim if axis == row_axis else f"{name}_dim_{axis}")
             for axis, dim in enumerate(spec.dims)
         ]
-        attrs.pop("_FillValue", None)
-        if all(spec.dims) and (fill := cf.fill_attribute(spec)) is not None:
-            attrs["_FillValue"] = spec.dtype.type(fill) if spec.dtype.kind in "fc" else fill
-        data = indexing.LazilyIndexedArray(
-            _Lazy(spec.shape, spec.dtype, partial(read_outer, array))
-        )
+        data = indexing.LazilyIndexedArray(Lazy(spec.shape, spec.dtype, partial(read_outer, array)))
         tasks = list(spec.chunks)
         if row_axis is not None:
             tasks[row_axis] *= max(
@@ -113,13 +91,17 @@ class _Stores:
         return xr.Variable(dims, data, attrs, encoding)
 
     def variables(self, part: Part) -> xr.Dataset:
-        return self._opened.get(part.entry.key, lambda: self._decode(self.raw(part)))
+        return self._opened.get(part.entry.key, lambda: self._decode(part))
 
-    def _decode(self, raw: xr.Dataset) -> xr.Dataset:
-        variables, attrs, coords = xr.conventions.decode_cf_variables(
-            raw.variables, raw.attrs, **self.options
-        )
-        return _dataset(variables, coords, attrs)
+    def _decode(self, part: Part) -> xr.Dataset:
+        raw, schema, arrays = self.raw(part), part.entry.schema, self.table.store(part).arrays
+        codings = {r.array: r.coding for r in (*schema.columns.values(), *schema.static.values())}
+        dates = {
+            name: (arrays[path], coding)
+            for name, path in self.paths(part).items()
+            if (coding := codings.get(path)) and coding.dates and coding.dates.is_certain
+        }
+        return _dataset(*decode(raw, dates, self.options))
 
 
 def _dataset(
@@ -224,16 +206,22 @@ def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.V
     if dims != first.dims:
         encoding["chunks"] = (1, *encoding["chunks"])
         encoding["preferred_chunks"] = {dims[0]: 1, **encoding["preferred_chunks"]}
-    data = indexing.LazilyIndexedArray(_Lazy(shape, dtype, read))
+    data = indexing.LazilyIndexedArray(Lazy(shape, dtype, read))
     return xr.Variable(dims, data, first.attrs, encoding)
 
 
 def _joined_dtype(stores: _Stores, name: str, column: str, first: DType) -> DType:
     """A dtype that holds the values of every store."""
     kind = stores.table.split.columns.get()[column]
-    widest = Column.of(kind, stores.decodes(name, "mask_and_scale")).dtype
-    if not stores.decodes(name, "decode_times") and first.kind in "iuf" and widest.kind in "MmO":
+    widest = Column.of(kind, decodes(stores.options, name, "mask_and_scale")).dtype
+    if (
+        not decodes(stores.options, name, "decode_times")
+        and first.kind in "iuf"
+        and widest.kind in "MmO"
+    ):
         widest = Column.of(kind, decode=False).dtype
+    if not decodes(stores.options, name, "concat_characters") and first.kind == "S":
+        return first if first == "S1" else np.result_type(first, Column.of(kind, False).dtype)
     numbers = first.kind in "iuf" and widest.kind in "iuf"
     if numbers or first.kind == widest.kind in "SUm" or widest.hasobject:
         return np.result_type(first, widest)
@@ -242,9 +230,9 @@ def _joined_dtype(stores: _Stores, name: str, column: str, first: DType) -> DTyp
 
 def _require_alike_if_undecoded(stores: _Stores, name: str, column: str) -> None:
     fields: list[str] = []
-    if not stores.decodes(name, "mask_and_scale"):
+    if not decodes(stores.options, name, "mask_and_scale"):
         fields += ["view", "mask", "scale", "offset"]
-    if not stores.decodes(name, "decode_times"):
+    if not decodes(stores.options, name, "decode_times"):
         fields += ["units", "calendar"]
     if not fields:
         return
