@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hubzarr._common import jsonio
 from hubzarr._common.paths import is_safe, join
 from hubzarr._common.threads import CORES, gather
 from hubzarr.indexing.model import (
@@ -15,6 +14,7 @@ from hubzarr.indexing.model import (
     Entry,
     Lazy,
     Piece,
+    digest_of_files,
 )
 from hubzarr.indexing.schema import Schema
 from hubzarr.storage.hashes import File
@@ -47,7 +47,7 @@ def entry_of(
         for at, (cell, blob) in enumerate(blobs[path].items()):
             rows = None if axis is None else (int(low[at, axis]), int(high[at, axis]))
             pieces[cell] = Piece(blob, None if blob.zipped else others.pop(blob.path), rows)
-        arrays[path] = ArrayEntry(array.spec.document, pieces)
+        arrays[path] = ArrayEntry(array.spec.document, Lazy(pieces))
     consolidated = store.consolidated or record is not None
     return Entry(
         name=source.name,
@@ -64,6 +64,6 @@ def entry_of(
         files=len(files),
         episodes=schema.episodes,
         extent=schema.extent,
-        digest=jsonio.fingerprint([(file.path, file.sha256 or file.git) for file in files]),
+        digest=digest_of_files(files),
         detail=Lazy(Detail(schema, store.groups, arrays, [*others.values()], consolidated)),
     )

@@ -57,12 +57,12 @@ class ArrayEntry:
     """What the index says of an array: its metadata, and where its pieces lie."""
 
     metadata: Json
-    at_hand: dict[int, Piece]  # by number in the array's grid of files
+    at_hand: Lazy[dict[int, Piece]]  # by number in the array's grid of files
     pages: Sequence[PiecePage] = ()
 
     def pieces(self) -> dict[int, Piece]:
         pages = gather(lambda page: page.pieces.get(), self.pages, 16)
-        return dict(sorted(item for part in (self.at_hand, *pages) for item in part.items()))
+        return dict(sorted(item for part in (self.at_hand.get(), *pages) for item in part.items()))
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,14 @@ class Entry:
         return {file.path: file for file in files}
 
 
+def digest_of_files(files: Iterable[File]) -> str:
+    return jsonio.fingerprint(sorted((file.path, file.sha256 or file.git) for file in files))
+
+
+def digest_of_stores(entries: Iterable[Entry]) -> str:
+    return jsonio.fingerprint([entry.digest for entry in entries])
+
+
 @dataclass(frozen=True)
 class StorePage:
     """Consecutive stores, with what a reader needs to know to pass them by."""
@@ -171,7 +179,7 @@ class Split:
             coordinate=first.coordinate,
             bytes=sum(entry.bytes for entry in entries),
             files=sum(entry.files for entry in entries),
-            digest=jsonio.fingerprint([entry.digest for entry in entries]),
+            digest=digest_of_stores(entries),
             columns=Lazy(join_columns(described)),
             pages=[StorePage.of(entries)],
         )

@@ -59,7 +59,7 @@ class _IndexedBlobs(Blobs):
         return ListedBlobs({cell: p.blob for cell, p in self._entry.pieces().items()}).census
 
     def find(self, ids: Ints) -> list[Blob | None]:
-        cells, at_hand = ids.tolist(), self._entry.at_hand
+        cells, at_hand = ids.tolist(), self._entry.at_hand.get()
         pieces: list[Piece | None] = [at_hand.get(cell) for cell in cells]
         elsewhere = ids[np.array([piece is None for piece in pieces], bool)]
         pages = [

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,14 +10,15 @@ from typing import Any, TypeVar
 
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
-from hubzarr._common.paths import is_safe
 from hubzarr.errors import DataError, HubzarrError, StaleIndexError
+from hubzarr.indexing import consistency, fields
+from hubzarr.indexing.consistency import ListedArray, require
+from hubzarr.indexing.fields import count, each, items, mapping, optional, text
 from hubzarr.indexing.model import (
     PAGE_FOLDER,
     ArrayEntry,
     Detail,
     Entry,
-    Extent,
     Index,
     Lazy,
     Piece,
@@ -36,6 +36,16 @@ from hubzarr.stores.record import FORMAT_VERSION
 T = TypeVar("T")
 ReadFile = Callable[[str], bytes | None]
 
+_MALFORMED = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+
 
 def parse_index(data: bytes, label: str, read_file: ReadFile) -> Index:
     """``read_file`` fetches a page by its path in the repo, whenever one is needed."""
@@ -45,6 +55,9 @@ def parse_index(data: bytes, label: str, read_file: ReadFile) -> Index:
         raise DataError(f"{label} is not valid JSON. Run `hubzarr index`.") from None
     jsonio.check_version(root, label, FORMAT_VERSION)
     with _checked(label):
+        if root["format_version"] > 1 or "checksum" in root:
+            intact = root.pop("checksum") == jsonio.fingerprint(root)
+            require(intact, "it has been changed since it was written: its checksum differs")
         document = _Document(label, read_file, root["definitions"])
         splits = document.lazy(root["splits"], _Document.splits).get()
         return Index(splits, document.lazy(root.get("pending", {"content": []}), _Document.paths))
@@ -56,43 +69,40 @@ def _checked(label: str) -> Iterator[None]:
         yield
     except HubzarrError:
         raise
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except _MALFORMED as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise DataError(
-            f"{label} is damaged ({type(error).__name__}: {error}). Run `hubzarr index`."
+            f"{label} is damaged: {cause}. Run `hubzarr index` to write it anew."
         ) from None
 
 
-def _count(value: Any) -> int:
-    if type(value) is not int or not 0 <= value < 2**63:
-        raise ValueError(f"{value!r} is not a count")
-    return value
+def _file(given: Json) -> File:
+    sha256, git = (optional(fields.digest, given.get(kind)) for kind in ("sha256", "git"))
+    return File(fields.path(given["path"]), count(given["bytes"]), sha256, git)
 
 
-def _hex(value: Any) -> str:
-    if not re.fullmatch("[0-9a-f]{32,64}", value):
-        raise ValueError(f"{value!r} is not a hash")
-    return str(value)
-
-
-def _path(value: Any) -> str:
-    if not is_safe(value):
-        raise ValueError(f"the path {value!r} leaves the repo")
-    return str(value)
-
-
-def _extent(fields: Json) -> Extent | None:
-    if "range" not in fields:
-        return None
-    low, high = fields["range"]
-    if not all(isinstance(end, int | float) for end in (low, high)):
-        raise ValueError(f"{fields['range']!r} is not a range")
-    return low, high
-
-
-def _file(fields: Json) -> File:
-    return File(
-        _path(fields["path"]), _count(fields["bytes"]), fields.get("sha256"), fields.get("git")
+def _piece(given: Json) -> Piece:
+    file, rows = _file(given), None
+    if "rows" in given:
+        start, stop = each(count, given["rows"])
+        rows = start, stop
+    if "zip" not in given:
+        return Piece(Blob(file.path, 0, file.size), file, rows)
+    member = given["zip"]
+    zipped = Zipped(
+        name=text(member["name"]),
+        header=fields.flag(member["header"]),
+        **{key: count(member[key]) for key in ("span", "packed", "method", "crc")},
     )
+    sized = zipped.packed <= zipped.span and (zipped.method or zipped.packed == file.size)
+    require(sized and zipped.method in ZIP_METHODS, "a member of a zip cannot be read")
+    return Piece(Blob(file.path, count(member["offset"]), file.size, zipped), None, rows)
+
+
+def _pieces(content: list[Json]) -> dict[int, Piece]:
+    pieces = {count(given["cell"]): _piece(given) for given in items(content)}
+    require(len(pieces) == len(content), "a cell is listed twice")
+    return pieces
 
 
 @dataclass(frozen=True)
@@ -104,13 +114,13 @@ class _Document:
     definitions: list[Json]
 
     def __post_init__(self) -> None:
-        for definition in self.definitions:
+        for definition in each(mapping, self.definitions):
             jsonio.check_depth(definition, self.label)
 
-    def lazy(self, fields: Json, parse: Callable[["_Document", Any], T]) -> Lazy[T]:
-        if "page" in fields:
-            return Lazy(load=partial(self._page, _hex(fields["page"]), parse))
-        return Lazy(load=partial(self._parse, fields["content"], parse))
+    def lazy(self, box: Json, parse: Callable[["_Document", Any], T]) -> Lazy[T]:
+        if "page" in mapping(box):
+            return Lazy(load=partial(self._page, fields.digest(box["page"]), parse))
+        return Lazy(load=partial(self._parse, box["content"], parse))
 
     def _parse(self, content: Any, parse: Callable[["_Document", Any], T]) -> T:
         with _checked(self.label):
@@ -127,132 +137,143 @@ class _Document:
             page = jsonio.loads(data, path)
             return parse(replace(self, definitions=page["definitions"]), page["content"])
 
+    def _defined(self, number: int) -> Json:
+        require(count(number) < len(self.definitions), "a definition is missing")
+        return self.definitions[number]
+
+    def _all_defined(self, numbers: Json) -> dict[str, Json]:
+        return {name: self._defined(number) for name, number in mapping(numbers).items()}
+
     def paths(self, content: list[str]) -> list[str]:
-        return [_path(path) for path in content]
+        return each(fields.path, content)
 
     def splits(self, content: list[Json]) -> list[Split]:
-        return [self._split(fields) for fields in content]
+        splits = each(self._split, content)
+        require(len({(s.config, s.name) for s in splits}) == len(splits), "a split is listed twice")
+        return splits
 
-    def _split(self, fields: Json) -> Split:
-        config, name = str(fields["config"]), str(fields["name"])
-        parse = partial(_Document.stores, config=config, split=name)
-        pages = []
-        for paged, items in itertools.groupby(fields["stores"], lambda item: "page" in item):
-            if not paged:
-                pages.append(StorePage.of(parse(self, list(items))))
-                continue
-            for item in items:
-                count, rows, episodes = (_count(item[key]) for key in ("count", "rows", "episodes"))
-                pages.append(
-                    StorePage(count, rows, episodes, _extent(item), self.lazy(item, parse))
-                )
+    def _split(self, given: Json) -> Split:
         split = Split(
-            config=config,
-            name=name,
-            convention=fields["convention"],
-            row_dim=fields["row_dim"],
-            coordinate=fields["coordinate"],
-            bytes=_count(fields["bytes"]),
-            files=_count(fields["files"]),
-            digest=fields["digest"],
-            columns=self.lazy(fields["columns"], _Document.types),
-            pages=pages,
+            config=text(given["config"]),
+            name=text(given["name"]),
+            convention=text(given["convention"]),
+            row_dim=text(given["row_dim"]),
+            coordinate=optional(text, given["coordinate"]),
+            bytes=count(given["bytes"]),
+            files=count(given["files"]),
+            digest=text(given["digest"]),
+            columns=self.lazy(given["columns"], _Document.types),
+            pages=(),
         )
-        if split.rows != fields["rows"] or not pages:
-            raise ValueError(f"the rows of the split {name!r} do not add up")
-        return split
+        pages, stores = [], each(mapping, given["stores"])
+        for paged, run in itertools.groupby(stores, lambda item: "page" in item):
+            if paged:
+                pages += [self._store_page(item, split) for item in run]
+            else:
+                pages.append(StorePage.of([self._entry(item, split) for item in run]))
+        whole = replace(split, pages=pages)
+        at_hand = not any("page" in item for item in stores)
+        consistency.check_split(whole, count(given["rows"]), whole.stores() if at_hand else None)
+        return whole
+
+    def _store_page(self, given: Json, split: Split) -> StorePage:
+        size, rows, episodes = (count(given[key]) for key in ("count", "rows", "episodes"))
+        extent = optional(fields.extent, given.get("range"))
+        stated = StorePage(size, rows, episodes, extent, Lazy([]))
+        parse = partial(_Document.stores, split=split, stated=stated)
+        return replace(stated, stores=self.lazy(given, parse))
 
     def types(self, content: Json) -> dict[str, ColumnType]:
-        return {name: ColumnType.from_json(self.definitions[at]) for name, at in content.items()}
+        return {name: ColumnType.from_json(d) for name, d in self._all_defined(content).items()}
 
     def _recipes(self, content: Json) -> dict[str, Recipe]:
-        return {name: Recipe.from_json(self.definitions[at], name) for name, at in content.items()}
+        return {name: Recipe.from_json(d, name) for name, d in self._all_defined(content).items()}
 
-    def stores(self, content: list[Json], config: str, split: str) -> list[Entry]:
-        return [
-            Entry(
-                name=str(fields["name"]),
-                config=config,
-                split=split,
-                path=fields["path"] and _path(fields["path"]),
-                folder=fields.get("folder") and _path(fields["folder"]),
-                zips=tuple(self.paths(fields.get("zips", []))),
-                root_in_zip=fields.get("root_in_zip", "") and _path(fields["root_in_zip"]),
-                position=fields.get("position"),
-                commit=_hex(fields["commit"]) if "commit" in fields else None,
-                rows=_count(fields["rows"]),
-                bytes=_count(fields["bytes"]),
-                files=_count(fields["files"]),
-                episodes=_count(fields.get("episodes", 0)),
-                extent=_extent(fields),
-                digest=fields["digest"],
-                detail=self.lazy(fields["detail"], partial(_Document.detail, entry=fields)),
-            )
-            for fields in content
-        ]
+    def stores(self, content: list[Json], split: Split, stated: StorePage) -> list[Entry]:
+        entries = [self._entry(given, split) for given in items(content)]
+        consistency.check_summary(stated, entries)
+        return entries
 
-    def detail(self, content: Json, entry: Json) -> Detail:
+    def _entry(self, given: Json, split: Split) -> Entry:
+        entry = Entry(
+            name=text(given["name"]),
+            config=split.config,
+            split=split.name,
+            path=fields.path_or_root(given["path"]),
+            folder=optional(fields.path_or_root, given.get("folder")),
+            zips=tuple(self.paths(given.get("zips", []))),
+            root_in_zip=fields.path_or_root(given.get("root_in_zip", "")),
+            position=optional(count, given.get("position")),
+            commit=optional(fields.digest, given.get("commit")),
+            rows=count(given["rows"]),
+            bytes=count(given["bytes"]),
+            files=count(given["files"]),
+            episodes=count(given.get("episodes", 0)),
+            extent=optional(fields.extent, given.get("range")),
+            digest=text(given["digest"]),
+            detail=Lazy(),
+        )
+        placed = entry.folder == entry.path or (entry.folder is None and entry.zips)
+        require(placed, "a store has no folder at its path, and no zip")
+        parse = partial(_Document.detail, entry=entry, split=split)
+        return replace(entry, detail=self.lazy(given["detail"], parse))
+
+    def detail(self, content: Json, entry: Entry, split: Split) -> Detail:
         schema = Schema(
-            convention=content["convention"],
-            dim=content["row_dim"],
-            count=entry["rows"],
+            convention=text(content["convention"]),
+            dim=text(content["row_dim"]),
+            count=entry.rows,
             columns=self._recipes(content["columns"]),
             static=self._recipes(content["static"]),
-            coordinate=content["coordinate"],
-            extent=_extent(entry),
-            episodes=entry.get("episodes", 0),
-            anchors=self.definitions[content["anchors"]],
-            notes=content["notes"],
-            format_version=_count(content.get("format_version", 1)),
+            coordinate=optional(text, content["coordinate"]),
+            extent=entry.extent,
+            episodes=entry.episodes,
+            anchors=self._defined(content["anchors"]),
+            notes=each(text, content["notes"]),
+            format_version=count(content.get("format_version", 1)),
         )
-        arrays = {path: self._array(fields) for path, fields in content["arrays"].items()}
-        for name, recipe in [*schema.columns.items(), *schema.static.items()]:
-            _check_recipe(name, recipe, arrays, schema.count)
-        if schema.is_one_step and schema.count != 1:
-            raise ValueError("a column has no row axis, though its store is not one row")
-        return Detail(
+        arrays = mapping(content["arrays"])
+        at_hand = {
+            path: _pieces([item for item in items(given["shards"]) if "page" not in item])
+            for path, given in arrays.items()
+        }
+        recipes, opened = consistency.unguarded_recipes(schema), {}
+        for path, given in arrays.items():
+            metadata = {**self._defined(given["metadata"]), "shape": each(count, given["shape"])}
+            listed = ListedArray(entry, path, metadata, recipes.get(path))
+            opened[path] = self._array(listed, at_hand[path], given["shards"])
+        detail = Detail(
             schema=schema,
-            groups={path: self.definitions[number] for path, number in content["groups"].items()},
-            arrays=arrays,
-            other_files=[_file(fields) for fields in content["files"]],
-            consolidated=content["consolidated"],
+            groups=self._all_defined(content["groups"]),
+            arrays=opened,
+            other_files=each(_file, content["files"]),
+            consolidated=fields.flag(content["consolidated"]),
         )
+        consistency.check_detail(entry, detail, split)
+        if not any(array.pages for array in detail.arrays.values()):
+            files = (p.file for pieces in at_hand.values() for p in pieces.values() if p.file)
+            consistency.check_files(entry, [*detail.other_files, *files])
+        return detail
 
-    def _array(self, fields: Json) -> ArrayEntry:
-        pages = [
-            PiecePage(
-                _count(item["first"]), _count(item["last"]), self.lazy(item, _Document.pieces)
-            )
-            for item in fields["shards"]
-            if "page" in item
-        ]
-        at_hand = self.pieces([item for item in fields["shards"] if "page" not in item])
-        metadata = {**self.definitions[fields["metadata"]], "shape": fields["shape"]}
-        return ArrayEntry(metadata, at_hand, pages)
+    def _array(
+        self, array: ListedArray, at_hand: dict[int, Piece], shards: list[Json]
+    ) -> ArrayEntry:
+        pages = []
+        for item in (item for item in shards if "page" in item):
+            first, last = count(item["first"]), count(item["last"])
+            parse = partial(_Document.paged_pieces, array=array, ends=(first, last))
+            pages.append(PiecePage(first, last, self.lazy(item, parse)))
+        # Checking takes the array's grid, and a plate has thousands of arrays that nobody reads.
+        checked = self.lazy({"content": at_hand}, partial(_Document.checked_pieces, array=array))
+        return ArrayEntry(array.metadata, checked, pages)
 
-    def pieces(self, content: list[Json]) -> dict[int, Piece]:
-        return {_count(fields["cell"]): _piece(fields) for fields in content}
+    def checked_pieces(self, pieces: dict[int, Piece], array: ListedArray) -> dict[int, Piece]:
+        array.check(pieces)
+        return pieces
 
-
-def _check_recipe(name: str, recipe: Recipe, arrays: dict[str, ArrayEntry], rows: int) -> None:
-    shapes = {path: arrays[path].metadata["shape"] for path in recipe.arrays}
-    if recipe.array is not None:
-        expected = list(recipe.shape)
-        if recipe.axis is not None:
-            expected.insert(recipe.axis, rows)
-        if recipe.coding and recipe.coding.characters:
-            expected.append(recipe.coding.characters)
-        if shapes[recipe.array] != expected or (recipe.axis or -1) >= len(expected):
-            raise ValueError(f"the column {name!r} does not fit its array")
-
-
-def _piece(fields: Json) -> Piece:
-    file = _file(fields)
-    rows = (fields["rows"][0], fields["rows"][1]) if "rows" in fields else None
-    if "zip" not in fields:
-        return Piece(Blob(file.path, 0, file.size), file, rows)
-    member = dict(fields["zip"])
-    offset, zipped = _count(member.pop("offset")), Zipped(**member)
-    if zipped.method not in ZIP_METHODS or _count(zipped.packed) > _count(zipped.span):
-        raise ValueError(f"the member {zipped.name!r} cannot be read")
-    return Piece(Blob(file.path, offset, file.size, zipped), None, rows)
+    def paged_pieces(
+        self, content: list[Json], array: ListedArray, ends: tuple[int, int]
+    ) -> dict[int, Piece]:
+        pieces = self.checked_pieces(_pieces(content), array)
+        require((min(pieces), max(pieces)) == ends, "a page holds other cells than it is said to")
+        return pieces

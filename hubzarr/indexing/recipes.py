@@ -1,6 +1,6 @@
 """How a column is read, and how the index writes that down. See docs/index-format.md."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,9 +8,16 @@ from hubzarr._common.jsonio import Json
 from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.dtypes import DType, from_numpy_json, to_numpy_json
 from hubzarr.arrays.times import TimeUnits
+from hubzarr.indexing.fields import count, each, flag, items, optional, text
 
 _ROLES = ("array", "categories", "mask", "data", "indices", "indptr", "ends")
-_AS_THEY_ARE = ("axis", "units", "descending", "values", "in_store")
+_AS_THEY_ARE: dict[str, Callable[[Any], Any]] = {
+    "axis": count,
+    "units": text,
+    "descending": flag,
+    "values": items,
+    "in_store": flag,
+}
 _WITH_ARRAY = ("dense", "cf", "categorical", "nullable")
 
 
@@ -36,8 +43,9 @@ class ColumnType:
     @staticmethod
     def from_json(fields: Json) -> "ColumnType":
         stored = from_numpy_json(fields["stored"]) if "stored" in fields else None
-        dtype, shape, dims = from_numpy_json(fields["dtype"]), fields["shape"], fields["dims"]
-        return ColumnType(fields["encoding"], dtype, tuple(shape), tuple(dims), stored, fields)
+        dtype, dims = from_numpy_json(fields["dtype"]), tuple(each(text, fields["dims"]))
+        shape = tuple(optional(count, size) for size in items(fields["shape"]))
+        return ColumnType(text(fields["encoding"]), dtype, shape, dims, stored, fields)
 
     def to_json(self, name: str | None = None) -> Json:
         """An array called ``name``, as its column is, goes unsaid: so alike columns share text."""
@@ -72,8 +80,8 @@ class Recipe(ColumnType):
         implied = {"array": name} if fields["encoding"] in _WITH_ARRAY else {}
         return Recipe(
             **vars(ColumnType.from_json(fields)),
-            **{key: fields[key] for key in _AS_THEY_ARE if key in fields},
-            paths=implied | {role: fields[role] for role in _ROLES if role in fields},
+            **{key: kind(fields[key]) for key, kind in _AS_THEY_ARE.items() if key in fields},
+            paths=implied | {role: text(fields[role]) for role in _ROLES if role in fields},
             coding=Coding.from_json(fields["coding"]) if fields["encoding"] == "cf" else None,
             images=[i and Image(i["levels"], i["dims"]) for i in fields.get("images", ())],
         )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hubzarr._common import jsonio
 from hubzarr._common.batching import batches
 from hubzarr._common.jsonio import Json
 from hubzarr.indexing.model import (
@@ -47,6 +48,11 @@ def _dumps(body: Json, format_version: int = 1) -> bytes:
 
     text = compact({"format_version": format_version, **body})
     return f'{text[:-1]},"definitions":[{",".join(numbers)}]}}\n'.encode()
+
+
+def _with_checksum(root: bytes) -> bytes:
+    """Of the content and not of the text, which git or an editor may lay out in another way."""
+    return b'%s,"checksum":"%s"}\n' % (root[:-2], jsonio.fingerprint(json.loads(root)).encode())
 
 
 def _size(value: object) -> int:
@@ -118,7 +124,8 @@ class _Writer:
         root = {"splits": self.unless_large(splits, 2 * ROOT_BYTES)}
         if pending := index.pending.get():
             root["pending"] = self.unless_large(pending, ROOT_BYTES // 8)
-        return _dumps(root, self.format_version)
+        data = _dumps(root, self.format_version)
+        return data if self.format_version == 1 else _with_checksum(data)
 
     def paged_stores(self, stores: list[Entry], bodies: list[Json], share: int) -> list[Json]:
         sized = [(number, _size(body)) for number, body in enumerate(bodies)]

@@ -82,10 +82,6 @@ class Table:
             for entry in self.split.pages[number].stores.get():
                 parts.append(Part(entry, row, episode))
                 row, episode = row + entry.rows, episode + entry.episodes
-            if row != self._page_starts[number + 1]:
-                raise DataError(
-                    f"The rows in the index of {self.label} do not add up. Index it again."
-                )
             return parts
 
         return self._pages.get(number, load)

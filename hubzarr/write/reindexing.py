@@ -1,6 +1,7 @@
 """Describe the stores that are in a folder or a repo, where they lie."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import scratch
-from hubzarr.storage.repo import Repo, Target
+from hubzarr.storage.repo import INDEX_FILE, Repo, Target
 from hubzarr.stores import record
 from hubzarr.stores.discovery import find_stores
 from hubzarr.stores.scanning import Scanner
@@ -82,6 +83,15 @@ def _salvaged(snapshot: Snapshot) -> tuple[list[Entry], list[str]]:
         return [], []
 
 
+def _foreign_version(snapshot: Snapshot, before: Sequence[Entry]) -> int:
+    """Stores with no record keep their version, also where only a damaged index still tells it."""
+    text = b"" if before else snapshot.read(INDEX_FILE) or b""
+    if b'"stores"' in text and not re.search(rb'"format_version":\s*2|"checksum":\s*"', text):
+        return 1
+    versions = (entry.schema.format_version for entry in before if not entry.managed)
+    return min(versions, default=record.FORMAT_VERSION)
+
+
 def _build(snapshot: Snapshot) -> Index:
     before, pending = _salvaged(snapshot)
     busy = {stem(path) for path in pending}
@@ -89,8 +99,7 @@ def _build(snapshot: Snapshot) -> Index:
     known = {path: file for entry in ours for path, file in entry.all_files().items()}
     skipped = [base + end for base in busy for end in (".zarr", ".zarr.zip", record.ZIP_FOLDER)]
     sources = find_stores(scanner := Scanner(), snapshot.tree, skip=skipped)
-    versions = (entry.schema.format_version for entry in before if not entry.managed)
-    version = min(versions, default=record.FORMAT_VERSION)
+    version = _foreign_version(snapshot, before)
     entries, warnings = build_entries(scanner, sources, known=known, foreign_version=version)
     entries = _pinned(snapshot, entries, before)
     # An unfinished upload leaves a mix behind, so what it replaces stays as it was indexed.

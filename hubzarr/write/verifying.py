@@ -1,7 +1,7 @@
 """Check a dataset against its index, and against its source."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import methodcaller
 
 import numpy as np
@@ -16,11 +16,14 @@ from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.grid import Grid, Selection, boxed, overlapping
 from hubzarr.arrays.spec import parse_spec
 from hubzarr.errors import DataError, UsageError
-from hubzarr.indexing.model import Entry
+from hubzarr.indexing.building import build_entries
+from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.naming import named
 from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.indexing.writing import single_file
 from hubzarr.storage.hub.address import Token
 from hubzarr.storage.repo import Repo
+from hubzarr.stores.discovery import find_stores
 from hubzarr.stores.inputs import Sources, find_sources
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.scanning import Scanner
@@ -55,6 +58,8 @@ def verify_repo(
     problems = [f"the upload of {path} is unfinished" for path in snapshot.pending]
     if problems := problems + _file_problems(snapshot):
         raise _mismatch_with_index(repo, problems)
+    if any(entry.schema.format_version == 1 for entry in entries):  # indexed with no checksum
+        _require_same_index(snapshot, snapshot.index)
     scanner, compared = Scanner(), 0
     sources = [] if given is None else find_sources(scanner, given, token, follow_references)
     for source in sources:
@@ -97,6 +102,21 @@ def _file_problems(snapshot: Snapshot) -> list[str]:
     found = (path for entry in entries for path in _unlisted(entry, snapshot))
     problems += [f"{path} is not in the index" for path in found if path not in files]
     return [text for text in problems if text]
+
+
+def _require_same_index(snapshot: Snapshot, index: Index) -> None:
+    """The files are those that the index lists, so indexing them again has to give it back."""
+    scanner, entries = Scanner(), {entry.path: entry for entry in snapshot.entries}
+    sources = [s for s in find_stores(scanner, snapshot.tree) if s.record or s.path in entries]
+    known = {path: file for entry in entries.values() for path, file in entry.all_files().items()}
+    version = min((e.schema.format_version for e in entries.values() if not e.managed), default=1)
+    built, _ = build_entries(scanner, sources, known=known, foreign_version=version)
+    pinned = (replace(e, commit=entries.get(e.path, e).commit) for e in built)
+    if single_file(Index.of(pinned)) != single_file(index):
+        raise DataError(
+            f"The index of {snapshot.repo.label} lists the right files, but does not describe its "
+            "stores as they are. Run `hubzarr index` to write it anew."
+        )
 
 
 def _unlisted(entry: Entry, snapshot: Snapshot) -> Iterator[str]:

@@ -8,7 +8,7 @@ import pytest
 import hubzarr
 from hubzarr import HubzarrError
 from hubzarr.indexing import parsing, writing
-from support.index_schema import assert_valid, index_files
+from support.index_schema import assert_valid, index_files, with_checksum
 from support.stores import REPO, run, sample_arrays, write_store
 
 
@@ -124,6 +124,8 @@ def test_a_damaged_index_is_refused_and_can_be_rebuilt(packed, old, new):
 def test_an_unknown_encoding_fails_only_its_column_and_is_kept(packed):
     known, unknown = '"encoding":"dense","dtype":"<i8"', '"encoding":"new","key":1,"dtype":"<i8"'
     edit(packed, known, unknown)
+    root = json.loads((packed / "hubzarr.json").read_text())
+    (packed / "hubzarr.json").write_bytes(with_checksum(root))
 
     assert len(hubzarr.load(packed, columns=["image"])["image"]) == 100
     with pytest.raises(HubzarrError, match=r"encoding 'new'\. Upgrade"):

@@ -65,7 +65,7 @@ def make_array(shape, chunks, dims, about="", file_sizes=()):
         "attributes": {"long_name": about},
     }
     pieces = [Piece(Blob("", 0, size), None, None) for size in file_sizes]
-    return ArrayEntry(metadata, dict(enumerate(pieces)))
+    return ArrayEntry(metadata, Lazy(dict(enumerate(pieces))))
 
 
 def make_store(name="data", *, consolidated=True, **changes):
