@@ -14,19 +14,18 @@ from zarr.abc.store import Store as ZarrStore
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import ancestors, as_folder, join
-from hubzarr._common.threads import Memo, spawn
+from hubzarr._common.threads import spawn
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.codecs import serializer
 from hubzarr.arrays.grid import Grid, Keys, padded
 from hubzarr.arrays.sharding import named
 from hubzarr.arrays.spec import ArraySpec, consolidated, sibling_order
 from hubzarr.errors import DataError, UsageError, warn
-from hubzarr.storage import blobs
 from hubzarr.stores.reading import ZarrArray
+from hubzarr.stores.serving import read_checked
 from hubzarr.stores.store import Store
 
 _ZARR_31 = zarr.__version__.startswith("3.1.")
-_tables: Memo[bytes] = Memo(capacity=64 * 2**20)
 
 
 def _needs_decoding(spec: ArraySpec) -> bool:
@@ -153,22 +152,7 @@ class HubzarrStore(ZarrStore):
             return data[slice(*_bounds(wanted, len(data)))]
         if (blob := array.blobs.find(cell)[0]) is None:
             return None
-        start, stop = _bounds(wanted, blob.size)
-        if (start, stop) == (0, blob.size):
-            return blobs.read_blob(array.tree, blob)
-
-        def read_range() -> bytes:
-            tree, plain = blobs.seekable(array.tree, blob)
-            return tree.read(plain.path, plain.offset + start, plain.offset + stop)
-
-        sharding = array.spec.sharding
-        if (
-            sharding
-            and blob.size >= sharding.table_bytes
-            and (start, stop) == sharding.table_range(blob.size)
-        ):
-            return _tables.get((array.identity, blob), read_range, len)
-        return read_range()
+        return read_checked(array, blob, *_bounds(wanted, blob.size))
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
