@@ -61,6 +61,8 @@ def load(
     tell_what_is_missing(query, chose_columns=columns is not None)
     if cached:
         download(snapshot, chosen, None if columns is None else query.scheduler.names)
+    elif not chosen.rows:  # nothing will be read, which is when a store is checked
+        snapshot.require_current(query.table.first.entry)
     return Dataset(query)
 
 
@@ -74,7 +76,7 @@ def open_zarr(
     token: Token = None,
     index: Target | None = None,
 ) -> "zarr.Group | zarr.Array[Any]":
-    """Open one store as a read-only zarr Group or Array, with no request for its metadata.
+    """Open one store as a read-only zarr Group or Array, with its metadata from the index.
 
     ``store`` is its name, and is needed if the split has several. The other arguments
     are those of :func:`load`.
@@ -84,7 +86,9 @@ def open_zarr(
     repo = open_repo(target, revision, token)
     snapshot, found = catalog.open_index(repo, index)
     entry = catalog.choose_store(found, repo.label, config, split, store)
-    return open_node(snapshot.open(entry), entry.digest)
+    opened = snapshot.open(entry)
+    snapshot.require_current(entry)  # zarr hands over attributes at once
+    return open_node(opened, entry.digest)
 
 
 def open_xarray(

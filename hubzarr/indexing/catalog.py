@@ -9,6 +9,7 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from hubzarr._common import jsonio
+from hubzarr._common.paths import stem
 from hubzarr._common.text import listed, natural_key
 from hubzarr.errors import DataError, UnknownNameError, UnreachableError, UsageError, warn
 from hubzarr.indexing.building import build_entries
@@ -38,7 +39,7 @@ def open_index(
         return _open_cached(repo, patterns)
     snapshot = Snapshot(repo, repo.cached_tree(patient=True) if cached else repo.tree())
     if file is None:
-        return snapshot, snapshot.index or build_index(snapshot, patterns)
+        return _own_index(snapshot) or (snapshot, build_index(snapshot, patterns))
     try:
         data = Path(file).read_bytes()
     except OSError as error:
@@ -49,6 +50,13 @@ def open_index(
     return snapshot, parse_index(data, os.fspath(file), FolderTree(Path(file).parent).get)
 
 
+def _own_index(snapshot: Snapshot) -> tuple[Snapshot, Index] | None:
+    """Stores are read where stock readers find them, unless an upload is replacing them."""
+    if snapshot.index is None:
+        return None
+    return replace(snapshot, pinned=frozenset(map(stem, snapshot.pending))), snapshot.index
+
+
 def _open_cached(repo: Repo, patterns: Sequence[str]) -> tuple[Snapshot, Index]:
     """An index that had to be built is kept, since it cannot be built again offline."""
     from hubzarr.storage.hub.cached_tree import warn_offline
@@ -57,8 +65,8 @@ def _open_cached(repo: Repo, patterns: Sequence[str]) -> tuple[Snapshot, Index]:
     spare = Path(constants.HF_ASSETS_CACHE, "hubzarr", f"{name}.json")
     snapshot = Snapshot(repo, repo.cached_tree(patient=not spare.exists()))
     try:
-        if snapshot.index:
-            return snapshot, snapshot.index
+        if found := _own_index(snapshot):
+            return found
     except UnreachableError:
         if not spare.exists():
             raise

@@ -1,36 +1,40 @@
 """Open a store through its index entry, with no request for metadata."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 
 import numpy as np
 
 from hubzarr._common.paths import join
-from hubzarr._common.threads import Memo, gather
-from hubzarr.arrays.dtypes import Ints
-from hubzarr.arrays.spec import parse_spec
+from hubzarr._common.threads import Memo, gather, spawn
+from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.grid import Selection
+from hubzarr.arrays.spec import ArraySpec, parse_spec
+from hubzarr.indexing.checking import Check
 from hubzarr.indexing.model import ArrayEntry, Entry, Piece
-from hubzarr.storage.hashes import changed
 from hubzarr.storage.tree import Blob, Tree
-from hubzarr.stores.archive import ZipTree
 from hubzarr.stores.cells import Blobs, ListedBlobs
 from hubzarr.stores.reading import ZarrArray
-from hubzarr.stores.scanning import Scanner
-from hubzarr.stores.sources import Source
 from hubzarr.stores.store import Store
+from hubzarr.stores.visit import ONCE, Visit
 
 
-def open_entry(entry: Entry, tree: Tree, label: str) -> Store[ZarrArray]:
+def open_entry(entry: Entry, tree: Tree, label: str, check: Check | None) -> Store[ZarrArray]:
+    """The ``check`` runs beside the first reads, which give no values before it is over."""
+    if check:
+        spawn(check.verdict)
     for file in entry.detail.get().other_files:
         tree.expect(file)
-    return Store(label, entry.groups, _IndexedArrays(entry.arrays, tree, label))
+    return Store(label, entry.groups, _IndexedArrays(entry.arrays, tree, label, check))
 
 
 class _IndexedArrays(Mapping[str, ZarrArray]):
     """Arrays that are opened when they are first asked for, since there may be thousands."""
 
-    def __init__(self, entries: Mapping[str, ArrayEntry], tree: Tree, label: str) -> None:
-        self._entries, self._tree, self._label = entries, tree, label
+    def __init__(
+        self, entries: Mapping[str, ArrayEntry], tree: Tree, label: str, check: Check | None
+    ) -> None:
+        self._entries, self._tree, self._label, self._check = entries, tree, label, check
         self._opened: Memo[ZarrArray] = Memo()
 
     def __len__(self) -> int:
@@ -45,7 +49,23 @@ class _IndexedArrays(Mapping[str, ZarrArray]):
     def _open(self, path: str) -> ZarrArray:
         entry, label = self._entries[path], join(self._label, path)
         spec = parse_spec(entry.metadata, label)
-        return ZarrArray(label, spec, self._tree, _IndexedBlobs(entry, self._tree))
+        if self._check is None:
+            return ZarrArray(label, spec, self._tree, _IndexedBlobs(entry, self._tree))
+        blobs = _CheckedBlobs(entry, self._tree, partial(self._check.require_empty, path), spec)
+        return _CheckedArray(label, spec, self._tree, blobs, self._check)
+
+
+class _CheckedArray(ZarrArray):
+    """An array that keeps its values until the check of its store is over."""
+
+    def __init__(self, label: str, spec: ArraySpec, tree: Tree, blobs: Blobs, check: Check) -> None:
+        super().__init__(label, spec, tree, blobs)
+        self._check = check
+
+    def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
+        values = super().read(selection, visit)
+        self._check.require()
+        return values
 
 
 class _IndexedBlobs(Blobs):
@@ -73,24 +93,23 @@ class _IndexedBlobs(Blobs):
         return [piece.blob if piece else None for piece in pieces]
 
 
-def require_unchanged(entry: Entry, tree: Tree, label: str) -> None:
-    """Where there is no commit to pin, look whether the store is still as indexed."""
-    for file in entry.detail.get().other_files:
-        if tree.size(file.path) is None:
-            raise changed(tree.label(file.path), "is missing")
-    zips = [ZipTree(tree, path, tree.size(path) or 0) for path in entry.zips]
-    source = Source(entry.name, tree, entry.path, entry.folder, zips, entry.root_in_zip)
-    store = source.open(Scanner())
-    if store.groups != entry.groups or store.arrays.keys() != entry.arrays.keys():
-        raise changed(label, "has other groups, arrays or attributes now")
-    for path, array in store.arrays.items():
-        indexed = entry.arrays[path]
-        if array.spec.document != indexed.metadata:
-            raise changed(array.label, "has other metadata now")
-        listed = {piece.blob for piece in indexed.pieces().values()}
-        if odd := listed.symmetric_difference(array.blobs.all().values()):
-            first = min(blob.path for blob in odd)
-            if tree.size(first) is None:
-                raise changed(tree.label(first), "is missing")
-            was_listed = any(blob.path == first for blob in listed)
-            raise changed(tree.label(first), "has changed" if was_listed else "is new")
+class _CheckedBlobs(_IndexedBlobs):
+    """Calls ``require_empty`` before it says that a cell is empty."""
+
+    def __init__(
+        self, entry: ArrayEntry, tree: Tree, require_empty: Callable[[], None], spec: ArraySpec
+    ) -> None:
+        super().__init__(entry, tree)
+        self._require_empty, self._cells = require_empty, spec.keys.grid.size
+
+    @cached_property
+    def census(self) -> tuple[Ints, Ints]:
+        ids, sizes = super().census
+        if len(ids) < self._cells:
+            self._require_empty()
+        return ids, sizes
+
+    def find(self, ids: Ints) -> list[Blob | None]:
+        if None in (blobs := super().find(ids)):
+            self._require_empty()
+        return blobs

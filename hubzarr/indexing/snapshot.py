@@ -1,7 +1,7 @@
 """A repo at one version: its files, its index and its stores."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,12 +9,14 @@ from typing import Any
 from hubzarr._common.paths import ancestors, as_folder, join, stem
 from hubzarr._common.threads import Memo
 from hubzarr.indexing.building import build_entries
+from hubzarr.indexing.checking import Batch, Check, require_unchanged
 from hubzarr.indexing.model import Entry, Index
-from hubzarr.indexing.opening import open_entry, require_unchanged
+from hubzarr.indexing.opening import open_entry
 from hubzarr.indexing.parsing import parse_index
 from hubzarr.storage.changes import is_metadata
 from hubzarr.storage.hashes import File
 from hubzarr.storage.repo import INDEX_FILE, Repo
+from hubzarr.storage.survey import Survey
 from hubzarr.storage.tree import Tree
 from hubzarr.stores import record
 from hubzarr.stores.discovery import find_stores
@@ -31,6 +33,11 @@ class Snapshot:
     tree: Tree
     version: str | None = None  # what a commit on top of this names as its parent
     assumed: bool = False  # the repo did not answer, and is taken to be empty
+    pinned: frozenset[str] | None = None
+    """The stores, by their stems, that are read from the commit which they name. None for all."""
+    _batches: dict[str, Batch] = field(default_factory=dict)
+    _checks: Memo[Check | None] = field(default_factory=Memo)
+    _surveys: Memo[Survey | None] = field(default_factory=Memo)
     _trees: Memo[Tree] = field(default_factory=Memo)
 
     @classmethod
@@ -39,7 +46,7 @@ class Snapshot:
         return cls(repo, *repo.look())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.repo, self.tree, self.version)
+        return Snapshot, (self.repo, self.tree, self.version, self.assumed, self.pinned)
 
     @cached_property
     def index(self) -> Index | None:
@@ -52,11 +59,35 @@ class Snapshot:
         label = join(self.repo.label, entry.path)
         if not self.repo.versioned:
             require_unchanged(entry, self.tree, label)
-        return open_entry(entry, self.tree_of(entry), label)
+        return open_entry(entry, self.tree_of(entry), label, self._check(entry))
+
+    def require_current(self, entry: Entry) -> None:
+        """Wait for the check of a store, before handing over anything but its arrays' values."""
+        if check := self._check(entry):
+            check.require()
+
+    def check_together(self, entries: Sequence[Entry]) -> None:
+        """Have these stores share the requests of their checks, should they be opened."""
+        due = [e for e in entries if e.path not in self._batches and not self._commit_of(e)]
+        # A writer opens stores to mend or to show them.
+        if due and self.version is None and (survey := self._surveys.get(None, self.tree.survey)):
+            self._batches.update(Batch.many(due, survey))
+
+    def _check(self, entry: Entry) -> Check | None:
+        def make() -> Check | None:
+            self.check_together([entry])
+            batch = self._batches.get(entry.path)
+            return Check(entry, batch, self.repo.label) if batch else None
+
+        return self._checks.get(entry.path, make)
+
+    def _commit_of(self, entry: Entry) -> str | None:
+        return entry.commit if self.pinned is None or stem(entry.path) in self.pinned else None
 
     def tree_of(self, entry: Entry) -> Tree:
         """Where an entry's files are read from, and held to what it says of them."""
-        return self._trees.get(entry.commit, lambda: self.tree.at(entry.commit))
+        commit = self._commit_of(entry)
+        return self._trees.get(commit, lambda: self.tree.at(commit))
 
     @cached_property
     def entries(self) -> list[Entry]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hubzarr._common.progress import byte_bar
 from hubzarr._common.threads import gather
 from hubzarr.errors import DataError, warn
-from hubzarr.indexing.model import Split
+from hubzarr.indexing.model import Entry, Split
 from hubzarr.indexing.schema import Schema
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.read.query import Query
@@ -37,20 +37,25 @@ def _warn_of_guessed_epochs(schema: Schema) -> None:
 
 def download(snapshot: Snapshot, split: Split, columns: Sequence[str] | None) -> None:
     """Fetch the files of these columns and of what orders the rows; with None, of everything."""
-    wanted: dict[tuple[Tree, str], int] = {}
-    for entry in split.stores():
+    wanted: dict[tuple[Tree, str], tuple[Entry, int]] = {}
+    snapshot.check_together(entries := split.stores())
+    for entry in entries:
         store, files, schema = snapshot.open(entry), entry.all_files(), entry.schema
         recipes = [*schema.columns.values(), *schema.static.values()]
         if columns is not None:
             names = (*columns, schema.coordinate, "episode")
             recipes = [schema.columns[name] for name in names if name in schema.columns]
         for array in (store.arrays[path] for recipe in recipes for path in recipe.arrays):
-            wanted |= {(array.tree, b.path): files[b.path].size for b in array.blobs.all().values()}
-    with byte_bar("Downloading", sum(wanted.values())) as advance:
+            for blob in array.blobs.all().values():
+                wanted[array.tree, blob.path] = entry, files[blob.path].size
+    with byte_bar("Downloading", sum(size for _, size in wanted.values())) as advance:
 
         def fetch(item: tuple[Tree, str]) -> None:
-            tree, path = item
+            (tree, path), (entry, size) = item, wanted[item]
             tree.read(path, 0, 0)
-            advance(wanted[item])
+            snapshot.require_current(entry)  # or a long download could be in vain
+            advance(size)
 
         gather(fetch, list(wanted), 8)
+    for entry in entries:
+        snapshot.require_current(entry)

@@ -51,10 +51,12 @@ class Table:
         *,
         decode: bool = True,
         trust_extents: bool = True,
+        announce: Callable[[Sequence[Entry]], None] | None = None,
     ) -> None:
+        """``announce`` is told of the stores of each page, before any of them is opened."""
         self.label, self.split, self.decode = label, split, decode
         self.trust_extents = trust_extents
-        self._open_store = open_store
+        self._open_store, self._announce = open_store, announce
         self._page_starts = [0, *itertools.accumulate(page.rows for page in split.pages)]
         self._pages: Memo[list[Part]] = Memo()
         self._stores: Memo[Store[Readable]] = Memo()
@@ -64,7 +66,14 @@ class Table:
     def of(cls, snapshot: Snapshot, split: Split, decode: bool = True) -> "Table":
         # With no commit to pin, only opening a store shows whether the index still describes it.
         repo = snapshot.repo
-        return cls(repo.label, split, snapshot.open, decode=decode, trust_extents=repo.versioned)
+        return cls(
+            repo.label,
+            split,
+            snapshot.open,
+            decode=decode,
+            trust_extents=repo.versioned,
+            announce=snapshot.check_together,
+        )
 
     def __len__(self) -> int:
         return self.split.rows
@@ -82,6 +91,8 @@ class Table:
             for entry in self.split.pages[number].stores.get():
                 parts.append(Part(entry, row, episode))
                 row, episode = row + entry.rows, episode + entry.episodes
+            if self._announce:
+                self._announce([part.entry for part in parts])
             return parts
 
         return self._pages.get(number, load)

@@ -125,21 +125,26 @@ def request(
     follow: bool = False,
     limit: int = _ERROR_BODY_BYTES,
     patient: bool = True,
+    once: bool = False,
+    form: str | None = None,
 ) -> Reply:
     """Send a request, retrying whatever a second try may mend.
 
     ``label`` names the file in errors, since ``url`` may be secret. A successful reply to a
     ``span`` holds exactly its bytes; any other body may have ``limit`` bytes at most.
     Unless ``patient``, a server that does not answer at all is given up on quickly.
+    With ``once``, nothing is retried or waited out.
     """
     sent = {"Accept-Encoding": "identity", **(headers or {})}
-    retries = Retries(ATTEMPTS if patient else _FEW_ATTEMPTS)
+    if form is not None:
+        sent["Content-Type"] = "application/x-www-form-urlencoded"
+    retries = Retries(1 if once else ATTEMPTS if patient else _FEW_ATTEMPTS)
     while True:
         start = span and span.start
         if span:
             sent["Range"] = f"bytes={span.start}-{span.stop - 1}"
         try:
-            reply = _attempt(method, url, label, sent, span, follow, limit)
+            reply = _attempt(method, url, label, sent, span, follow, limit, form)
         except (urllib3.exceptions.HTTPError, OSError, _BadReply) as error:
             cause = without_secrets(getattr(error, "reason", None) or error)
             if "CERTIFICATE_VERIFY_FAILED" in cause:
@@ -149,7 +154,7 @@ def request(
             if span and span.start != start:  # a long range that gets on is not given up on
                 retries.failures = 0
         else:
-            if reply.status not in (408, 429) and reply.status < 500:
+            if once or (reply.status not in (408, 429) and reply.status < 500):
                 return reply
             cause, retries.attempts = f"the server answered {reply.status}", ATTEMPTS
             if reply.status == 429:
@@ -172,10 +177,12 @@ def _attempt(
     span: Span | None,
     follow: bool,
     limit: int,
+    form: str | None,
 ) -> Reply:
     response: Any = _connections.manager(url).urlopen(
         method,
         url,
+        body=form,
         headers=headers,
         redirect=follow,
         retries=_REDIRECTS_ONLY if follow else False,

@@ -15,6 +15,7 @@ from hubzarr._common.threads import CORES
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Keys
 from hubzarr.storage.hashes import File
+from hubzarr.storage.survey import Survey
 
 Receive = Callable[[Buffer], object]
 
@@ -155,6 +156,10 @@ class Tree(ABC):
     def at(self, commit: str | None = None) -> "Tree":
         """The same place, expecting nothing yet: at this version, or at another ``commit``."""
         return self
+
+    def survey(self) -> Survey | None:
+        """How to learn of its files without a full listing, where that is dear."""
+        return None
 
     def subset(self, paths: set[str]) -> "Tree":
         """A tree that can read at least ``paths``, and pickles small."""

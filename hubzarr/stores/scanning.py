@@ -69,6 +69,7 @@ class _Scan:
         self.side_files: dict[str, Blob] = {}
         self.warnings: list[str] = []
         self.consolidated: Json | None = None
+        self.copied_attributes: dict[str, Json] = {}
         self.not_json: list[str] = []
 
     def run(self) -> Store[ZarrArray]:
@@ -104,6 +105,7 @@ class _Scan:
             consolidated,
             self.warnings,
             read_whole=self.scanner.read_whole,
+            copied_attributes=self.copied_attributes,
         )
 
     def _key(self, *parts: str) -> str:
@@ -228,6 +230,8 @@ class _Scan:
                 attributes = (self.consolidated.get(path) or document).get("attributes")
             if (attributes or {}) != (document.get("attributes") or {}) and path not in stale:
                 stale.append(path or "/")
+                if isinstance(attributes, dict):
+                    self.copied_attributes[path] = attributes
         if stale:
             self.warnings.append(
                 f"The consolidated metadata of {self._label('')} is stale for {listed(stale, 5)}. "

@@ -14,7 +14,7 @@ from hubzarr.stores.record import Record
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.store import Store
 
-_REPO_FILES = (INDEX_FILE, "README.md", ".gitattributes", ".gitignore", ".hubzarr", "viewer")
+REPO_FILES = (INDEX_FILE, "README.md", ".gitattributes", ".gitignore", ".hubzarr", "viewer")
 """What lies beside a store that is the root of its repo, and is no part of it."""
 
 
@@ -38,7 +38,7 @@ class Source:
         """Read its folder and its zips as a single hierarchy."""
         parts: list[tuple[Tree, str, list[str]]] = [(z, self.root_in_zip, []) for z in self.zips]
         if self.folder is not None:
-            beside = _REPO_FILES if self.in_repo and not self.folder else ()
+            beside = REPO_FILES if self.in_repo and not self.folder else ()
             ignore = [n for n in beside if not any(self.tree.size(f"{n}/{f}") for f in NODE_FILES)]
             parts.insert(0, (self.tree, self.folder, ignore))
         stores = gather(lambda part: scanner.scan(*part), parts, 8)

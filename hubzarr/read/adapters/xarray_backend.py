@@ -56,7 +56,12 @@ class HubzarrBackend(BackendEntrypoint):
             "concat_characters": concat_characters,
             "use_cftime": use_cftime,
         }
-        return open_dataset(Table.of(snapshot, chosen), group, decoding)
+        table = Table.of(snapshot, chosen)
+        dataset = open_dataset(table, group, decoding)
+        # Its attributes are the first store's. Reading a coordinate to index it waits as well.
+        if not any(dataset.sizes[dim] and dim in dataset.coords for dim in dataset.sizes):
+            snapshot.require_current(table.first.entry)
+        return dataset
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         return False

@@ -61,11 +61,18 @@ class Cache:
     def remember(self, revision: str, commit: str) -> None:
         if self.commit_of(revision) != commit:
             with self.writing():
-                _write(self._at("refs", revision), commit)
+                write_whole(self._at("refs", revision), commit)
 
     def find(self, commit: str, path: str) -> Copy | None:
         """A file is hashed if it is new to us or was touched since, and evicted if it is wrong."""
-        pointer = self._at("snapshots", commit, path)
+        return self._checked(self._at("snapshots", commit, path), path)
+
+    def find_blob(self, file: File) -> Copy | None:
+        """A copy by its hash alone."""
+        blobs = (self._at("blobs", name) for name in (file.sha256, file.git) if name)
+        return next(filter(None, (self._checked(blob, file.path) for blob in blobs)), None)
+
+    def _checked(self, pointer: Path, path: str) -> Copy | None:
         try:
             location = pointer.resolve(strict=True)
             version, noted = _read_note(location)
@@ -141,7 +148,7 @@ def _note_of(location: Path) -> Path:
 
 def _note(copy: Copy, version: list[int]) -> Copy:
     with contextlib.suppress(OSError):  # without its note, a file is merely hashed again
-        _write(_note_of(copy.location), json.dumps([version, copy.file]))
+        write_whole(_note_of(copy.location), json.dumps([version, copy.file]))
     return copy
 
 
@@ -153,7 +160,7 @@ def _read_note(location: Path) -> tuple[list[int], File | None]:
         return [], None
 
 
-def _write(location: Path, text: str) -> None:
+def write_whole(location: Path, text: str) -> None:
     location.parent.mkdir(parents=True, exist_ok=True)
     partial = location.with_name(f"{location.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:

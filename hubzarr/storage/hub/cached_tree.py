@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from huggingface_hub import constants
 
@@ -16,6 +17,7 @@ from hubzarr.storage.folder.tree import CheckedFile
 from hubzarr.storage.hashes import File, changed
 from hubzarr.storage.hub.cache import Cache, Copy
 from hubzarr.storage.hub.links import DOWNLOAD_ATTEMPTS, Resolver, arrives_damaged
+from hubzarr.storage.hub.survey import CachedSurvey
 from hubzarr.storage.hub.tree import HubTree
 from hubzarr.storage.tree import Receive, Tree
 
@@ -34,12 +36,20 @@ class CachedTree(HubTree):
     ) -> None:
         """Unless ``patient``, a Hub that does not answer at all is given up on quickly."""
         super().__init__(resolver, revision, commit)
-        self._patient = patient
+        self._patient, self._offline = patient, False
         self._files: Memo[CheckedFile] = Memo(capacity=200_000)
 
     @property
     def _cache(self) -> Cache:
         return Cache(self._resolver.address.repo_id)  # that of the machine we are unpickled on
+
+    def at(self, commit: str | None = None) -> Self:
+        tree = super().at(commit)
+        tree._offline = self._offline
+        return tree
+
+    def survey(self) -> CachedSurvey:
+        return CachedSurvey(self._resolver, self.pinned(), self._offline)
 
     def get(self, path: str) -> bytes | None:
         copy = self._small(self.commit, path) if self.commit else self._pin(path)
@@ -58,7 +68,7 @@ class CachedTree(HubTree):
             if not cached:
                 raise
             warn_offline(repo_id)
-            self.commit = last
+            self.commit, self._offline = last, True
             return cached
         if link is None:
             return None
@@ -96,6 +106,8 @@ class CachedTree(HubTree):
     def _open(self, path: str) -> CheckedFile:
         expected = self._expected.get(path)
         copy = self._cache.find(self.pinned(), path)
+        if copy is None and expected and self._offline:  # it may have come with another commit
+            copy = self._cache.find_blob(expected)
         if copy is None or (expected and expected.matches(copy.file) is False):
             copy = self._download(expected or self.identify(path))
         return CheckedFile(copy.location, None, self.label(path))

@@ -77,6 +77,16 @@ class Resolver:
             url = urljoin(url, reply.headers["Location"])
         return reply
 
+    def ask_once(self, url: str, form: str | None) -> transport.Reply:
+        """The first answer of the Hub's API, be it a refusal, to a GET or to posting a form."""
+        method, limit = "GET" if form is None else "POST", limits.METADATA_BYTES
+        for _ in range(_REDIRECTS):
+            reply = self._send(method, url, "", form=form, limit=limit, once=True)
+            if not _redirects(reply):
+                break
+            url = urljoin(url, reply.headers["Location"])
+        return reply
+
     def refuse(self, reply: transport.Reply, revision: str, path: str) -> HubError:
         error = self.address.refusal(reply.status, reply.headers.get("X-Error-Code"), revision)
         if error is None or reply.status == 402:

@@ -11,6 +11,7 @@ from hubzarr.storage import transport
 from hubzarr.storage.hashes import File, changed
 from hubzarr.storage.hub.address import Address
 from hubzarr.storage.hub.links import Link, Resolver
+from hubzarr.storage.hub.survey import HubSurvey
 from hubzarr.storage.retries import Retries
 from hubzarr.storage.tree import Blob, ListedTree, Place, Receive
 
@@ -45,6 +46,9 @@ class HubTree(ListedTree):
 
     def at(self, commit: str | None = None) -> Self:
         return type(self)(self._resolver, self._revision, commit or self.pinned())
+
+    def survey(self) -> HubSurvey:
+        return HubSurvey(self._resolver, self.pinned())
 
     def label(self, path: str) -> str:
         return self._resolver.label(path).rstrip("/")
