@@ -8,6 +8,7 @@ from hubzarr import limits
 from hubzarr._common.threads import gather
 from hubzarr.indexing import grouping
 from hubzarr.indexing.conventions import describe
+from hubzarr.indexing.corrections import corrected
 from hubzarr.indexing.entries import entry_of
 from hubzarr.indexing.model import Entry
 from hubzarr.storage.hashes import File
@@ -21,14 +22,16 @@ def build_entries(
     sources: Sequence[Source],
     *,
     known: Mapping[str, File] | None = None,
+    before: Mapping[str, Entry] | None = None,
     hashed: bool = True,
     foreign_version: int = FORMAT_VERSION,
 ) -> tuple[list[Entry], list[str]]:
     """The entries of the sources, and the warnings that reading them gave.
 
-    ``known`` files, from an earlier index, supply the hashes that a listing lacks. Without
-    ``hashed``, files are known by their size alone. Stores that have no record to say their
-    format are indexed in ``foreign_version``.
+    ``known`` files, from an earlier index, supply the hashes that a listing lacks. Its entries,
+    by path in ``before``, tell which metadata was edited since. Without ``hashed``, files are
+    known by their size alone. Stores that have no record to say their format are indexed in
+    ``foreign_version``.
     """
     warnings: list[str] = []
 
@@ -46,7 +49,8 @@ def build_entries(
             return file
 
         version = source.record.format_version if source.record else foreign_version
-        store = replace(source.open(scanner), format_version=version)
+        store = corrected(source.open(scanner), (before or {}).get(source.path), source.tree)
+        store = replace(store, format_version=version)
         schema = describe(store, source.record.row_dim if source.record else None)
         notes = [
             f"{p or 'The array'} is left out. {_cause(e)}" for p, e in store.unreadable.items()

@@ -14,7 +14,7 @@ from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.opening import open_entry
 from hubzarr.indexing.parsing import parse_index
 from hubzarr.storage.changes import is_metadata
-from hubzarr.storage.hashes import File
+from hubzarr.storage.hashes import File, changed
 from hubzarr.storage.repo import INDEX_FILE, Repo
 from hubzarr.storage.survey import Survey
 from hubzarr.storage.tree import Tree
@@ -62,9 +62,15 @@ class Snapshot:
         return open_entry(entry, self.tree_of(entry), label, self._check(entry))
 
     def require_current(self, entry: Entry) -> None:
-        """Wait for the check of a store, before handing over anything but its arrays' values."""
+        """Raise if a store on the Hub has changed. Its arrays wait for this by themselves."""
         if check := self._check(entry):
             check.require()
+        elif self.repo.versioned and self.version and not entry.commit:  # a writer has a listing
+            files = entry.all_files()
+            for path in sorted({*files, *self.zarr_files(entry.path)}):
+                if path not in files or not self.holds(files[path]):
+                    how = "has changed" if path in self.sizes else "is missing"
+                    raise changed(self.tree.label(path), how if path in files else "is new")
 
     def check_together(self, entries: Sequence[Entry]) -> None:
         """Have these stores share the requests of their checks, should they be opened."""

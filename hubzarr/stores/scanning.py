@@ -23,6 +23,9 @@ from hubzarr.stores.cells import KeyedBlobs
 from hubzarr.stores.reading import Readable, ZarrArray
 from hubzarr.stores.store import Store
 
+STALE_COPY = "The consolidated metadata of"
+"""How the warning opens that it differs from the nodes' own."""
+
 _KEYS_AT_ONCE = 65_536
 
 
@@ -69,7 +72,7 @@ class _Scan:
         self.side_files: dict[str, Blob] = {}
         self.warnings: list[str] = []
         self.consolidated: Json | None = None
-        self.copied_attributes: dict[str, Json] = {}
+        self.differing_copies: dict[str, Json] = {}
         self.not_json: list[str] = []
 
     def run(self) -> Store[ZarrArray]:
@@ -105,7 +108,7 @@ class _Scan:
             consolidated,
             self.warnings,
             read_whole=self.scanner.read_whole,
-            copied_attributes=self.copied_attributes,
+            differing_copies=self.differing_copies,
         )
 
     def _key(self, *parts: str) -> str:
@@ -225,19 +228,31 @@ class _Scan:
         nodes = self.groups | {path: array.spec.document for path, array in self.arrays.items()}
         for path, document in sorted(nodes.items()):
             if document.get("zarr_format") == 2:
+                copy = self.consolidated.get(join(path, ".zarray"))
                 attributes = self.consolidated.get(join(path, ".zattrs"))
             else:
-                attributes = (self.consolidated.get(path) or document).get("attributes")
-            if (attributes or {}) != (document.get("attributes") or {}) and path not in stale:
-                stale.append(path or "/")
-                if isinstance(attributes, dict):
-                    self.copied_attributes[path] = attributes
+                copy = self.consolidated.get(path)
+                attributes = (copy or document).get("attributes")
+            fields = _differing(copy, document)
+            if (attributes or {}) != (document.get("attributes") or {}):
+                stale += [] if path in stale else [path or "/"]
+                fields |= {"attributes": attributes} if isinstance(attributes, dict) else {}
+            if fields:
+                self.differing_copies[path] = fields
         if stale:
             self.warnings.append(
-                f"The consolidated metadata of {self._label('')} is stale for {listed(stale, 5)}. "
+                f"{STALE_COPY} {self._label('')} is stale for {listed(stale, 5)}. "
                 "The arrays' own metadata is used."
             )
         return not stale
+
+
+def _differing(copy: object, document: Json) -> Json:
+    """What else than attributes can be corrected in a copy without touching the chunks."""
+    if not isinstance(copy, dict):
+        return {}
+    names = copy.keys() & {"fill_value", "dimension_names"}
+    return {name: copy[name] for name in sorted(names) if copy[name] != document.get(name)}
 
 
 def _outline(document: Json) -> list[Any]:

@@ -32,8 +32,8 @@ class Store(Generic[A]):
     warnings: Sequence[str] = ()
     format_version: int = FORMAT_VERSION  # by whose rules its rows are worked out
     read_whole: Callable[[Readable], Array] = field(default=methodcaller("read"))
-    copied_attributes: Mapping[str, Json] = field(default_factory=dict)
-    """What the consolidated metadata says of a node, where that is not what the node says."""
+    differing_copies: Mapping[str, Json] = field(default_factory=dict)
+    """By node, the fields that the consolidated metadata states otherwise."""
 
     def attrs(self, group: str) -> Json:
         return self.groups.get(group, {}).get("attributes") or {}

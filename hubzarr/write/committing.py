@@ -80,8 +80,12 @@ def with_retries(
     attempt: Callable[[Snapshot], Steps],
     message: str,
     landed: Callable[[Sequence[Change], str | None], None] = lambda *_: None,
+    more: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Make the changes that ``attempt`` asks for, starting over whenever the ground has moved."""
+    """Make the changes that ``attempt`` asks for, starting over whenever the ground has moved.
+
+    If there is then ``more`` to do, it is asked a second time.
+    """
 
     def once() -> None:
         with repo.turn():
@@ -98,6 +102,8 @@ def with_retries(
                 landed(changes, version)
 
     retried(once, lambda: repo.commits)
+    if more():
+        retried(once, lambda: repo.commits)
     repo.finish()
 
 

@@ -180,6 +180,7 @@ def _reopen(old: Entry, snapshot: Snapshot) -> tuple[Draft, Record]:
             f"The store {old.name!r} in {label} {kind}, so it cannot be extended. "
             f"{appending.WAY_OUT}."
         )
+    snapshot.require_current(old)
     draft = appending.draft_of_packed(snapshot.open(old), old)
     file = old.all_files().get(stem(old.path) + SUFFIX)
     if file is None:

@@ -11,10 +11,12 @@ from hubzarr._common.text import counted, format_size, listed
 from hubzarr.card.presenting import Presenter
 from hubzarr.errors import DataError, NewerFormatError, StaleIndexError, warn
 from hubzarr.indexing.building import build_entries
+from hubzarr.indexing.corrections import reconciled
 from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import scratch
+from hubzarr.storage.changes import Put, is_metadata, puts
 from hubzarr.storage.repo import INDEX_FILE, Repo, Target
 from hubzarr.stores import record
 from hubzarr.stores.discovery import find_stores
@@ -44,17 +46,19 @@ class IndexReport:
 
 
 def reindex(repo: Repo, check: bool, output: Target | None, preview: bool | None) -> IndexReport:
-    presenter, built = Presenter(preview), Index()
+    presenter, built, repairs = Presenter(preview), Index(), list[Put]()
 
     def steps(snapshot: Snapshot) -> Steps:
-        nonlocal built
+        nonlocal built, repairs
+        if repairs := _repairs(snapshot):
+            return repairs, []
         built = _build(snapshot)
         return front_changes(snapshot, built, presenter)
 
     if output is None and not check:
         repo.require_write_access()
         with explaining_remains(repo):
-            with_retries(repo, steps, "Index the Zarr stores")
+            with_retries(repo, steps, "Index the Zarr stores", more=lambda: bool(repairs))
     else:
         built = _build(snapshot := Snapshot.of(repo))
         if output is not None:  # no commit serves this index, so every store has to name its own
@@ -92,6 +96,23 @@ def _foreign_version(snapshot: Snapshot, before: Sequence[Entry]) -> int:
     return min(versions, default=record.FORMAT_VERSION)
 
 
+def _repairs(snapshot: Snapshot) -> list[Put]:
+    """Carry an edit of our stores' metadata over to its other copy, so that all readers agree."""
+    before, pending = _salvaged(snapshot)
+    files: dict[str, bytes] = {}
+    for entry in before:
+        if entry.managed and entry.folder and not entry.commit and entry.path not in pending:
+            known = [file for file in entry.detail.get().other_files if is_metadata(file.path)]
+            there = {*filter(is_metadata, snapshot.zarr_files(entry.path))}
+            if there and (len(there) != len(known) or not all(map(snapshot.holds, known))):
+                files |= reconciled(entry, snapshot.tree)
+    repairs = [put for put in puts(files) if not snapshot.holds(put.file)]
+    if repairs:
+        paths = listed((put.path for put in repairs), 3)
+        warn(f"Metadata was edited in only one of its two places, so {paths} will follow suit.")
+    return repairs
+
+
 def _build(snapshot: Snapshot) -> Index:
     before, pending = _salvaged(snapshot)
     busy = {stem(path) for path in pending}
@@ -100,7 +121,13 @@ def _build(snapshot: Snapshot) -> Index:
     skipped = [base + end for base in busy for end in (".zarr", ".zarr.zip", record.ZIP_FOLDER)]
     sources = find_stores(scanner := Scanner(), snapshot.tree, skip=skipped)
     version = _foreign_version(snapshot, before)
-    entries, warnings = build_entries(scanner, sources, known=known, foreign_version=version)
+    entries, warnings = build_entries(
+        scanner,
+        sources,
+        known=known,
+        before={entry.path: entry for entry in before},
+        foreign_version=version,
+    )
     entries = _pinned(snapshot, entries, before)
     # An unfinished upload leaves a mix behind, so what it replaces stays as it was indexed.
     entries += [entry for entry in before if stem(entry.path) in busy]
