@@ -61,9 +61,8 @@ def load(
     tell_what_is_missing(query, chose_columns=columns is not None)
     if cached:
         download(snapshot, chosen, None if columns is None else query.scheduler.names)
-    elif not chosen.rows:  # no read will open its store, and so check it
-        snapshot.open(query.table.first.entry)
-        snapshot.require_current(query.table.first.entry)
+    elif not chosen.rows:
+        query.table.require_current(query.table.first)
     return Dataset(query)
 
 

@@ -160,6 +160,8 @@ def select(table: Table, rows: Runs, name: str, key: Any) -> Runs:
         return Runs.from_ids(np.flatnonzero(matches) + part.start)
 
     parts = table.parts(rows, extents.may_match) if extents else table.parts(rows)
+    if not parts and len(table):  # the last store may have grown into the range
+        table.require_current(table.part_at(len(table) - 1))
     return rows.intersect(Runs.concatenate(gather(find, parts, 32)))
 
 

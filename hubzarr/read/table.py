@@ -50,13 +50,13 @@ class Table:
         open_store: Callable[[Entry], Store[Readable]],
         *,
         decode: bool = True,
-        trust_extents: bool = True,
-        announce: Callable[[Sequence[Entry]], None] | None = None,
+        snapshot: Snapshot | None = None,
     ) -> None:
-        """``announce`` is told of the stores of each page, before any of them is opened."""
+        """The ``snapshot`` that the stores are opened from tells whether they have changed."""
         self.label, self.split, self.decode = label, split, decode
-        self.trust_extents = trust_extents
-        self._open_store, self._announce = open_store, announce
+        # With no commit to pin, only opening a store shows whether the index still describes it.
+        self.trust_extents = snapshot is None or snapshot.repo.versioned
+        self._open_store, self._snapshot = open_store, snapshot
         self._page_starts = [0, *itertools.accumulate(page.rows for page in split.pages)]
         self._pages: Memo[list[Part]] = Memo()
         self._stores: Memo[Store[Readable]] = Memo()
@@ -64,16 +64,7 @@ class Table:
 
     @classmethod
     def of(cls, snapshot: Snapshot, split: Split, decode: bool = True) -> "Table":
-        # With no commit to pin, only opening a store shows whether the index still describes it.
-        repo = snapshot.repo
-        return cls(
-            repo.label,
-            split,
-            snapshot.open,
-            decode=decode,
-            trust_extents=repo.versioned,
-            announce=snapshot.check_together,
-        )
+        return cls(snapshot.repo.label, split, snapshot.open, decode=decode, snapshot=snapshot)
 
     def __len__(self) -> int:
         return self.split.rows
@@ -91,8 +82,8 @@ class Table:
             for entry in self.split.pages[number].stores.get():
                 parts.append(Part(entry, row, episode))
                 row, episode = row + entry.rows, episode + entry.episodes
-            if self._announce:
-                self._announce([part.entry for part in parts])
+            if self._snapshot:
+                self._snapshot.check_together([part.entry for part in parts])
             return parts
 
         return self._pages.get(number, load)
@@ -133,6 +124,12 @@ class Table:
 
     def store(self, part: Part) -> Store[Readable]:
         return self._stores.get(part.entry.key, lambda: self._open_store(part.entry))
+
+    def require_current(self, part: Part) -> None:
+        """For an answer that rests on the index alone. A read checks its store by itself."""
+        self.store(part)
+        if self._snapshot:
+            self._snapshot.require_current(part.entry)
 
     def reader(self, part: Part, name: str) -> Reader:
         def open_reader() -> Reader:

@@ -48,5 +48,6 @@ class File(NamedTuple):
 def changed(label: str, how: str) -> StaleIndexError:
     return StaleIndexError(
         f"{label} {how}, so the index no longer describes the data. If that was intended, run "
-        "`hubzarr index`; if not, `hubzarr verify` lists the damage."
+        "`hubzarr index` (without write access, add --output FILE and pass index=FILE); if not, "
+        "`hubzarr verify` lists the damage."
     )

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from hubzarr._common.paths import as_folder, basename, glob, is_safe, join, split_glob
+from hubzarr._common.paths import basename, glob, is_safe, join, split_glob
 from hubzarr._common.text import without_secrets
 from hubzarr.errors import DataError, HubzarrError, MissingExtraError
 from hubzarr.storage.tree import ListedTree, Place
@@ -51,10 +51,10 @@ class UrlTree(ListedTree):
                 raise OSError(f"got {len(data):,} bytes instead of {stop - start:,}")
         return data
 
-    def _listing(self) -> dict[str, dict[str, Any]]:
+    def _listing(self, path: str = "") -> dict[str, dict[str, Any]]:
         with reaching(self.url):
             self.filesystem.invalidate_cache()
-            found = self.filesystem.find(self.root, detail=True)
+            found = self.filesystem.find(join(self.root, path), detail=True)
         prefix = self.root.strip("/")
         keys = {path.lstrip("/").removeprefix(prefix).lstrip("/"): found[path] for path in found}
         return {key: info for key, info in keys.items() if is_safe(key)}
@@ -66,8 +66,7 @@ class UrlTree(ListedTree):
     def stamp(self, path: str, skim: bool) -> Hashable:
         return sum(
             hash((key, *(str(info.get(field)) for field in _VERSION_FIELDS)))
-            for key, info in self._listing().items()
-            if key == path or key.startswith(as_folder(path))
+            for key, info in self._listing(path).items()
         )
 
 

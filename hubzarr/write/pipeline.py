@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 from hubzarr._common.progress import log
 from hubzarr._common.threads import gather
@@ -66,11 +67,12 @@ def _look(repo: Repo, dry_run: bool) -> Snapshot:
 
 def _watch(sources: Sequence[Source], skim: bool) -> Callable[[], None]:
     """Note how the sources are before they are read, and return a check that they still are."""
-    stamps = gather(lambda source: source.stamp(skim), sources, width_for(sources))
+    stamps = partial(gather, lambda source: source.stamp(skim), sources, width_for(sources))
+    before = stamps()
 
     def require_unchanged() -> None:
-        for source, stamp in zip(sources, stamps, strict=True):
-            if source.stamp(skim) != stamp:
+        for source, old, new in zip(sources, before, stamps(), strict=True):
+            if new != old:
                 raise DataError(
                     f"{source.location} changed during the upload, so nothing was published. Run "
                     "the same command again once nothing writes to it; what is unchanged is not "

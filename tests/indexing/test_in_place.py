@@ -255,22 +255,25 @@ class TestStaleIndex:
     def truth(self, tmp_path):
         return xr.open_zarr(tmp_path / "a.zarr", consolidated=False)["label"].values
 
-    def test_on_the_hub_it_gives_the_version_that_it_describes(self, hub, tmp_path, array, change):
+    def test_on_the_hub_it_is_an_error(self, hub, tmp_path, tmp_path_factory, array, change):
         hub.put(REPO, tmp_path)
         hubzarr.index(REPO)
+        hubzarr.index(REPO, output=(file := tmp_path_factory.mktemp("own") / "index.json"))
         old = self.truth(tmp_path)
         change(array)
         hub.put(REPO, {path: None for path in hub.files(REPO) if path.startswith("a.zarr")})
         hub.put(REPO, tmp_path)
 
-        np.testing.assert_array_equal(labels(), old)
+        for streaming in (True, False):
+            with pytest.raises(HubzarrError, match=r"a\.zarr.*hubzarr index"):
+                labels(streaming=streaming)
+        np.testing.assert_array_equal(labels(index=file), old)
         assert "out of date for 'a.zarr'" in run("index", REPO, "--check").stderr
         assert run("verify", REPO).exit_code == 1
 
         HfApi().super_squash_history(REPO, repo_type="dataset")
-        for streaming in (True, False):
-            with pytest.raises(HubzarrError, match=f"is gone.*hubzarr index {REPO}"):
-                labels(streaming=streaming)
+        with pytest.raises(HubzarrError, match=f"is gone.*hubzarr index {REPO}"):
+            labels(index=file)
         hubzarr.index(REPO)
         np.testing.assert_array_equal(labels(), self.truth(tmp_path))
 
@@ -311,7 +314,7 @@ def test_five_thousand_stores(hub, tmp_path):
     assert len(dataset) == 10_000
     assert sum(request.bytes_out for request in hub.requests) < 50_000
     assert next(iter(dataset.take(1))) == {"time": 0}
-    assert len(hub.requests) == 4
+    assert len(hub.requests) == 4 + 1  # and the check
 
     hub.requests.clear()
     assert dataset.sel(time=slice(7001, 7004))["time"].tolist() == [7001, 7002, 7003, 7004]

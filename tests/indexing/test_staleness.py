@@ -191,6 +191,18 @@ def test_a_store_that_was_empty(hub, tmp_path):
             list(hubzarr.load(target, streaming=True))
 
 
+def test_selecting_times_that_were_added_since(hub, tmp_path):
+    xr.Dataset({"t": ("time", [1, 2])}, {"time": [0, 1]}).to_zarr(store := tmp_path / "a.zarr")
+    hubzarr.index(tmp_path, preview=False)
+    xr.Dataset({"t": ("time", [3])}, {"time": [2]}).to_zarr(store, append_dim="time")
+    hub.put(REPO, tmp_path)
+
+    with pytest.raises(HubzarrError, match=STALE):
+        hubzarr.load(REPO, streaming=True).sel(time=slice(2, 9))
+    with pytest.raises(HubzarrError, match=STALE):
+        hubzarr.open_xarray(REPO)
+
+
 @pytest.mark.parametrize(("size", "written"), [(10**9, 2), (660, 650)])
 def test_empty_chunks_that_are_too_many_for_the_first_request(hub, tmp_path, size, written):
     write(tmp_path / "a.zarr", 2, size, 1, chunk=1)
@@ -229,12 +241,12 @@ def test_harmless_commits(hub, tmp_path, in_place):
 
 class TestCost:
     def test_one_request_beside_the_others(self, hub, tmp_path):
-        write(tmp_path / "a.zarr", size=40, written=4)
+        write(tmp_path / "a.zarr", size=40, written=2)
         hubzarr.pack(tmp_path / "a.zarr", tmp_path / "packed", shard_size="100B")
         hub.put(REPO, tmp_path / "packed")
-        hub.latency = 0.15
+        hub.latency = 0.15  # so that requests which are sent together overlap
 
-        assert hubzarr.load(REPO, streaming=True)[[0, 39]]["t"].tolist() == [0, -2]
+        assert [row["t"] for row in hubzarr.load(REPO, streaming=True)] == [0, 2, *[-2] * 38]
 
         assert len(questions(hub)) == 1
         assert hub.round_trips() <= 4

@@ -57,7 +57,7 @@ def test_an_epoch_resolves_each_file_once_and_fetches_each_byte_once(hub, arrays
 
     files = shards(hub, "image") | shards(hub, "label")
     resolves = requests_of(hub, "resolve")
-    assert {request.kind for request in hub.requests} == {"resolve", "resolve-cache", "cdn"}
+    assert len(requests_of(hub, "api", "tree")) == 1  # the check for changes
     assert len(resolves) == len(files) + 1
     assert not any(request.range for request in resolves)
     assert not any(request.authorized for request in requests_of(hub, "cdn"))
@@ -198,12 +198,12 @@ def test_downloading_takes_only_the_chosen_columns_and_only_once(hub, arrays):
     assert not requests_of(hub, "cdn")
 
 
-def test_open_zarr_needs_no_request_for_metadata(hub, arrays):
+def test_open_zarr_fetches_no_metadata(hub, arrays):
     group = hubzarr.open_zarr(REPO)
 
     assert isinstance(group, zarr.Group)
     assert sorted(group.array_keys()) == ["image", "label", "weights"]
-    assert len(hub.requests) == 2
+    assert [request.kind for request in hub.requests] == ["resolve", "resolve-cache", "api"]
     np.testing.assert_array_equal(group["image"][95:205, 3], arrays["image"][95:205, 3])
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(group))["label"][:], arrays["label"])
     with pytest.raises((HubzarrError, ValueError), match="read-only"):

@@ -60,7 +60,7 @@ class HubzarrBackend(BackendEntrypoint):
         dataset = open_dataset(table, group, decoding)
         # Its attributes are the first store's. Reading a coordinate to index it waits as well.
         if not any(dataset.sizes[dim] and dim in dataset.coords for dim in dataset.sizes):
-            snapshot.require_current(table.first.entry)
+            table.require_current(table.first)
         return dataset
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:

@@ -8,7 +8,6 @@ import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 from urllib.parse import quote, urlencode
 
 from huggingface_hub import constants
@@ -34,7 +33,7 @@ class HubSurvey(Survey):
 
     def __init__(self, resolver: Resolver, commit: str) -> None:
         self._resolver, self._commit = resolver, commit
-        self._resting_until = 0.0
+        self._resting_until, self._cause = 0.0, ""
         self._told: Memo[None] = Memo()
 
     def look_up(self, paths: Sequence[str]) -> Found:
@@ -59,32 +58,28 @@ class HubSurvey(Survey):
     def _page(self, url: str, form: str | None) -> tuple[list[Json], str | None]:
         retries, started = Retries(_ATTEMPTS), time.time()
         while time.time() >= self._resting_until:
-            try:
+            cause, passing, seconds = "the Hub did not answer", True, None
+            with contextlib.suppress(HubzarrError, LookupError, TypeError, ValueError):
                 reply = self._resolver.ask_once(url, form)
                 if reply.status == 200:
-                    _found(entries := json.loads(reply.body))
+                    _found(entries := json.loads(reply.body))  # or it is no answer
                     following = re.search(r'<([^>]+)>;\s*rel="next"', reply.headers.get("Link", ""))
                     return entries, following and following[1]
-                cause = f"the Hub answered {reply.status}"
+                cause, passing = f"the Hub answered {reply.status}", reply.status >= 500
                 if reply.status == 429:
-                    self._give_up("the Hub's rate limit is reached", asked_wait(reply.headers))
-                if reply.status < 500:
-                    self._give_up(cause)
-            except (HubzarrError, LookupError, TypeError, ValueError):
-                cause = "the Hub did not answer"
-            if time.time() > started + _RETRY_SECONDS or not retries.again():
-                self._give_up(cause)
+                    cause, seconds = "the Hub's rate limit is reached", asked_wait(reply.headers)
+            if not (passing and time.time() < started + _RETRY_SECONDS and retries.again()):
+                self._cause, self._resting_until = cause, time.time() + (seconds or _REST_SECONDS)
+                break
+        self._told.get(None, self._tell)
         raise GivenUpError
 
-    def _give_up(self, cause: str, seconds: float | None = None) -> NoReturn:
-        self._resting_until = time.time() + (seconds or _REST_SECONDS)
+    def _tell(self) -> None:
         label = self._resolver.address.repo_id
-        message = (
+        warn(
             f"{label} is read as its index describes it, without a check for later changes to "
-            f"its stores: {cause}. `hubzarr index {label} --check` makes that check."
+            f"its stores: {self._cause}. `hubzarr index {label} --check` makes that check."
         )
-        self._told.get(None, lambda: warn(message))
-        raise GivenUpError
 
 
 class CachedSurvey(HubSurvey):
