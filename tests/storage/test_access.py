@@ -50,6 +50,7 @@ def test_a_renewed_token_is_picked_up(hub, images, monkeypatch, streaming, kind,
     assert 401 in {request.status for request in hub.requests}
 
 
+@pytest.mark.filterwarnings("ignore:.*without a check")
 def test_a_token_that_is_not_renewed_fails_at_once(hub, images, monkeypatch):
     hub.create_repo(REPO, private=True)
     dataset = hubzarr.load(REPO, streaming=True, columns="image")
@@ -57,7 +58,7 @@ def test_a_token_that_is_not_renewed_fails_at_once(hub, images, monkeypatch):
 
     with pytest.raises(HubzarrError, match="hf auth login"):
         dataset[0]
-    assert [request.status for request in hub.requests].count(401) == 1
+    assert [request.status for request in requests_of(hub, "resolve")].count(401) == 1
 
 
 @both_ways

@@ -167,6 +167,22 @@ def test_chunks_at_a_url_are_read_concurrently(folder, tmp_path, monkeypatch):
     assert_same(by_zarr(pack(url, tmp_path / "out")[1] / "v"), VALUES)
 
 
+def test_watching_many_stores_at_a_url_lists_each_for_itself(folder, tmp_path, monkeypatch):
+    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    files = read_files(folder)
+    memory.pipe({f"{url}/{k}.zarr/{name}": files[name] for k in range(8) for name in files})
+    find, sizes = type(memory).find, []
+
+    def counting(self, path, **options):
+        sizes.append(len(found := find(self, path, **options)))
+        return found
+
+    monkeypatch.setattr(type(memory), "find", counting)
+    hubzarr.pack(url, tmp_path / "out")
+
+    assert sum(sizes) == 3 * 8 * len(files)  # to find the stores, and before and after packing
+
+
 @pytest.fixture
 def web(folder):
     class Handler(http.server.SimpleHTTPRequestHandler):
