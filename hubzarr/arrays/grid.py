@@ -30,6 +30,12 @@ def as_ints(indices: Indices) -> Ints:
     return indices
 
 
+def distinct(numbers: Ints) -> Ints:
+    """``np.unique``, whose hashing takes many times longer on millions that are nearly in order."""
+    ordered = np.sort(numbers, kind="stable")
+    return ordered[np.diff(ordered, prepend=ordered[:1] - 1) != 0]
+
+
 def spread(starts: Ints, lengths: Ints) -> Ints:
     """``arange(start, start + length)`` for each pair, end to end."""
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from hubzarr.arrays.dtypes import Ints
-from hubzarr.arrays.grid import spread
+from hubzarr.arrays.grid import distinct, spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Runs:
 
     def cut(self, ids: Ints) -> "Runs":
         """The same sequence, with a new run starting at each id."""
-        edges = np.union1d(self.offsets, self.rank(ids))
+        edges = distinct(np.append(self.offsets, self.rank(ids)))
         starts = self.at(edges[:-1])
         return Runs(starts, starts + np.diff(edges))
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from hubzarr.arrays.dtypes import Ints
-from hubzarr.arrays.grid import ceil_div
+from hubzarr.arrays.grid import ceil_div, distinct
 from hubzarr.arrays.runs import Runs
 
 
@@ -155,7 +155,7 @@ class Order:
         inner = boundaries[Runs(first, first + counts).ids()]
         inner = inner + np.repeat(runs.offsets[:-1] - runs.starts, counts)
         moved = first != np.append(-1, (first + counts)[:-1])
-        return np.unique(np.concatenate([[0, len(runs)], inner, runs.offsets[:-1][moved]]))
+        return distinct(np.concatenate([[0, len(runs)], inner, runs.offsets[:-1][moved]]))
 
     def without(self, count: int) -> "Order":
         """Leave out ``count`` items: the last ones, or others for each seed of a mixed order."""

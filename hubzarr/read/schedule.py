@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hubzarr import limits
 from hubzarr._common.text import format_size
 from hubzarr._common.threads import Memo
 from hubzarr.arrays.dtypes import Ints
-from hubzarr.arrays.grid import ceil_div, spread
+from hubzarr.arrays.grid import as_ints, ceil_div, distinct, spread
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UsageError, warn
 from hubzarr.read.columns import Cost
@@ -82,10 +83,20 @@ def block_rows(profile: Profile, target_bytes: float, in_order: bool) -> int:
     return int(chunks) * profile.step
 
 
+def _require_few(blocks: int) -> None:
+    if blocks > limits.STORE_BLOCKS:
+        raise UsageError(
+            f"This would cut a store into {blocks:,} blocks, past the limit of "
+            f"{limits.STORE_BLOCKS:,}. Call take(), skip() or shard() before shuffle(), or use "
+            "larger chunks or patches."
+        )
+
+
 def split_large(cuts: Ints, item_bytes: float, most_bytes: float, part_items: int) -> Ints:
     """Cut each block of more than ``most_bytes`` again, every ``part_items``."""
     lengths = np.diff(cuts)
     counts = np.where(lengths * item_bytes > most_bytes, -(-lengths // part_items), 1)
+    _require_few(int(counts.sum()))
     inner = np.repeat(cuts[:-1], counts) + spread(np.zeros_like(counts), counts) * part_items
     return np.append(inner, cuts[-1])
 
@@ -142,8 +153,8 @@ class Scheduler:
                 "parts of rows with patches(), or upload again with smaller --chunks."
             )
 
-    def _cuts(self, part: Part, target_bytes: float, in_order: bool = False) -> Ints:
-        """The items of a store at which blocks of about ``target_bytes`` start, and its end."""
+    def _cuts(self, part: Part, target_bytes: float, span: range, in_order: bool = False) -> Ints:
+        """The items at the edges of a store's blocks, at least of those with rows in ``span``."""
         profile = self._profile(part)
         target_items = max(int(target_bytes / profile.item_bytes), 1)
         most_bytes = max(2 * target_bytes, self.budget.pool)
@@ -151,8 +162,14 @@ class Scheduler:
             chosen = np.searchsorted(seams, np.arange(seams[0], seams[-1], target_items))
             cuts = np.union1d(seams[chosen], seams[-1:])
         else:
-            rows = np.arange(part.start, part.stop, block_rows(profile, target_bytes, in_order))
-            cuts = np.unique(self.items.first_at(np.append(rows, part.stop)))
+            step = block_rows(profile, target_bytes, in_order)
+            rows = range(part.start, part.stop, step)
+            if in_order or len(rows) > limits.STORE_BLOCKS:  # a seed's order needs them all
+                low, high = max(span.start - part.start, 0), span.stop - part.start
+                rows = rows[low // step : ceil_div(high, step)]
+            _require_few(len(rows))
+            edges = np.append(as_ints(rows), min(rows[-1] + step, part.stop))
+            cuts = distinct(self.items.first_at(edges))
             if profile.items_per_row == 1:
                 most_bytes = max(most_bytes, self.budget.reads)
         # Where that is too much to hold as items, the cache carries chunks from block to block.
@@ -168,7 +185,8 @@ class Scheduler:
             item = order.runs.at(np.array([position]))
             row = int(self.items.row_of(item)[0])
             part = self.items.table.part_at(row)
-            cuts = self._cuts(part, self.budget.read, in_order=True)
+            ahead = math.ceil(_READ_ITEMS / self._profile(part).items_per_row)
+            cuts = self._cuts(part, self.budget.read, range(row, row + ahead), in_order=True)
             if first:  # only the chunks of the first row, so that it arrives at once
                 step = self._profile(part).step
                 edge = min(row + step - (row - part.start) % step, part.stop)
@@ -217,7 +235,9 @@ class Scheduler:
         pool_items = min(buffer_size or _USUAL_POOL_ITEMS, room_items, len(runs))
         least_items = self._least_block(parts, item_bytes)
         block = block_items(pool_items, room_items, item_bytes, profiles[0].heavy, least_items)
-        cuts = np.unique(np.concatenate([self._cuts(part, block * item_bytes) for part in parts]))
+        rows = self.items.covered(runs)
+        span = range(rows.starts[0], rows.stops[-1])
+        cuts = distinct(np.concatenate([self._cuts(p, block * item_bytes, span) for p in parts]))
         typical = len(runs) / max(len(Order(runs).chunk_bounds(cuts)) - 1, 1)
         if len(runs) > room_items and room_items < 2 * typical:
             warn(
