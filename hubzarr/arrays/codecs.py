@@ -14,7 +14,7 @@ from numcodecs import blosc
 from hubzarr import limits
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
-from hubzarr.arrays import dtypes, frames, steps
+from hubzarr.arrays import availability, dtypes, frames, steps
 from hubzarr.arrays.dtypes import Array, DType, Unsupported
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Shape
@@ -95,17 +95,15 @@ class FlatCodec(ChunkCodec):
         count = math.prod(shape)
         expected = count * self.stored.itemsize
         # Filters may widen values, so only a lone compressor has an exact bound.
-        limit = expected if self._only else min(limits.CHUNK_BYTES, 16 * expected + 2**20)
+        limit = expected if self._only else _most_bytes(shape, self.stored)
         value: Any = data
         for codec in reversed(self._codecs):
             if codec.codec_id in _VLEN:
                 _expect(int.from_bytes(steps.as_buffer(value)[:4], "little"), count, "items")
-            value = steps.decode(
-                codec, value, limits.CHUNK_BYTES if self.stored.hasobject else limit
-            )
+            value = steps.decode(codec, value, limit)
         if self.stored.hasobject:
+            _expect(np.size(value), count, "items")
             flat = self._strings(np.asarray(value, object))
-            _expect(flat.size, count, "items")
         else:
             buffer = steps.as_buffer(value)
             _expect(len(buffer), expected, "bytes")
@@ -193,7 +191,7 @@ def _fill_blosc(data: Buffer, out: memoryview) -> None:
     if frames.is_blosc_copy(data, size):
         out[:] = data[-size:]  # a call into Blosc costs ten times what a small chunk's copy does
     else:
-        _expect(frames.blosc_size(data), size, "bytes")
+        _expect(steps.blosc_size(data), size, "bytes")
         blosc.decompress(data, out)
 
 
@@ -250,14 +248,8 @@ class ZarrCodec(ChunkCodec):
     fill: Array
 
     def require(self) -> None:
-        from zarr.registry import get_codec_class
-
         for name in _names(self.codecs):
-            steps.refuse_pickle(name)
-            try:
-                get_codec_class(name)
-            except (KeyError, ValueError, ImportError):
-                raise steps.unavailable(name) from None
+            availability.require_zarr_codec(name)
 
     def standard(self) -> list[Json]:
         names = ", ".join(_names(self.codecs))
@@ -267,6 +259,10 @@ class ZarrCodec(ChunkCodec):
         import zarr
         from zarr.buffer.cpu import Buffer as ZarrBuffer
 
+        codecs, limit = [*self.codecs], _most_bytes(shape, self.dtype)
+        while len(codecs) > 1 and (step := steps.compressor_from_v3(*named(codecs[-1]))):
+            data = steps.as_buffer(steps.decode(steps.load(step), data, limit))  # zarr has no bound
+            codecs.pop()
         document = {
             "zarr_format": 3,
             "node_type": "array",
@@ -275,13 +271,27 @@ class ZarrCodec(ChunkCodec):
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shape}},
             "chunk_key_encoding": {"name": "default"},
             "fill_value": dtypes.fill_to_v3(self.fill, self.dtype),
-            "codecs": self.codecs,
+            "codecs": codecs,
         }
         files = {"zarr.json": jsonio.dumps(document), "c" + "/0" * len(shape): bytes(data)}
         store = zarr.storage.MemoryStore({k: ZarrBuffer.from_bytes(v) for k, v in files.items()})
         warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
-        values = np.asarray(zarr.open_array(store, mode="r")[...])
+        try:
+            array = zarr.open_array(store, mode="r")
+        except (LookupError, TypeError, ValueError) as error:
+            raise Unsupported(f"zarr rejects its codecs {_names(codecs)} ({error})") from None
+        try:
+            values = np.asarray(array[...])
+        except ImportError as error:
+            raise availability.half_installed(_names(codecs), error) from None
         return values.astype(object) if self.dtype.hasobject else values
+
+
+def _most_bytes(shape: Shape, dtype: DType) -> int:
+    """A bound on any stage of decoding a chunk: filters may widen values, and shards add tables."""
+    if dtype.hasobject:
+        return limits.CHUNK_BYTES
+    return min(limits.CHUNK_BYTES, (16 * dtype.itemsize + 16) * math.prod(shape) + 2**20)
 
 
 def _names(codecs: list[Json]) -> list[str]:

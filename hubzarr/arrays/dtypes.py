@@ -1,10 +1,14 @@
 """Data types and fill values, between Zarr's JSON and NumPy."""
 
 import base64
+import math
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+
+from hubzarr import limits
+from hubzarr._common.text import format_size
 
 Array = npt.NDArray[Any]
 Ints = npt.NDArray[np.int64]
@@ -29,6 +33,15 @@ class Unsupported(ValueError):
 
 def holds_bytes(dtype: DType) -> bool:
     return dtype.metadata is not None and dtype.metadata.get("of") == "bytes"
+
+
+def bounded(dtype: DType) -> DType:
+    if dtype.itemsize > limits.VALUE_BYTES:
+        raise Unsupported(
+            f"one value takes {format_size(dtype.itemsize)}, past the limit of "
+            f"{format_size(limits.VALUE_BYTES)}. Rewrite it with a narrower data type"
+        )
+    return dtype
 
 
 def from_numpy_json(form: Any) -> DType:
@@ -91,6 +104,11 @@ def from_v3(form: Any) -> DType:
 
 def to_v3(dtype: DType) -> Any:
     if dtype.names is not None:
+        if _count_fields(dtype) > limits.RECORD_FIELDS:
+            raise Unsupported(
+                f"its records are past the limit of {limits.RECORD_FIELDS:,} fields. Store its "
+                "subarrays as arrays of their own"
+            )
         # zarr 3.1 fails on a whole group that holds the newer name, "struct".
         flat = without_subarrays(dtype)
         fields = [[name, to_v3(flat[name])] for name in flat.names or ()]
@@ -107,6 +125,14 @@ def to_v3(dtype: DType) -> Any:
     if dtype.name not in _NUMBERS:
         raise Unsupported(f"Zarr v3 has no data type for {dtype}. Cast it to a standard one")
     return dtype.name
+
+
+def _count_fields(dtype: DType) -> int:
+    """How many fields there are at all depths, once subarrays are spelled out."""
+    if dtype.names is None:
+        return 1
+    parts = ((math.prod(dtype[name].shape), dtype[name].base) for name in dtype.names)
+    return sum(1 if n > _MOST_SUBARRAY_FIELDS else n * _count_fields(base) for n, base in parts)
 
 
 def without_subarrays(dtype: DType) -> DType:
@@ -134,6 +160,7 @@ def native(dtype: DType) -> DType:
 
 def fill_from_json(value: Any, dtype: DType) -> Array:
     """Return a fill value as a 0-d array. ``dtype`` has the byte order of the stored data."""
+    bounded(dtype)
     try:
         return _fill(value, dtype).astype(native(dtype)).reshape(())
     except (OverflowError, TypeError, ValueError):

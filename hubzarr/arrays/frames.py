@@ -26,6 +26,10 @@ def is_blosc_copy(data: Buffer, size: int) -> bool:
     return _BLOSC.unpack_from(data) == (size, whole)
 
 
+def is_blosc_snappy(data: Buffer) -> bool:
+    return data[2] >> 5 == 2 and not data[2] & 2  # the flags: the compressor, and a plain copy
+
+
 def zstd_frame(data: Buffer) -> tuple[int | None, bool]:
     """The decoded size that the first frame states, and whether it ends where the data does."""
     if len(data) < 9 or data[:4] != _ZSTD_MAGIC:

@@ -30,10 +30,17 @@ def as_ints(indices: Indices) -> Ints:
     return indices
 
 
+def rank(indices: Indices, places: Ints) -> Ints:
+    """How many of the indices are less than each place."""
+    if isinstance(indices, range):
+        return np.clip(-((indices.start - places) // indices.step), 0, len(indices))
+    return np.searchsorted(indices, places)
+
+
 def distinct(numbers: Ints) -> Ints:
     """``np.unique``, whose hashing takes many times longer on millions that are nearly in order."""
     ordered = np.sort(numbers, kind="stable")
-    return ordered[np.diff(ordered, prepend=ordered[:1] - 1) != 0]
+    return ordered.compress(np.diff(ordered, prepend=ordered[:1] - 1) != 0)
 
 
 def spread(starts: Ints, lengths: Ints) -> Ints:
@@ -121,9 +128,14 @@ class Grid:
         axes = zip(self.steps, self.strides, self.counts, strict=True)
         return tuple(s if isinstance(s, int) else s[cell // stride % n] for s, stride, n in axes)
 
+    @cached_property
+    def _edges(self) -> dict[int, Ints]:
+        """Where the cells of each rectilinear axis begin, and where the last one ends."""
+        return {k: np.cumsum((0, *s)) for k, s in enumerate(self.steps) if isinstance(s, tuple)}
+
     def origins(self, axis: int, cells: Ints) -> Ints:
         step = self.steps[axis]
-        return cells * step if isinstance(step, int) else np.cumsum((0, *step))[cells]
+        return cells * step if isinstance(step, int) else self._edges[axis][cells]
 
     def boxes(self, ids: Ints) -> tuple[Ints, Ints]:
         """The low and the high corner of each cell, clipped to the array."""
@@ -137,7 +149,14 @@ class Grid:
         step = self.steps[axis]
         if isinstance(step, int):
             return indices // step
-        return np.searchsorted(np.cumsum(step), indices, side="right")
+        return np.searchsorted(self._edges[axis][1:], indices, side="right")
+
+    def count_touched(self, axis: int, indices: Indices) -> int:
+        """The cells that ``indices`` reach into, without listing those of a range."""
+        if not isinstance(indices, range):
+            return int(np.count_nonzero(np.diff(self._cells_of(axis, indices)))) + 1
+        first, last = self._cells_of(axis, np.array([indices[0], indices[-1]])).tolist()
+        return min(int(last - first + 1), len(indices))
 
     def project(self, axis: int, indices: Indices) -> Projection:
         """Cut ``indices``, which must not be empty, at the boundaries of cells."""

@@ -75,13 +75,17 @@ def is_array(document: Json) -> bool:
     return document.get("node_type") == "array" or "chunks" in document
 
 
+def unsupported(label: str, error: Unsupported) -> DataError:
+    return DataError(f"Cannot read the array {label}: {error}.")
+
+
 @contextmanager
 def explained(label: str) -> Iterator[None]:
     """Turn what goes wrong with an array's metadata into an error that names it."""
     try:
         yield
     except Unsupported as error:
-        raise DataError(f"Cannot read the array {label}: {error}.") from None
+        raise unsupported(label, error) from None
     except DataError:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -93,13 +97,19 @@ def parse_spec(document: Json, label: str) -> ArraySpec:
     with explained(label):
         if document["zarr_format"] not in (2, 3):
             raise Unsupported(f"it is in Zarr format {document['zarr_format']}. Use 2 or 3")
+        if len(_lengths(document["shape"], "shape")) > limits.DIMENSIONS:
+            raise Unsupported(
+                f"it has {len(document['shape']):,} dimensions, past the limit of "
+                f"{limits.DIMENSIONS}. Rewrite it with fewer"
+            )
         spec = _parse_v2(document) if document["zarr_format"] == 2 else _parse_v3(document)
         if spec.chunk_bytes > limits.CHUNK_BYTES:
             raise Unsupported(
                 f"a chunk decodes to {format_size(spec.chunk_bytes)}, past the limit of "
                 f"{format_size(limits.CHUNK_BYTES)}. Write it with smaller chunks"
             )
-        if spec.grid.size > limits.GRID_CHUNKS or max(spec.shape, default=0) > limits.GRID_CHUNKS:
+        chunks = math.prod(filter(None, spec.grid.counts))  # an empty axis must not hide the others
+        if max(chunks, *spec.shape, 0) > limits.GRID_CHUNKS:
             raise Unsupported("its grid is past the limit of 2**62 chunks. Use larger chunks")
         if spec.sharding and spec.sharding.table_bytes > limits.SHARD_TABLE_BYTES:
             raise Unsupported(

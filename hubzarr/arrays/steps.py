@@ -2,9 +2,10 @@
 
 import bz2
 import importlib
+import json
 import lzma
+import math
 import zlib
-from contextlib import suppress
 from typing import Any
 
 import google_crc32c
@@ -14,7 +15,8 @@ from numcodecs.compat import ensure_contiguous_ndarray
 
 from hubzarr._common.jsonio import Json
 from hubzarr.arrays import frames
-from hubzarr.arrays.dtypes import Unsupported
+from hubzarr.arrays.availability import half_installed, refuse_pickle, require_numcodec
+from hubzarr.arrays.dtypes import Unsupported, bounded, item_bytes
 
 _STANDARD = ("blosc", "gzip", "zstd", "crc32c")
 _SETTINGS = {
@@ -26,13 +28,9 @@ _SETTINGS = {
     "shuffle": ("elementsize",),
 }
 _SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
-_PACKAGES = {  # by the start of a codec's name
-    "imagecodecs": "imagecodecs",
-    "zfpy": "zfpy",
-    "pcodec": "pcodec",
-    "msgpack": "msgpack",
-    "grib": "kerchunk",
-    "fill_hdf_strings": "kerchunk",
+_WIDENING = {  # the settings that give a filter's decoded and its encoded dtype
+    "astype": ("decode_dtype", "encode_dtype"),
+    **dict.fromkeys(("categorize", "delta", "fixedscaleoffset", "quantize"), ("dtype", "astype")),
 }
 _BLOCK_BYTES = 2**20
 _CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own
@@ -40,33 +38,12 @@ _CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own
 CRC_BYTES = 4
 
 
-def refuse_pickle(name: str) -> None:
-    if "pickle" in name.lower():
-        raise Unsupported(
-            "it uses the pickle codec, and unpickling would run code from the store. "
-            "Rewrite it as strings, bytes or numbers, or move it out of the store"
-        )
-
-
-def unavailable(name: str) -> Unsupported:
-    bare = name.removeprefix("numcodecs.")
-    package = next((p for prefix, p in _PACKAGES.items() if bare.startswith(prefix)), None)
-    remedy = f"Run `pip install {package}`" if package else "Install the package that provides it"
-    return Unsupported(f"its codec {name!r} is not installed. {remedy}")
-
-
 def load(config: Json) -> Any:
     """Return the numcodecs codec that ``config`` describes."""
     name = config["id"]
-    refuse_pickle(name)
-    if name.startswith("imagecodecs_"):
-        # imagecodecs has no entry points, so installing it is not enough for numcodecs.
-        with suppress(ImportError):
-            importlib.import_module("imagecodecs.numcodecs").register_codecs(verbose=False)
+    require_numcodec(name)
     try:
         return numcodecs.get_codec(dict(config))
-    except (numcodecs.errors.UnknownCodecError, ImportError):
-        raise unavailable(name) from None
     except (TypeError, ValueError) as error:
         raise Unsupported(f"its codec {name!r} rejects its settings ({error}). Mend them") from None
 
@@ -93,6 +70,12 @@ def from_v3(name: str, config: Json) -> Json | None:
     if name in _STANDARD or name.startswith("numcodecs."):
         return {**config, "id": name.removeprefix("numcodecs.")}
     return None
+
+
+def compressor_from_v3(name: str, config: Json) -> Json | None:
+    """The same, but only for a codec that is known to take bytes, as a filter does not."""
+    known = name.removeprefix("numcodecs.") in (*_STANDARD, "zlib", "bz2", "lzma", "lz4")
+    return from_v3(name, config) if known else None
 
 
 def to_v3(step: Json, itemsize: int) -> Json | None:
@@ -137,16 +120,50 @@ def decode(codec: Any, data: Any, limit: int) -> Any:
         return without_crc32c(as_buffer(data))
     stated = None
     if name == "blosc":
-        stated = frames.blosc_size(as_buffer(data))
+        stated = blosc_size(as_buffer(data))
     elif name == "zstd":
         stated, whole = frames.zstd_frame(as_buffer(data))
         if stated is None or not whole:
             return _stream_zstd(as_buffer(data), limit)
     elif name == "lz4":
         stated = int.from_bytes(as_buffer(data)[:4], "little")
+    else:
+        stated = _filtered_size(codec, data)
     if stated is not None and stated > limit:
         raise ValueError(f"it would decode to {stated:,} bytes, past the limit of {limit:,}")
-    return codec.decode(data)
+    try:
+        return codec.decode(data)
+    except ImportError as error:
+        raise half_installed([name], error) from None
+
+
+def blosc_size(data: frames.Buffer) -> int:
+    """The decoded size of data that is about to be decoded."""
+    size = frames.blosc_size(data)
+    if frames.is_blosc_snappy(data) and "snappy" not in numcodecs.blosc.list_compressors():
+        raise Unsupported(
+            "its codec 'blosc' uses snappy, which numcodecs is built without. Rewrite it with "
+            "another compressor, by tensorstore for example"
+        )
+    return size
+
+
+def _filtered_size(codec: Any, data: Any) -> int | None:
+    """What a filter would allocate on the word of the chunk, or of its own settings."""
+    name = codec.codec_id
+    if name in ("json2", "msgpack2"):
+        text = bytes(as_buffer(data))
+        if name == "json2":
+            items = json.loads(text.decode(codec.get_config()["encoding"]), strict=False)
+        else:
+            items = importlib.import_module("msgpack").unpackb(text, raw=codec.raw)
+        return int(math.prod(map(int, items[-1]))) * item_bytes(bounded(np.dtype(items[-2])))
+    if name == "vlen-array":
+        return int.from_bytes(as_buffer(data)[:4], "little") * item_bytes(np.dtype(object))
+    if name not in _WIDENING:
+        return None
+    wide, narrow = (np.dtype(getattr(codec, setting)).itemsize for setting in _WIDENING[name])
+    return len(as_buffer(data)) // max(narrow, 1) * wide
 
 
 def _past(limit: int) -> ValueError:

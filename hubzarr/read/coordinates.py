@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.memory import require_memory
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
 from hubzarr.arrays import times
@@ -155,6 +156,8 @@ def select(table: Table, rows: Runs, name: str, key: Any) -> Runs:
     def find(part: Part) -> Runs:
         if extents and extents.includes(part.entry.extent):
             return Runs.of([part.start], [part.stop])
+        way_out = "Go by position, with skip() and take()"
+        require_memory(8 * part.entry.rows, f"Searching {coordinate.name!r}", way_out)
         values = coordinate.read(part, np.arange(part.entry.rows))
         matches = between.matches(values) if between else _among(coordinate.name, keys, values)
         return Runs.from_ids(np.flatnonzero(matches) + part.start)
@@ -265,6 +268,8 @@ def gaps(table: Table, rows: Runs, max_gap: Any) -> Ints:
     none = np.empty(0, np.int64)
     if (clock := _clock(table, max_gap)) is None or len(rows) < 2:
         return none
+    way_out = "Pass max_gap=math.inf, or take() fewer rows first"
+    require_memory(8 * len(rows), f"Finding the gaps in {clock.name!r}", way_out)
     ids = rows.ids()
     pieces = gather(lambda p: clock.read(p[0], np.asarray(p[1])), list(table.divide(ids)), 32)
     if (ordinals := Ordinals.of(np.concatenate(pieces))) is None:

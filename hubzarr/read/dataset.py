@@ -1,6 +1,7 @@
 """The dataset that ``hubzarr.load`` returns."""
 
 import itertools
+import math
 import operator
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hubzarr._common.memory import require_memory
 from hubzarr._common.text import listed
 from hubzarr.arrays.dtypes import Array, Ints, dtype_name
 from hubzarr.errors import UsageError, needs
@@ -97,6 +99,9 @@ class Dataset:
 
     def _column(self, name: str) -> Any:
         query = self._query.select([name])
+        column = query.schema()[name]
+        values = 1 if column.encoding in ("csr", "image") else math.prod(filter(None, column.shape))
+        require_memory(len(self) * values * column.dtype.itemsize, f"The column {name!r}")
         with closing(prefetch.blocks(query.scheduler, query.order(self.epoch))) as blocks:
             found = list(blocks) or [self._read(query, np.empty(0, np.int64))]
         return query.output.batch(found)[name]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr import limits
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, Ints
@@ -24,6 +25,11 @@ from hubzarr.stores.reading import Readable
 from hubzarr.stores.visit import ONCE, Visit
 
 _BANDS_BETWEEN_SEAMS = 4  # where patches straddle chunks, each seam has a band fetched twice
+
+
+def _require_countable(patches: int) -> None:
+    if patches > limits.GRID_CHUNKS:
+        raise UsageError("The patches are past the limit of 2**62. Choose larger ones.")
 
 
 class Patches(Items):
@@ -131,6 +137,7 @@ class ArrayPatches(Patches):
         self._each = math.prod(self._grid)
         if not self._each:
             raise self._too_large(lengths)
+        _require_countable(self._each * len(self.table))
 
     def first_of(self, wholes: Ints) -> Ints:
         return wholes * self._each
@@ -193,6 +200,7 @@ class ImagePatches(Patches):
                     f"{array_of(pixels).label} has only the axes {listed(pixels.dims)}. Tile those."
                 )
             self._grids[row] = self._counts(lengths)
+            _require_countable(math.prod(self._grids[row]) * len(ids))
             self._bands[row] = self._band_starts(pixels, self._grids[row])
             counts[row] = math.prod(self._grids[row])
             for name in self.tiled:

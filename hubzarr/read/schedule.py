@@ -159,6 +159,7 @@ class Scheduler:
         target_items = max(int(target_bytes / profile.item_bytes), 1)
         most_bytes = max(2 * target_bytes, self.budget.pool)
         if (seams := self.items.seams(part)) is not None:
+            _require_few((seams[-1] - seams[0]) // target_items)
             chosen = np.searchsorted(seams, np.arange(seams[0], seams[-1], target_items))
             cuts = np.union1d(seams[chosen], seams[-1:])
         else:

@@ -1,18 +1,21 @@
 """Read a selection of an array into memory."""
 
+import itertools
 import math
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from hubzarr._common.memory import require_memory
 from hubzarr._common.threads import CORES, Turns, gather
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.grid import Projection, Selection, Shape, as_ints, outer_sum
+from hubzarr.arrays.grid import Projection, Selection, Shape, outer_sum, rank
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.errors import HubzarrError
 from hubzarr.storage.tree import Blob, MemoryTree
@@ -77,17 +80,21 @@ class ZarrArray(StoredArray):
         if selection is None:
             selection = [range(size) for size in spec.shape]
         shape = tuple(len(indices) for indices in selection)
+        size = math.prod(filter(None, shape)) * spec.dtype.itemsize
+        if all(shape) or size > sys.maxsize:  # past which NumPy refuses even an empty array
+            require_memory(size, f"Reading {self.label}")
         if not all(shape):
             return np.empty(shape, spec.dtype)
-        axes = [spec.grid.project(axis, indices) for axis, indices in enumerate(selection)]
-        if self._is_mostly_unwritten(math.prod(len(axis.cells) for axis in axes)):
+        if math.prod(shape) > _MANY_CHUNKS and self._is_mostly_unwritten(selection):
             return self._read_sparse(selection, visit)
+        axes = [spec.grid.project(axis, indices) for axis, indices in enumerate(selection)]
         partial = outer_sum([(~axis.whole).astype(np.int64) for axis in axes]) > 0
         target = _Result(spec, shape, axes, visit)
         self._load(spec.grid.touched(axes), np.flatnonzero(partial | visit.overlaps), visit, target)
         return target.out
 
-    def _is_mostly_unwritten(self, chunks: int) -> bool:
+    def _is_mostly_unwritten(self, selection: Selection) -> bool:
+        chunks = math.prod(itertools.starmap(self.spec.grid.count_touched, enumerate(selection)))
         # Counting the chunks reads every shard's table, so only a vast selection is worth it.
         vast = chunks > _MANY_CHUNKS and chunks > _SPARSE * len(self.blobs.census[0])
         return vast and chunks > _SPARSE * len(self.census()[0])
@@ -97,9 +104,9 @@ class ZarrArray(StoredArray):
         spec = self.spec
         out = np.full([len(indices) for indices in selection], spec.fill, spec.dtype)
         starts, stops = spec.grid.boxes(self.census()[0])
-        for axis, indices in enumerate(map(as_ints, selection)):
-            starts[:, axis] = np.searchsorted(indices, starts[:, axis])
-            stops[:, axis] = np.searchsorted(indices, stops[:, axis])
+        for axis, indices in enumerate(selection):
+            starts[:, axis] = rank(indices, starts[:, axis])
+            stops[:, axis] = rank(indices, stops[:, axis])
 
         def read_chunk(at: int) -> None:
             box = tuple(map(slice, starts[at].tolist(), stops[at].tolist()))

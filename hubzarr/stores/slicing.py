@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.memory import require_memory
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Indices
 from hubzarr.errors import RowIndexError
@@ -13,6 +14,8 @@ from hubzarr.stores.reading import Readable
 def positions(key: Any, size: int) -> Ints:
     """The positions that an integer, slice, list or mask picks from ``size``, in its order."""
     if isinstance(key, slice):
+        count = len(range(*key.indices(size)))
+        require_memory(8 * count, f"Numbering {count:,} rows", "Take a shorter slice, or iterate")
         return np.arange(*key.indices(size), dtype=np.int64)
     picked = np.asarray(key)
     if picked.dtype == bool and picked.shape == (size,):

@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 
 from hubzarr._common.threads import Memo, gather
-from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.dtypes import Ints, Unsupported
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.ranges import Head, RangePiece, plan_head, plan_ranges
 from hubzarr.arrays.sharding import Sharding
-from hubzarr.arrays.spec import ArraySpec, explained
+from hubzarr.arrays.spec import ArraySpec, explained, unsupported
 from hubzarr.errors import DataError
 from hubzarr.storage import blobs as blob_io
 from hubzarr.storage.tree import Blob, MemoryTree, Tree
@@ -75,6 +75,8 @@ class StoredArray:
             self.spec.codec.require()
 
     def damaged(self, chunk: int, cause: object) -> DataError:
+        if isinstance(cause, Unsupported):  # no fault of the chunk's
+            return unsupported(self.label, cause)
         coords = self.spec.grid.coords(np.array([chunk]))
         name = f"chunk {self.spec.keys.name(int(self._file_ids(coords)[0]))}"
         if self.spec.sharding:
