@@ -157,13 +157,13 @@ def _filtered_size(codec: Any, data: Any) -> int | None:
             items = json.loads(text.decode(codec.get_config()["encoding"]), strict=False)
         else:
             items = importlib.import_module("msgpack").unpackb(text, raw=codec.raw)
-        return int(math.prod(map(int, items[-1]))) * item_bytes(bounded(np.dtype(items[-2])))
+        return math.prod(map(int, items[-1])) * item_bytes(bounded(np.dtype(items[-2])))
     if name == "vlen-array":
         return int.from_bytes(as_buffer(data)[:4], "little") * item_bytes(np.dtype(object))
     if name not in _WIDENING:
         return None
     wide, narrow = (np.dtype(getattr(codec, setting)).itemsize for setting in _WIDENING[name])
-    return len(as_buffer(data)) // max(narrow, 1) * wide
+    return int(len(as_buffer(data)) // max(narrow, 1) * wide)
 
 
 def _past(limit: int) -> ValueError:
