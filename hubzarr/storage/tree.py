@@ -86,6 +86,10 @@ class Tree(ABC):
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         """The relative path and size of everything under ``folder``, without litter."""
 
+    def litter(self, folder: str) -> Collection[str]:
+        """The names of the folders in ``folder`` that listings pass over."""
+        return ()
+
     def walk_array(self, folder: str, keys: Keys) -> Iterator[tuple[str, int]]:
         """``walk`` for an array's folder, where a tree that cannot list may probe instead."""
         return self.walk(folder)
@@ -175,6 +179,17 @@ class ListedTree(Tree):
     @cached_property
     def _keys(self) -> list[str]:
         return sorted(path for path in self._paths() if not any(map(is_litter, path.split("/"))))
+
+    @cached_property
+    def _litter(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for folder in set(map(paths.parent, self._paths())):
+            if is_litter(name := paths.basename(folder)):
+                found.setdefault(folder.removesuffix(name), set()).add(name)
+        return found
+
+    def litter(self, folder: str) -> Collection[str]:
+        return self._litter.get(folder, ())
 
     def size(self, path: str) -> int | None:
         return self.sizes.get(path)

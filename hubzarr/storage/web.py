@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import filterfalse
 from urllib.parse import quote, unquote, urlsplit
 
 import numpy as np
@@ -90,11 +91,11 @@ class WebTree(Tree):
     def size(self, path: str) -> int | None:
         return self._sizes.get(path, lambda: self._ask_size(path))
 
-    def listdir(self, folder: str) -> tuple[list[str], list[str]]:
+    def _names(self, folder: str) -> tuple[list[str], list[str]]:
         page = self._page(folder or "/").decode(errors="replace")
         links = {unquote(html.unescape(link)) for link in re.findall(r'href="([^"?#:]+)"', page)}
         names = {link.removeprefix("./") for link in links}
-        names = {n for n in names if is_safe(n.rstrip("/")) and not is_litter(n.rstrip("/"))}
+        names = {n for n in names if is_safe(n.rstrip("/"))}
         folders = {name[:-1] for name in names if name.count("/") == 1 and name.endswith("/")}
         if not page and not self._folders:
             raise DataError(
@@ -103,6 +104,13 @@ class WebTree(Tree):
             )
         files = sorted(name for name in names if "/" not in name)
         return files, sorted(folders | self._folders.get(folder, set()))
+
+    def listdir(self, folder: str) -> tuple[list[str], list[str]]:
+        files, folders = ([*filterfalse(is_litter, names)] for names in self._names(folder))
+        return files, folders
+
+    def litter(self, folder: str) -> list[str]:
+        return [*filter(is_litter, self._names(folder)[1])]
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         files, folders = self.listdir(folder)

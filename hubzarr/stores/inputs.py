@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from hubzarr._common import jsonio
-from hubzarr._common.paths import stem
+from hubzarr._common.paths import ancestors, stem
 from hubzarr._common.text import natural_key, without_secrets
 from hubzarr.errors import DataError, UsageError
 from hubzarr.storage.hub.address import Token
@@ -33,6 +33,9 @@ def find_sources(
     def find(source: object) -> list[Source]:
         places = open_places(source, token)
         found = [each for place in places for each in _at(scanner, place, follow_references)]
+        # A wildcard also matches the groups inside a store, which are no stores of their own.
+        outer = {each.location for each in found}
+        found = [each for each in found if outer.isdisjoint(ancestors(each.location))]
         if not found:
             raise DataError(
                 f"There is no Zarr store at {without_secrets(source)}: found no zarr.json, .zgroup "

@@ -11,15 +11,17 @@ from urllib.parse import unquote, urlsplit
 
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
-from hubzarr._common.paths import is_safe
+from hubzarr._common.paths import as_folder, basename, is_safe, parent
 from hubzarr._common.text import without_secrets
 from hubzarr._common.threads import gather
+from hubzarr.arrays.spec import NODE_FILES, parse_spec
 from hubzarr.errors import DataError
 from hubzarr.storage.blobs import BlobTree
 from hubzarr.storage.targets import open_file
 from hubzarr.storage.tree import Blob, ListedTree, MemoryTree, Place, Tree
 
 _INLINE = "inline:"
+_SCALAR_KEYS = ("", "0", "c", "c/", "c/0")
 
 
 class _Targets(ListedTree):
@@ -69,6 +71,21 @@ class ReferenceTree(BlobTree):
         self._targets = dict(zip(targets, gather(open_file, targets, 16), strict=True))
         self._blobs = {key: self._parse(key, reference) for key, reference in refs.items()}
         super().__init__(_Targets(self._targets), self._label)
+        self._rename_scalars()
+        if (key := next((key for key in self._blobs if not is_safe(key)), None)) is not None:
+            raise DataError(f"{self._label} has the key {key!r}, which leaves the store. Mend it.")
+
+    def _rename_scalars(self) -> None:
+        """A scalar's chunk has no index, and writers disagree on what to call it."""
+        for key in [key for key in self._blobs if basename(key) in NODE_FILES]:
+            folder, label = as_folder(parent(key)), self.label(key)
+            found = [folder + name for name in _SCALAR_KEYS if folder + name in self._blobs]
+            if len(found) != 1:
+                continue
+            document = jsonio.loads(self.get(key) or b"", label)
+            if document.get("shape") == []:
+                name = parse_spec(document, label).keys.name(0)
+                self._blobs[folder + name] = self._blobs.pop(found[0])
 
     def _paths(self) -> Collection[str]:
         return self._blobs
@@ -87,8 +104,6 @@ class ReferenceTree(BlobTree):
         return tuple(tree.stamp(at, skim) for tree, at, *_ in places if not tree.remote)
 
     def _parse(self, key: str, reference: Any) -> Blob:
-        if not is_safe(key):
-            raise DataError(f"{self._label} has the key {key!r}, which leaves the store. Mend it.")
         match reference:
             case dict():
                 data = jsonio.dumps(reference)

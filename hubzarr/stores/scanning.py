@@ -74,6 +74,7 @@ class _Scan:
         self.consolidated: Json | None = None
         self.differing_copies: dict[str, Json] = {}
         self.not_json: list[str] = []
+        self.passed_over: list[str] = []
 
     def run(self) -> Store[ZarrArray]:
         level = [""]
@@ -98,6 +99,11 @@ class _Scan:
                 f"Attributes in {self._label('')} hold NaN or Infinity, which JSON does not allow "
                 f"({listed(sorted(set(self.not_json)), 3)}). They become strings."
             )
+        if self.passed_over:
+            self.warnings.append(
+                f"{listed(sorted(self.passed_over))} in {self._label('')} is left out: such names "
+                "are taken for files of git or of an operating system. Rename it to keep it."
+            )
         return Store(
             self._label(""),
             dict(sorted(self.groups.items())),
@@ -107,6 +113,7 @@ class _Scan:
             {path: (self.tree.holder, blob) for path, blob in sorted(self.side_files.items())},
             consolidated,
             self.warnings,
+            sorted(self.passed_over),
             read_whole=self.scanner.read_whole,
             differing_copies=self.differing_copies,
         )
@@ -174,6 +181,9 @@ class _Scan:
     def _list_folder(self, path: str) -> list[str]:
         files, folders = self.tree.listdir(as_folder(self._key(path)))
         skipped = set() if path else self.ignore
+        for node in (join(path, name) for name in self.tree.litter(as_folder(self._key(path)))):
+            if any(self.tree.size(self._key(node, name)) is not None for name in NODE_FILES):
+                self.passed_over.append(node)
         for name in files:
             key = join(path, name)
             wanted = name not in METADATA_FILES and name not in skipped
@@ -223,7 +233,7 @@ class _Scan:
             if isinstance(document, dict) and is_array(document) and not key.endswith(".zattrs")
         }
         real = {path: _outline(array.spec.document) for path, array in self.arrays.items()}
-        paths = sorted((claimed.keys() | real.keys()) - self.unreadable.keys())
+        paths = sorted((claimed.keys() | real.keys()) - {*self.unreadable, *self.passed_over})
         stale = [path for path in paths if claimed.get(path) != real.get(path)]
         nodes = self.groups | {path: array.spec.document for path, array in self.arrays.items()}
         for path, document in sorted(nodes.items()):

@@ -48,6 +48,7 @@ class Source:
             arrays=dict(sorted({p: a for s in stores for p, a in s.arrays.items()}.items())),
             unreadable={p: error for s in stores for p, error in s.unreadable.items()},
             side_files={p: file for s in stores for p, file in s.side_files.items()},
+            passed_over=[path for s in stores for path in s.passed_over],
             warnings=[warning for s in stores for warning in s.warnings],
         )
 

@@ -30,6 +30,7 @@ class Store(Generic[A]):
     side_files: Mapping[str, tuple[Tree, Blob]] = field(default_factory=dict)
     consolidated: bool = False
     warnings: Sequence[str] = ()
+    passed_over: Sequence[str] = ()  # nodes that are named as litter is
     format_version: int = FORMAT_VERSION  # by whose rules its rows are worked out
     read_whole: Callable[[Readable], Array] = field(default=methodcaller("read"))
     differing_copies: Mapping[str, Json] = field(default_factory=dict)

@@ -99,7 +99,7 @@ def draft_of(source: Source, store: Store[ZarrArray], options: Options) -> Draft
 
 def _require_free_paths(draft: Store[DraftArray]) -> None:
     for path in (*draft.groups, *draft.arrays, *draft.side_files):
-        if _UNPORTABLE.search(path):
+        if _UNPORTABLE.search(path) or basename(path) == "zarr.json":
             raise DataError(f"In {draft.label}, {path!r} is no valid name in a repo. Rename it.")
     for path in draft.side_files:
         array = next((folder for folder in ancestors(path) if folder in draft.arrays), None)

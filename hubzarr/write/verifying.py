@@ -152,6 +152,11 @@ def _compare_store(store: Store[ZarrArray], source: Store[ZarrArray], format_ver
     arrays = source.arrays
     for error in source.unreadable.values():
         raise error
+    if source.passed_over:
+        raise DataError(
+            f"{listed(source.passed_over)} is in {source.label} but not in {store.label}, since "
+            "no repo holds such a name. Rename it in the source, then upload that."
+        )
     if odd := sorted(arrays.keys() ^ store.arrays.keys()):
         has, lacks = source.label, store.label
         if odd[0] not in arrays:

@@ -94,6 +94,38 @@ def test_array_whose_name_resembles_litter_is_kept(tmp_path):
     assert_same(by_zarr(pack(source, tmp_path / "out")[1] / "pressure.partial"), VALUES)
 
 
+@pytest.mark.parametrize("kind", ["folder", "zip", "web"])
+def test_arrays_named_as_litter_is_are_reported(folder, web, tmp_path, kind):
+    for name in ("._a", ".git", "viewer/__MACOSX"):
+        write_files(folder, v2_files(VALUES, folder=f"{name}/"))
+    zipped = write_zip(tmp_path / "a.zip", read_files(folder))
+    source = {"folder": folder, "zip": zipped, "web": f"{web}/a.zarr"}[kind]
+    named = "'._a', '.git', 'viewer/__MACOSX'"
+
+    with pytest.warns(hubzarr.HubzarrWarning, match=f"{named} in .* is left out"):
+        pack(source, tmp_path / "out")
+    assert named in refusal("verify", tmp_path / "out", "--source", source)
+
+
+def test_array_named_as_its_groups_metadata_is_refused(folder, tmp_path):
+    write_files(folder, v2_files(VALUES, folder="viewer/zarr.json/"))
+
+    assert "Rename it" in refusal("pack", folder, tmp_path / "out")
+
+
+def test_odd_names_of_arrays_come_through(hub, tmp_path):
+    odd = ["T:mean", " a b ", "50%", "a%20b", "a#b", "a?b", "a*", "é", "e\u0301", "温度", ".a", "c"]
+    arrays = {name: VALUES + k for k, name in enumerate([*odd, "A", "a"])}
+    files = {k: v for name in arrays for k, v in v2_files(arrays[name], folder=f"{name}/").items()}
+    source = write_zip(tmp_path / "a.zip", files)
+    hubzarr.upload(source, REPO, preview=False)
+
+    readers = [hubzarr.load(REPO, streaming=streaming) for streaming in (True, False)]
+    for reader in (*readers, hubzarr.open_zarr(REPO)):
+        for name, values in arrays.items():
+            assert_same(reader[name][:], values)
+
+
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
 @pytest.mark.parametrize("prefix", ["", "./", "a.zarr/", "data/run 1/", "a.zarr\\"])
 def test_zip(folder, tmp_path, assert_packs_like_folder, method, prefix):
@@ -254,6 +286,21 @@ def test_references(tmp_path, form):
     assert_same(by_zarr(path / "v"), VALUES)
 
 
+@pytest.mark.parametrize("key", ["", "0", "c", "c/0"])
+@pytest.mark.parametrize(("zarr_format", "node"), [(2, ".zarray"), (3, "zarr.json")])
+def test_reference_to_a_scalar_by_any_key(tmp_path, zarr_format, node, key):
+    zarr.create_array(
+        tmp_path / "h", shape=(), dtype="<f8", compressors=None, zarr_format=zarr_format
+    )
+    (tmp_path / "data.nc").write_bytes(np.float64(2).tobytes())
+    refs = {f"g/h/{node}": (tmp_path / "h" / node).read_text(), f"g/h/{key}": ["data.nc", 0, 8]}
+    write_files(tmp_path, {"refs.json": {"refs": refs}})
+
+    _, path = pack(tmp_path / "refs.json", tmp_path / "out")
+
+    assert zarr.open_array(path / "g/h")[()] == 2
+
+
 def test_references_leave_their_folder_only_when_allowed(tmp_path):
     refs = references(tmp_path, "../data.nc") | {"v/1.0": [str(tmp_path / "whole.bin")]}
     source = write_files(tmp_path / "refs", {"a.json": refs}) / "a.json"
@@ -377,3 +424,14 @@ def test_glob_with_a_closing_slash_or_a_dot_means_what_it_does_in_a_shell(tmp_pa
     plan = hubzarr.pack(f"{tmp_path}/in/{pattern}", tmp_path / "out", dry_run=True)
 
     assert [store.name for store in plan.stores] == ["v"]
+
+
+@pytest.mark.parametrize("pattern", ["**/*.zarr", "**"])
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_glob_finds_stores_at_any_depth_and_not_their_groups(hub, tmp_path, pattern, on_hub):
+    for path in ("a.zarr", "x/y/b.zarr", "x/y/b.zarr/raw.zarr", "a.zarr/raw.zarr"):
+        write_files(tmp_path / "in" / path, GROUP | v2_files(VALUES, folder="v/"))
+    hub.put(REPO, read_files(tmp_path / "in"))
+    top = f"hf://datasets/{REPO}" if on_hub else tmp_path / "in"
+
+    assert names(f"{top}/{pattern}", tmp_path) == ["a", "b"]

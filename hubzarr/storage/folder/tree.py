@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -138,6 +138,10 @@ class FolderTree(Tree):
         with _reading(path := self.label(folder)), os.scandir(path) as entries:
             kinds = sorted((e.name, e.is_dir()) for e in entries if not is_litter(e.name))
         return [name for name, is_dir in kinds if not is_dir], [n for n, is_dir in kinds if is_dir]
+
+    def litter(self, folder: str) -> Collection[str]:
+        with _reading(path := self.label(folder)), os.scandir(path) as entries:
+            return [entry.name for entry in entries if is_litter(entry.name) and entry.is_dir()]
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         with _reading(self.label(folder)):
