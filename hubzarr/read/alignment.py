@@ -162,10 +162,7 @@ class _Pair:
 
     def _fit(self, matrix: Array, sizes: dict[str, int]) -> tuple[float, dict[str, range]] | None:
         linear, spans, error = matrix[:-1, :-1], {}, 0.0
-        if (
-            not np.isfinite(matrix).all()
-            or abs(linear - np.diag(np.diag(linear))).max(initial=0) > 1e-6
-        ):
+        if not np.isfinite(matrix).all() or not np.allclose(linear, np.diag(np.diag(linear))):
             return None  # one is turned against the other
         for dim, scale, shift in zip(self.dims, np.diag(linear), matrix[:-1, -1], strict=True):
             size, own, start = self.sizes[dim], sizes[dim], round(shift)

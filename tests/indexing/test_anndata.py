@@ -1,5 +1,6 @@
 """A row of AnnData is a cell."""
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,3 +121,27 @@ def test_offsets_do_not_overflow_when_stores_are_joined(tmp_path):
 
     assert len(dataset) == 60
     assert dataset[[29, 59]]["X"].tolist() == [[0, 0, 0, 3, 0, 0, 0]] * 2
+
+
+def test_the_largest_table_of_a_store_with_no_images_gives_the_rows(tmp_path):
+    data = cells()
+    tables = zarr.open_group(tmp_path / "a.zarr", mode="w").create_group("tables")
+    anndata.io.write_elem(tables, "cells", data)
+    anndata.io.write_elem(tables, "regions", data[:3].copy())
+
+    with pytest.warns(hubzarr.HubzarrWarning, match="'tables/regions' is left out"):
+        dataset = rows_of(tmp_path, tmp_path / "a.zarr")
+
+    equal(dataset["tables/cells/X"], data.to_df())
+    assert dataset["tables/cells/obs/kind"].tolist() == labels(data.obs.kind)
+    equal(dataset.static["tables/cells/var/_index"], data.var_names)
+
+
+@pytest.mark.parametrize(("group", "column"), [("raw", "X"), ("X", "data")])
+def test_the_rows_of_a_sparse_matrix_are_not_its_nonzero_values(tmp_path, group, column):
+    data = cells()
+    data.raw = data
+    dataset = rows_of(tmp_path, write(tmp_path / "a.zarr", data) / group)
+
+    assert dataset.column_names == [column]
+    equal(dataset[column], data.to_df())

@@ -9,7 +9,7 @@ from hubzarr.indexing.schema import Schema
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
 
-_FIELDS = (anndata.describe, ome.describe, replay.describe)
+_FIELDS = (anndata.describe, ome.describe, replay.describe, anndata.describe_inside)
 
 
 def describe(store: Store[Readable], row_dim: str | int | None = None) -> Schema:

@@ -1,10 +1,13 @@
 """AnnData: a row is a cell."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from hubzarr._common.paths import ancestors, join
+from hubzarr._common.text import listed
 from hubzarr.indexing.conventions.common import dense, digest
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
@@ -16,28 +19,70 @@ _STATIC = ("var", "varm", "raw/var", "raw/varm", "uns")
 
 
 def describe(store: Store[Readable]) -> Schema | None:
-    index = _index(store, "obs")
-    if index is None or "var" not in store.groups or len(index.shape) != 1:
+    count = _cells(store, "")
+    return None if count is None else _table(store, "", count)
+
+
+def describe_inside(store: Store[Readable]) -> Schema | None:
+    """Tables or matrices that fill another kind of store, such as SpatialData with no images."""
+    if store.format_version < 2:
         return None
-    schema = Schema("anndata", "obs", index.shape[0] or 0, {})
-    for top in _PER_CELL:
-        for path, recipe in _elements(store, top):
+    weights: Counter[str] = Counter()
+    for path, array in store.arrays.items():
+        weights.update(dict.fromkeys(ancestors(path), array.spec.nbytes))
+    tables = {path: n for path in store.groups if (n := _cells(store, path)) is not None}
+    matrices = {
+        path: recipe.shape[0] or 0
+        for path in store.groups
+        if (recipe := _element(store, path)) and recipe.encoding in ("csr", "csc")
+    }
+    found = tables or matrices
+    if 2 * sum(weights[path] for path in found) <= weights[""]:
+        return None
+    largest = max(found, key=weights.__getitem__)
+    if tables:
+        return _table(store, largest, found[largest])
+    others = [path for path in store.children("") if path not in _STATIC]
+    return _table(store, "", found[largest], others if largest else [""])
+
+
+def _cells(store: Store[Readable], root: str) -> int | None:
+    index = _index(store, join(root, "obs"))
+    if index is None or join(root, "var") not in store.groups or len(index.shape) != 1:
+        return None
+    return index.shape[0] or 0
+
+
+def _table(
+    store: Store[Readable], root: str, count: int, per_cell: Sequence[str] = _PER_CELL
+) -> Schema:
+    schema = Schema("anndata", "obs", count, {})
+    for top in per_cell:
+        for path, recipe in _elements(store, join(root, top)):
             if recipe.encoding == "csc":
                 schema.notes.append(
                     f"{path} is left out of the rows: it is CSC, so one cell is spread over the "
                     "whole matrix. Convert it with .tocsr(), or read it through open_zarr."
                 )
-            elif recipe.shape[:1] == index.shape:
-                dims = recipe.dims[1:] if top.startswith("obs") else ("var",)
+            elif recipe.shape[:1] == (count,):
+                of_genes = top in ("X", "layers", "raw/X")
+                dims = ("var",) if of_genes else recipe.dims[1:]
                 dims = dims[: len(recipe.dims) - 1]
-                schema.columns[path] = replace(recipe, shape=recipe.shape[1:], dims=dims, axis=0)
+                column = replace(recipe, shape=recipe.shape[1:], dims=dims, axis=0)
+                schema.columns[path or "data"] = column
     for top in _STATIC:
-        found = _elements(store, top)
+        found = _elements(store, join(root, top))
         schema.static.update((p, r) for p, r in found if r.encoding not in ("csr", "csc"))
     for frame, matrix in (("var", "var"), ("raw/var", "raw/X")):
-        genes = _index(store, frame)
-        if genes and (matrix == "var" or matrix in schema.columns):
-            schema.anchors[f"{frame} (genes and their order)"] = digest(store, genes)
+        genes = _index(store, path := join(root, frame))
+        if genes and (matrix == "var" or join(root, matrix) in schema.columns):
+            schema.anchors[f"{path} (genes and their order)"] = digest(store, genes)
+    others = [path for path in store.groups if path != root and _cells(store, path) is not None]
+    if others and store.format_version > 1:
+        schema.notes.append(
+            f"The table {listed(others, 3)} is left out of the rows. Upload its folder as a store "
+            "of its own, or read it through open_zarr."
+        )
     return schema
 
 
@@ -67,7 +112,7 @@ def _element(store: Store[Readable], path: str) -> Recipe | None:
     kind = str(attrs.get("encoding-type") or f"{attrs.get('h5sparse_format')}_matrix")
 
     def parts(**names: str) -> dict[str, str] | None:
-        paths = {role: f"{path}/{name}" for role, name in names.items()}
+        paths = {role: join(path, name) for role, name in names.items()}
         return paths if all(each in store.arrays for each in paths.values()) else None
 
     if kind == "categorical" and parts(array="codes"):
