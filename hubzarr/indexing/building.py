@@ -7,6 +7,7 @@ from dataclasses import replace
 from hubzarr import limits
 from hubzarr._common.threads import gather
 from hubzarr.indexing import grouping
+from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.conventions import describe
 from hubzarr.indexing.corrections import corrected
 from hubzarr.indexing.entries import entry_of
@@ -35,7 +36,7 @@ def build_entries(
     """
     warnings: list[str] = []
 
-    def build(source: Source) -> Entry:
+    def build(source: Source) -> tuple[Entry, Member]:
         def identify(path: str) -> File:
             if not hashed:
                 return File(path, source.tree.size(path) or 0)
@@ -56,19 +57,21 @@ def build_entries(
             f"{p or 'The array'} is left out. {_cause(e)}" for p, e in store.unreadable.items()
         ]
         warnings.extend(store.warnings)
-        return entry_of(source, store, replace(schema, notes=[*schema.notes, *notes]), identify)
+        entry = entry_of(source, store, replace(schema, notes=[*schema.notes, *notes]), identify)
+        return entry, Member.of_entry(entry, lambda _: store)
 
     sources = _with_unique_names(sources)
-    entries = dict(zip(sources, gather(build, sources, width_for(sources)), strict=True))
-    managed = [entry for entry in entries.values() if entry.managed]
-    places = grouping.assign(
-        {source: entry.schema for source, entry in entries.items() if not entry.managed},
-        [(entry.config, entry.split, entry.schema) for entry in managed],
+    built = dict(zip(sources, gather(build, sources, width_for(sources)), strict=True))
+    managed = [(entry, member) for entry, member in built.values() if entry.managed]
+    places, notes = grouping.assign(
+        {source: member for source, (entry, member) in built.items() if not entry.managed},
+        [(entry.config, entry.split, member) for entry, member in managed],
+        foreign_version,
     )
     foreign = [
-        replace(entries[s], config=config, split=split) for s, (config, split) in places.items()
+        replace(built[s][0], config=config, split=split) for s, (config, split) in places.items()
     ]
-    return managed + foreign, warnings
+    return [entry for entry, _ in managed] + foreign, notes + warnings
 
 
 def _cause(error: Exception) -> str:

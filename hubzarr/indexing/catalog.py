@@ -12,6 +12,9 @@ from hubzarr._common import jsonio
 from hubzarr._common.paths import stem
 from hubzarr._common.text import listed, natural_key
 from hubzarr.errors import DataError, UnknownNameError, UnreachableError, UsageError, warn
+from hubzarr.indexing.agreement.differences import Comparison
+from hubzarr.indexing.agreement.members import Member
+from hubzarr.indexing.agreement.refusing import refusal, require_splits_agree
 from hubzarr.indexing.building import build_entries
 from hubzarr.indexing.model import DEFAULT_SPLIT, Entry, Index, Split
 from hubzarr.indexing.naming import matching, named, tidy
@@ -105,7 +108,9 @@ def build_index(
         )
     for warning in warnings[:5]:
         warn(warning)
-    return Index.of(replace(entry, commit=tree.commit) for entry in entries)
+    entries = [replace(entry, commit=tree.commit) for entry in entries]
+    require_splits_agree(repo.label, entries, snapshot.open)
+    return Index.of(entries)
 
 
 def open_split(
@@ -122,7 +127,7 @@ def open_split(
     if not patterns:
         return snapshot, index.choose(repo.label, config, split)
     split = None if isinstance(data_files, Mapping) else split
-    return snapshot, _split_of(index, repo.label, config, split, patterns)
+    return snapshot, _split_of(index, snapshot, config, split, patterns)
 
 
 def choose_store(
@@ -156,9 +161,9 @@ def _patterns(data_files: DataFiles | None, split: str | None) -> list[str]:
 
 
 def _split_of(
-    index: Index, label: str, config: str | None, split: str | None, patterns: Sequence[str]
+    index: Index, snapshot: Snapshot, config: str | None, split: str | None, patterns: Sequence[str]
 ) -> Split:
-    known = index.stores(config)
+    label, known = snapshot.repo.label, index.stores(config)
     found: dict[tuple[str, str, str], Entry] = {}
     for pattern in patterns:
         if not (matches := matching(pattern, known)):
@@ -181,9 +186,15 @@ def _split_of(
             f"{len(found) - len(entries):,} of the stores that match are not in the split "
             f"{split!r}, and are left out. Leave out split= to read them all."
         )
+    differences = []
+    if len({entry.key[:2] for entry in entries}) > 1:  # those of one split are joined already
+        differences = Comparison().among([Member.of_entry(e, snapshot.open) for e in entries])
     if len(configs := sorted({entry.config for entry in entries})) > 1:
+        why = f", and {differences[0]}" if differences else ""
         raise UsageError(
-            f"The stores that match {listed(patterns)} belong to several configs: pass config= "
-            f"one of {listed(configs)}, or a narrower pattern."
+            f"The stores that match {listed(patterns)} belong to several configs{why}: pass "
+            f"config= one of {listed(configs)}, or a narrower pattern."
         )
+    if differences:
+        raise refusal(differences[0], "Load them apart, with split= or a narrower pattern.")
     return Split.of(entries[0].config, entries[0].split, entries)

@@ -2,13 +2,15 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from hubzarr._common.paths import basename, parent
 from hubzarr._common.text import unique
-from hubzarr.indexing.joining import signature
+from hubzarr.indexing.agreement.members import Member
+from hubzarr.indexing.agreement.refusing import kind_in_format_1
+from hubzarr.indexing.agreement.sorting import agreeing
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
-from hubzarr.indexing.schema import Schema
+from hubzarr.stores.record import FORMAT_VERSION
 from hubzarr.stores.sources import Source
 
 # The words and separators that `datasets` looks for.
@@ -45,32 +47,42 @@ def infer_splits(paths: Sequence[str]) -> list[str]:
 
 
 def assign(
-    schemas: Mapping[Source, Schema], placed: Sequence[tuple[str, str, Schema]] = ()
-) -> dict[Source, tuple[str, str]]:
-    """A config and a split for each store, beside others that have theirs.
+    members: Mapping[Source, Member],
+    placed: Sequence[tuple[str, str, Member]] = (),
+    format_version: int = FORMAT_VERSION,
+) -> tuple[dict[Source, tuple[str, str]], list[str]]:
+    """A config and a split for each store, beside others that have theirs; and warnings.
 
     Stores that can be joined share a config, and their paths tell their splits.
     """
-    groups: dict[frozenset[tuple[str, str]], list[Source]] = {}
-    for source, schema in schemas.items():
-        groups.setdefault(_kind(schema), []).append(source)
-    defaults = {split: _kind(each) for config, split, each in placed if config == DEFAULT_CONFIG}
+    if not members:
+        return {}, []
+    defaults = {split: each for config, split, each in placed if config == DEFAULT_CONFIG}
+    kinds, notes = _kinds([*defaults.values(), *members.values()], format_version)
+    groups: dict[Hashable, list[Source]] = {}
+    for source, member in members.items():
+        groups.setdefault(kinds[member], []).append(source)
+    usual = {split: kinds[member] for split, member in defaults.items()}
     taken = {config for config, _, _ in placed} | {DEFAULT_CONFIG}
-    with_columns = [kind for kind, sources in groups.items() if schemas[sources[0]].columns]
+    with_columns = [kind for kind, sources in groups.items() if members[sources[0]].schema.columns]
     places: dict[Source, tuple[str, str]] = {}
     for kind, sources in groups.items():
         splits = infer_splits([source.path for source in sources])
-        fits = all(defaults.get(split, kind) == kind for split in splits)
+        fits = all(usual.get(split, kind) == kind for split in splits)
         config = DEFAULT_CONFIG
         alone = len(groups) == 1 or with_columns == [kind]
-        if not fits or not (alone or kind in defaults.values()):
+        if not fits or not (alone or kind in usual.values()):
             config = _config_name([source.name for source in sources], taken)
         places |= {source: (config, split) for source, split in zip(sources, splits, strict=True)}
-    return places
+    return places, notes
 
 
-def _kind(schema: Schema) -> frozenset[tuple[str, str]]:
-    return frozenset(signature(schema).items())
+def _kinds(members: list[Member], format_version: int) -> tuple[dict[Member, Hashable], list[str]]:
+    if format_version == 1:
+        return {member: kind_in_format_1(member.schema) for member in members}, []
+    groups, reasons = agreeing(members)
+    notes = [f"Stores that differ are kept apart, in several configs: {r}." for r in reasons]
+    return {member: number for number, group in enumerate(groups) for member in group}, notes
 
 
 def _config_name(names: list[str], taken: set[str]) -> str:

@@ -28,7 +28,10 @@ Extent = tuple[float, float]
 class Lazy(Generic[T]):
     """A value that is at hand, or is loaded once."""
 
-    def __init__(self, value: T | None = None, load: Callable[[], T] | None = None) -> None:
+    def __init__(
+        self, value: T | None = None, load: Callable[[], T] | None = None, paged: bool = False
+    ) -> None:
+        self.paged = paged  # whether loading it takes a request
         self._value, self._load, self._memo = value, load, Memo[T]()
 
     def get(self) -> T:
@@ -123,6 +126,17 @@ class Entry:
         files = [*detail.other_files, *(piece.file for piece in pieces if piece.file)]
         return {file.path: file for file in files}
 
+    def contents(self, name: str) -> str | None:
+        """A key that is equal for stores whose column or static array has the same bytes."""
+        if (recipe := self.schema.static.get(name) or self.schema.columns.get(name)) is None:
+            return None
+        facts: list[object] = [recipe]
+        for array in (self.arrays[path] for path in recipe.arrays):
+            pieces = array.pieces().items()
+            hashes = [(c, (p.file and (p.file.sha256 or p.file.git)) or p.blob) for c, p in pieces]
+            facts += [array.metadata, hashes]
+        return repr(facts)
+
 
 def digest_of_files(files: Iterable[File]) -> str:
     return jsonio.fingerprint(sorted((file.path, file.sha256 or file.git) for file in files))
@@ -169,7 +183,8 @@ class Split:
 
     @classmethod
     def of(cls, config: str, name: str, entries: list[Entry]) -> "Split":
-        described = gather(lambda e: (e.name, e.schema), entries, 8 if len(entries) < 100 else 1)
+        """The stores are taken to agree."""
+        schemas = gather(lambda entry: entry.schema, entries, 8 if len(entries) < 100 else 1)
         first = entries[0].schema
         return cls(
             config=config,
@@ -180,7 +195,7 @@ class Split:
             bytes=sum(entry.bytes for entry in entries),
             files=sum(entry.files for entry in entries),
             digest=digest_of_stores(entries),
-            columns=Lazy(join_columns(described)),
+            columns=Lazy(join_columns(schemas)),
             pages=[StorePage.of(entries)],
         )
 

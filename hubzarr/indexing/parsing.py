@@ -119,7 +119,7 @@ class _Document:
 
     def lazy(self, box: Json, parse: Callable[["_Document", Any], T]) -> Lazy[T]:
         if "page" in mapping(box):
-            return Lazy(load=partial(self._page, fields.digest(box["page"]), parse))
+            return Lazy(load=partial(self._page, fields.digest(box["page"]), parse), paged=True)
         return Lazy(load=partial(self._parse, box["content"], parse))
 
     def _parse(self, content: Any, parse: Callable[["_Document", Any], T]) -> T:

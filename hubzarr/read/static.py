@@ -5,9 +5,11 @@ from itertools import compress
 
 from hubzarr._common.text import listed
 from hubzarr._common.threads import Memo, gather
-from hubzarr.arrays.comparing import same_values
+from hubzarr.arrays.comparing import misplaced, same_values
 from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import DataError, UnknownNameError
+from hubzarr.indexing.agreement.labels import labels_of
+from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import UNREAD, Column
 from hubzarr.read.columns import Dense
@@ -62,13 +64,18 @@ class Static(Mapping[str, Array]):
             )
 
     def _dissenter(self, name: str) -> str | None:
-        distinct = {contents(part, name): part for part in self._table.parts()}
-        del distinct[contents(self._table.first, name)]
+        first = self._table.first.entry
+        distinct = {part.entry.contents(name): part for part in self._table.parts()}
+        del distinct[first.contents(name)]
+        grid = {each.static for each in labels_of(Member.of_entry(first, None)).values()}
 
         def differs(part: Part) -> bool:
             if name not in part.entry.schema.static:
                 return True
-            return not same_values(self._first_values(name), self._values(part, name))
+            ours, theirs = self._first_values(name), self._values(part, name)
+            if name in grid and ours.shape == theirs.shape:
+                return bool(misplaced(ours, theirs).any())
+            return not same_values(ours, theirs)
 
         parts = list(distinct.values())
         return next((p.entry.name for p in compress(parts, gather(differs, parts, 16))), None)
@@ -78,16 +85,3 @@ class Static(Mapping[str, Array]):
         reader = self._table.reader_for(part, recipe, Column.of(recipe, decode), decode)
         assert isinstance(reader, Dense)
         return reader.read(None, ONCE)
-
-
-def contents(part: Part, name: str) -> object:
-    """A key that is equal for stores which the index shows to hold the same bytes."""
-    schema = part.entry.schema
-    if (recipe := schema.static.get(name) or schema.columns.get(name)) is None:
-        return None
-    facts: list[object] = [recipe]
-    for array in (part.entry.arrays[path] for path in recipe.arrays):
-        pieces = array.pieces().items()
-        hashes = [(c, (p.file and (p.file.sha256 or p.file.git)) or p.blob) for c, p in pieces]
-        facts += [array.metadata, hashes]
-    return repr(facts)

@@ -3,14 +3,14 @@
 import bisect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from hubzarr._common.paths import join
 from hubzarr._common.threads import Memo, gather
-from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.spec import explained, parse_spec
@@ -21,6 +21,7 @@ from hubzarr.indexing.schema import Column
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.read import values as value_ops
 from hubzarr.read.columns import READERS, Absent, Dense, Reader, Region, Setting
+from hubzarr.read.joins import JoinWatch
 from hubzarr.read.values import Csr, Values
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
@@ -57,6 +58,7 @@ class Table:
         # With no commit to pin, only opening a store shows whether the index still describes it.
         self.trust_extents = snapshot is None or snapshot.repo.versioned
         self._open_store, self._snapshot = open_store, snapshot
+        self.joins = JoinWatch(label, split)
         self._page_starts = [0, *itertools.accumulate(page.rows for page in split.pages)]
         self._pages: Memo[list[Part]] = Memo()
         self._stores: Memo[Store[Readable]] = Memo()
@@ -64,7 +66,9 @@ class Table:
 
     @classmethod
     def of(cls, snapshot: Snapshot, split: Split, decode: bool = True) -> "Table":
-        return cls(snapshot.repo.label, split, snapshot.open, decode=decode, snapshot=snapshot)
+        table = cls(snapshot.repo.label, split, snapshot.open, decode=decode, snapshot=snapshot)
+        table.joins.look_ahead(None if snapshot.repo.remote else snapshot.open)
+        return table
 
     def __len__(self) -> int:
         return self.split.rows
@@ -123,7 +127,11 @@ class Table:
                 parse_spec(entry.arrays[path].metadata, label).codec.require()
 
     def store(self, part: Part) -> Store[Readable]:
-        return self._stores.get(part.entry.key, lambda: self._open_store(part.entry))
+        def open_store() -> Store[Readable]:
+            self.joins.look_at(part.entry)
+            return self._open_store(part.entry)
+
+        return self._stores.get(part.entry.key, open_store)
 
     def require_current(self, part: Part) -> None:
         """For an answer that rests on the index alone. A read checks its store by itself."""
@@ -166,7 +174,9 @@ class Table:
 
         def read_piece(task: tuple[str, tuple[Part, Indices]]) -> Values:
             name, (part, local) = task
-            return _conformed(self.reader(part, name).read(local, visit, region), self.schema[name])
+            widened = partial(self.joins.widened, entry=part.entry, name=name)
+            values = self.reader(part, name).read(local, visit, region)
+            return _conformed(values, self.schema[name], widened)
 
         tasks = list(itertools.product(names, pieces))
         results = gather(read_piece, tasks, 1 if region else 64)  # regions have been preloaded
@@ -188,13 +198,13 @@ class Table:
         gather(preload, list(by_part))
 
 
-def _conformed(values: Values, column: Column) -> Values:
+def _conformed(values: Values, column: Column, widened: Callable[[Array, DType], Array]) -> Values:
     """One store's values as the type that the column has in all of them."""
     if column.encoding == "image":
         return values
     if isinstance(values, Csr):
-        return values.astype(column.dtype)
-    values = values.astype(column.dtype, copy=False)
+        return replace(values, data=widened(values.data, column.dtype))
+    values = widened(values, column.dtype)
     if column.encoding == "csr":
         return Csr.from_dense(values)
     if column.encoding == "nullable" and not column.dtype.hasobject:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hubzarr.arrays.dtypes import Array, DType, Ints
+from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import spread
 from hubzarr.errors import needs
 
@@ -29,9 +29,6 @@ class Csr:
 
     def __len__(self) -> int:
         return len(self.indptr) - 1
-
-    def astype(self, dtype: DType) -> "Csr":
-        return Csr(self.data.astype(dtype, copy=False), self.indices, self.indptr, self.width)
 
     def take(self, rows: slice | Ints) -> "Csr":
         if isinstance(rows, slice):

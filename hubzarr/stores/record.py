@@ -26,9 +26,13 @@ class Record:
     appended: tuple[str, ...] = ()  # a digest of each source that --append added
     side_files: tuple[str, ...] = ()  # files that came along with the store
     format_version: int = FORMAT_VERSION
+    packed_rows: int | None = None  # how many it had before the first append
 
     def dumps(self) -> bytes:
-        return jsonio.dumps({"format_version": self.format_version} | asdict(self)) + b"\n"
+        fields = {"format_version": self.format_version} | asdict(self)
+        if self.packed_rows is None:
+            del fields["packed_rows"]
+        return jsonio.dumps(fields) + b"\n"
 
     @classmethod
     def loads(cls, data: bytes, label: str) -> "Record":
@@ -44,6 +48,7 @@ class Record:
                 appended=tuple(fields["appended"]),
                 side_files=tuple(fields["side_files"]),
                 format_version=fields["format_version"],
+                packed_rows=int(fields["packed_rows"]) if "packed_rows" in fields else None,
             )
         except (KeyError, TypeError, ValueError):
             raise DataError(

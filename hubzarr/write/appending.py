@@ -1,7 +1,6 @@
 """Extend a packed store along its rows, refusing whatever would not read back the same."""
 
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +8,16 @@ import numpy as np
 from hubzarr._common import jsonio
 from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.codecs import NonStandardError
-from hubzarr.arrays.comparing import same_values
-from hubzarr.arrays.dtypes import Array
-from hubzarr.arrays.grid import boxed
+from hubzarr.arrays.comparing import lost, same_values
+from hubzarr.arrays.dtypes import Array, holds_bytes
 from hubzarr.arrays.spec import parse_spec
+from hubzarr.arrays.times import Ordinals, TimeUnits
 from hubzarr.errors import DataError
-from hubzarr.indexing import joining
+from hubzarr.indexing.agreement.differences import Comparison
+from hubzarr.indexing.agreement.members import Member
+from hubzarr.indexing.agreement.metadata import layout_of
+from hubzarr.indexing.conventions import anemoi
+from hubzarr.indexing.conventions.common import decoded_values
 from hubzarr.indexing.conventions.replay import ENDS
 from hubzarr.indexing.model import ArrayEntry, Entry
 from hubzarr.indexing.recipes import Recipe
@@ -28,36 +31,13 @@ from hubzarr.write import metadata
 from hubzarr.write.draft_arrays import DraftArray, Segment, same_bits
 from hubzarr.write.drafts import Draft, make_draft
 from hubzarr.write.recoding import InexactError, Recode, finer_units
+from hubzarr.write.repeats import boxes
 
 APPENDABLE = ("plain", "xarray", "replay")
 WAY_OUT = "Upload it under a new name instead, without --append"
 
-_READ_BYTES = 64 * 2**20
 _LARGEST_REWRITE = 256 * 2**20
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
-
-
-def _batches(array: ZarrArray) -> Iterator[tuple[list[range], Array]]:
-    """All that an array has stored, a little at a time."""
-    spec = array.spec
-    for _, box in boxed(spec.grid, array.census()[0], _READ_BYTES // spec.chunk_bytes):
-        yield box, array.read(box)
-
-
-def content_digest(draft: Draft) -> str:
-    """Identifies what a source holds, however it is compressed and whatever it is called."""
-    digest = hashlib.sha256()
-    for path, array in draft.arrays.items():
-        fields = [array.spec.document.get(key) for key in ("shape", "data_type", "fill_value")]
-        recipe = draft.schema.columns.get(path) or draft.schema.static.get(path)
-        coding = recipe.coding.to_json() if recipe and recipe.coding else None
-        digest.update(jsonio.dumps([path, fields, coding]))
-        for box, values in _batches(array.segments[0].source):
-            digest.update(repr(box).encode())
-            digest.update(
-                ascii(values.tolist()).encode() if values.dtype.hasobject else values.tobytes()
-            )
-    return digest.hexdigest()[:16]
 
 
 def draft_of_packed(store: Store[ZarrArray], entry: Entry) -> Draft:
@@ -102,15 +82,20 @@ def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
             f"{refusal}: in {step.label}, {step.schema.dim!r} is a scalar, and only an axis can be "
             f"extended. {WAY_OUT}: it then joins the split."
         )
-    if found := joining.difference(old.schema, new.schema):
-        raise DataError(
-            f"{refusal}: {found[0]} is {found[2]} in the new data and {found[1]} in the old. "
-            f"{WAY_OUT} and with --config NAME."
-        )
-    _require_later(old.schema, new.schema, refusal)
+    comparison = Comparison()
+    first = Member.of_store("the store", old, old.schema)
+    second = Member.of_store(new.label, new, new.schema)
+    if found := next(comparison.between(first, second), None):
+        raise DataError(f"{refusal}: {found}. {WAY_OUT} and with --config NAME.")
+    _require_later(old, new, refusal)
     arrays = dict(old.arrays) | _episodes(old, new)
+    settled = {*statistics(new.schema)} | {
+        labels.static
+        for labels in comparison.profile(second).labels.values()
+        if labels.static in old.schema.static
+    }
     for path in new.schema.static:
-        if path in old.arrays and arrays[path] is not old.arrays[path]:
+        if path in settled or (path in old.arrays and arrays[path] is not old.arrays[path]):
             continue
         if path not in old.schema.static or not same_values(_static(old, path), _static(new, path)):
             raise DataError(
@@ -136,9 +121,14 @@ def extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
 
     draft = make_draft(replace(old, arrays=arrays), row_dim)
     rows = old.schema.count + new.schema.count
-    if draft.schema.count != rows or joining.difference(old.schema, draft.schema):
+    if draft.schema.count != rows or layout_of(draft.schema) != layout_of(old.schema):
         raise DataError(f"{refusal}: together they would have other columns. {WAY_OUT}.")
     return draft
+
+
+def statistics(schema: Schema) -> list[str]:
+    """anemoi's are for a period that its attributes name, so they stay true as a store grows."""
+    return [n for n in schema.static if n not in anemoi.GRID] if anemoi.recognises(schema) else []
 
 
 def _decoded(array: Readable, recipe: Recipe, like: Recipe | None = None) -> Array:
@@ -159,24 +149,73 @@ def is_timed(schema: Schema) -> bool:
     return recipe.is_time or recipe.dtype.kind in "Mm" or "time" in schema.coordinate.lower()
 
 
-def _require_later(old: Schema, new: Schema, refusal: str) -> None:
-    if is_timed(old) and old.extent and new.extent and new.extent[0] <= old.extent[1]:
+def _require_later(old: Draft, new: Draft, refusal: str) -> None:
+    if overlapping := _overlapping(old, new):
         raise DataError(
-            f"{refusal}: its {old.coordinate!r} values overlap the old ones, or come before them. "
+            f"{refusal}: its {overlapping!r} values overlap the old ones, or come before them. "
             "Append only later times. To correct earlier ones, mend a copy of the whole store, "
-            f"with all {old.count:,} rows, and upload that under the same name."
+            f"with all {old.schema.count:,} rows, and upload that under the same name."
         )
+
+
+def _overlapping(old: Draft, new: Draft) -> str | None:
+    """The column of times that would no longer ascend, whether or not it is the coordinate."""
+    if is_timed(old.schema):
+        before, after = old.schema.extent, new.schema.extent
+        return old.schema.coordinate if before and after and after[0] <= before[1] else None
+    if old.schema.convention == "replay":  # episodes come in any order
+        return None
+    for name in old.schema.columns:
+        if (times := _ascending(new, name)) and (earlier := _ascending(old, name)):
+            (start, _, distinct), (_, end, distinct_before) = times, earlier
+            if start < end or (start == end and distinct and distinct_before):
+                return name
+    return None
+
+
+def _ascending(draft: Draft, name: str) -> tuple[float, float, bool] | None:
+    """The first and last of a column's dates and whether none repeats, if they ascend."""
+    recipe = draft.schema.columns[name]
+    if recipe.shape or recipe.array is None:
+        return None
+    undecoded = TimeUnits.parse(draft.arrays[recipe.array].spec.attrs.get("units"))
+    if not (recipe.dates or recipe.dtype.kind == "M" or undecoded):
+        return None
+    values = decoded_values(draft, recipe)
+    if values is None or not (ordinals := Ordinals.of(values)) or not (extent := ordinals.extent()):
+        return None
+    earlier, later = ordinals.numbers[:-1], ordinals.numbers[1:]
+    if (later < earlier).any() or (len(later) and extent[0] == extent[1]):
+        return None
+    return *extent, bool((later > earlier).all())
+
+
+def _concatenated(parts: Sequence[Array], axis: int, label: str) -> Array:
+    """One after another in a dtype that holds them all."""
+    try:
+        dtype = np.result_type(*parts)
+        alike = len({part.dtype.kind in "OSU" for part in parts}) == 1
+    except TypeError:
+        alike = False
+    if not alike or any(lost(part, dtype).any() for part in parts):
+        raise DataError(
+            f"Cannot extend {label}: no dtype holds both its {parts[0].dtype} and the new "
+            f"{parts[1].dtype} values exactly. {WAY_OUT}."
+        )
+    return np.concatenate(parts, axis)
 
 
 def _extended(old: DraftArray, new: DraftArray, recipe: Recipe, new_recipe: Recipe) -> DraftArray:
     if recipe.axis != new_recipe.axis:
         raise DataError(f"The rows of {new.label} lie on another axis than before. Transpose it.")
     source, spec = new.segments[0].source, old.spec
+    if holds_bytes(spec.dtype) != holds_bytes(source.spec.dtype):
+        raise DataError(f"One of {new.label} and {old.label} is text, the other bytes. {WAY_OUT}.")
     convert = None
     if recipe.coding != new_recipe.coding or spec.dtype != source.spec.dtype:
         convert = Recode(new_recipe.coding, recipe.coding, spec.dtype)
-        for _, values in _batches(source):
-            convert(values)
+        for box in boxes(source):
+            convert(source.read(box))
         if len(source.census()[0]) < source.spec.grid.size:
             convert(source.spec.fill)
     offset = spec.shape[old.axis]
@@ -215,9 +254,10 @@ def _refined(old: Draft, new: Draft, units: str | None, refusal: str) -> dict[st
     columns = old.schema.columns
     codings = {n: r.coding for n, r in columns.items() if r.coding and r.coding.units == units}
     values = {
-        name: np.concatenate(
+        name: _concatenated(
             [_decoded(d.arrays[name], d.schema.columns[name], columns[name]) for d in (old, new)],
-            columns[name].axis,
+            columns[name].axis or 0,
+            old.arrays[name].label,
         )
         for name in codings
     }
@@ -257,9 +297,8 @@ def _episodes(old: Draft, new: Draft) -> dict[str, DraftArray]:
         first, second = old.arrays[path], new.arrays[path]
         shapes = [(len(each), *first.spec.shape[1:]) for each in ends]
         if path.startswith("meta/") and [first.spec.shape, second.spec.shape] == shapes:
-            arrays[path] = _rewritten(
-                first, np.concatenate([first.read(), second.read()]), first.spec.attrs, reason
-            )
+            values = _concatenated([first.read(), second.read()], 0, first.label)
+            arrays[path] = _rewritten(first, values, first.spec.attrs, reason)
     return arrays
 
 

@@ -14,6 +14,7 @@ from hubzarr.card.overview import Overview
 from hubzarr.card.presenting import Presenter
 from hubzarr.card.repo_files import viewer_files
 from hubzarr.errors import HubError, HubzarrError
+from hubzarr.indexing.agreement.refusing import require_splits_agree
 from hubzarr.indexing.model import PAGE_FOLDER, Entry, Index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import index_files
@@ -108,8 +109,13 @@ def with_retries(
 
 
 def commit_stores(
-    repo: Repo, stores: Sequence[StoreChange], present: Presenter, message: str
+    repo: Repo,
+    stores: Sequence[StoreChange],
+    present: Presenter,
+    message: str,
+    check: Callable[[Snapshot], None] = lambda _: None,
 ) -> None:
+    """``check`` sees the repo as each attempt finds it."""
     stores = [replace(store, files=dict(store.files)) for store in stores]  # `landed` updates these
     owners = {path: store for store in stores for path in store.files}
 
@@ -118,7 +124,11 @@ def commit_stores(
             if isinstance(change, Put) and change.data is None and change.path in owners:
                 owners[change.path].files[change.path] = change.landed(version)
 
-    with_retries(repo, lambda snapshot: _steps(snapshot, stores, present), message, landed)
+    def steps(snapshot: Snapshot) -> Steps:
+        check(snapshot)
+        return _steps(snapshot, stores, present)
+
+    with_retries(repo, steps, message, landed)
 
 
 @dataclass(frozen=True)
@@ -158,6 +168,8 @@ def _steps(snapshot: Snapshot, stores: Sequence[StoreChange], present: Presenter
 
     keys, bases = {store.key for store in stores}, {stem(store.path) for store in stores}
     others = [store for key, store in current.items() if key not in keys]
+    if snapshot.index is None:
+        require_splits_agree(snapshot.repo.label, others, snapshot.open)
     pending = [path for path in snapshot.pending if stem(path) not in bases]
     index = Index.of([*others, *(store.after for store in stores if store.after)], pending)
     pages, front = front_changes(snapshot, index, present)

@@ -10,16 +10,18 @@ from hubzarr import limits
 from hubzarr._common.paths import as_folder, join, stem
 from hubzarr._common.text import listed
 from hubzarr.arrays.spec import NODE_FILES
-from hubzarr.errors import DataError, UsageError
+from hubzarr.errors import DataError, UsageError, warn
 from hubzarr.indexing import grouping
-from hubzarr.indexing.joining import join_columns
+from hubzarr.indexing.agreement.differences import Comparison, roundings
+from hubzarr.indexing.agreement.members import Member
+from hubzarr.indexing.agreement.refusing import refusal
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT, Entry
 from hubzarr.indexing.schema import Schema
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.repo import Repo
-from hubzarr.stores.record import SUFFIX, ZIP_FOLDER, Record
+from hubzarr.stores.record import FORMAT_VERSION, SUFFIX, ZIP_FOLDER, Record
 from hubzarr.stores.sources import Source
-from hubzarr.write import appending
+from hubzarr.write import appending, repeats
 from hubzarr.write.drafts import Draft, draft_of, make_draft, row_dim_of
 from hubzarr.write.options import Options, is_valid_name
 from hubzarr.write.replacing import over_unindexed, taken
@@ -42,7 +44,9 @@ def place(
         uploads = _add(drafts, snapshot, options)
     uploads = _with_paths(uploads, snapshot)
     _require_free(uploads, drafts, snapshot, options)
-    _require_joinable(uploads, snapshot)
+    # Without --overwrite, a name that exists either stays as it is or is refused later.
+    stays = ("unchanged",) if options.overwrite else ("unchanged", "replace")
+    require_joinable([upload for upload in uploads if upload.action not in stays], snapshot)
     return uploads
 
 
@@ -56,11 +60,22 @@ def _name(given: str) -> str:
     return name
 
 
-def _splits(drafts: Mapping[Source, Draft], options: Options) -> dict[Source, tuple[str, str]]:
+def _splits(
+    drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options
+) -> dict[Source, tuple[str, str]]:
     """Several stores taken from one repo keep the configs and splits that they have there."""
     places = dict.fromkeys(drafts, (DEFAULT_CONFIG, DEFAULT_SPLIT))
-    foreign = [source for source in drafts if source.keeps_split and not source.record]
-    places |= grouping.assign({source: drafts[source].schema for source in foreign})
+    foreign = {
+        source: Member.of_store(source.name, draft, draft.schema)
+        for source, draft in drafts.items()
+        if source.keeps_split and not source.record
+    }
+    names = {source.name for source in foreign}  # a repeat must find its stores where they are
+    versions = (entry.schema.format_version for entry in snapshot.entries if entry.name in names)
+    assigned, notes = grouping.assign(foreign, (), min(versions, default=FORMAT_VERSION))
+    for note in () if options.config else notes:
+        warn(note)
+    places |= assigned
     if len(drafts) > 1:
         places |= {s: (s.record.config, s.record.split) for s in drafts if s.record}
     return {
@@ -87,7 +102,7 @@ def _add(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options) -
     for entry in snapshot.entries:
         split = entry.config, entry.split
         next_position[split] = max(next_position[split], (entry.position or 0) + 1)
-    uploads, splits = [], _splits(drafts, options)
+    uploads, splits = [], _splits(drafts, snapshot, options)
     replaced = {
         (*split, _name(options.name or s.name)) for s, split in splits.items() if options.overwrite
     }
@@ -137,14 +152,16 @@ def _append(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options
             side_files,
             drafts[first].format_version,
         )
-    before = record.appended
+    before, packed = record.appended, draft
     for new in drafts.values():
         _require_appendable(new.schema, new.label)
         if draft is not None and new.schema.dim != draft.schema.dim and options.row_dim is None:
             has_dim = any(draft.schema.dim in array.spec.dim_names for array in new.arrays.values())
             new = make_draft(new, draft.schema.dim if has_dim else None)
-        digest = appending.content_digest(new)
-        if digest in record.appended and not options.force:
+        digest = repeats.content_digest(new)
+        if not options.force and (
+            digest in record.appended or (packed and repeats.began_with(packed, new, record))
+        ):
             hint = "" if appending.is_timed(new.schema) else " Pass --force to add its rows again."
             notes.append(f"{new.label} has been appended already, so nothing is added.{hint}")
             continue
@@ -153,6 +170,13 @@ def _append(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options
         if draft is not None and new.side_files:
             notes.append(
                 f"An append adds rows only, not {listed(new.side_files, 3)} from {new.label}."
+            )
+        if not record.appended:
+            record = replace(record, packed_rows=draft.schema.count if draft else 0)
+        if draft is not None and (kept := appending.statistics(new.schema)):
+            notes.append(
+                f"The store keeps its own {listed(kept, 3)} and attributes, which do not cover "
+                f"the rows from {new.label}."
             )
         draft = new if draft is None else appending.extend(draft, new, record.row_dim)
         record = replace(record, appended=(*record.appended, digest))
@@ -259,13 +283,19 @@ def _require_free(
             raise taken(label, upload, uploads)
 
 
-def _require_joinable(uploads: Sequence[StoreUpload], snapshot: Snapshot) -> None:
+def require_joinable(uploads: Sequence[StoreUpload], snapshot: Snapshot) -> None:
+    """Each store must agree with those that stay in its split, and with the other new ones."""
     ours = {upload.key for upload in uploads}
-    splits: dict[tuple[str, str], list[tuple[str, Schema]]] = {}
+    staying: dict[tuple[str, str], list[Member]] = {upload.key[:2]: [] for upload in uploads}
+    coming: dict[tuple[str, str], list[Member]] = {split: [] for split in staying}
     for entry in snapshot.entries:
-        if entry.key not in ours and entry.key[:2] not in splits:
-            splits[entry.key[:2]] = [(entry.name, entry.schema)]
+        if entry.key not in ours and entry.key[:2] in staying:
+            staying[entry.key[:2]].append(Member.of_entry(entry, snapshot.open))
     for upload in uploads:
-        splits.setdefault(upload.key[:2], []).append((upload.record.name, upload.draft.schema))
-    for members in splits.values():
-        join_columns(members)
+        member = Member.of_store(upload.record.name, upload.draft, upload.draft.schema)
+        coming[upload.key[:2]].append(member)
+    # A store that grows has been compared with what it was, and only its values are new.
+    compare = roundings if any(u.action == "append" for u in uploads) else Comparison().among
+    for split, members in staying.items():
+        if found := compare(members + coming[split], len(members)):
+            raise refusal(found[0], "Keep them apart: upload it with --config NAME.")

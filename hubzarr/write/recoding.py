@@ -9,7 +9,7 @@ import numpy as np
 from hubzarr.arrays import times
 from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.cf_attributes import holds_bytes
-from hubzarr.arrays.comparing import differing
+from hubzarr.arrays.comparing import differing, lost
 from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.arrays.times import Ordinals
 
@@ -31,6 +31,17 @@ class Recode:
             raise InexactError("of its strings")  # a chunk may hold only a part of each
         flat = stored.reshape(-1).copy()
         wanted = np.dtype(self.target.decoded) if self.target and self.target.units else None
+        if (
+            self.source
+            and wanted is None
+            and self.source.scale is None
+            and self.source.offset is None
+        ):
+            # A mask makes floats of integers, but what is stored must keep all its digits.
+            whole = flat.view(self.source.view or flat.dtype)
+            rounded = lost(whole, np.dtype(self.source.decoded)) & ~self.source.missing(whole)
+            if rounded.any():
+                raise InexactError(whole[rounded][0])
         try:
             values = self.source.decode(flat, wanted) if self.source else flat
             with np.errstate(all="ignore"):

@@ -10,6 +10,7 @@ from hubzarr._common.paths import stem
 from hubzarr._common.text import counted, format_size, listed
 from hubzarr.card.presenting import Presenter
 from hubzarr.errors import DataError, NewerFormatError, StaleIndexError, warn
+from hubzarr.indexing.agreement.refusing import require_splits_agree
 from hubzarr.indexing.building import build_entries
 from hubzarr.indexing.corrections import reconciled
 from hubzarr.indexing.model import Entry, Index
@@ -149,6 +150,7 @@ def _build(snapshot: Snapshot) -> Index:
             "If that was not intended, restore them from a copy or from the repo's history, then "
             "run `hubzarr index` again."
         )
+    require_splits_agree(snapshot.repo.label, entries, snapshot.open)
     return Index.of(entries, pending)
 
 

@@ -17,6 +17,7 @@ from hubzarr.storage.repo import BlobsLostError
 from hubzarr.storage.retries import Retries
 from hubzarr.write.committing import StoreChange, commit_stores, require_valid_card
 from hubzarr.write.jobs import Workers
+from hubzarr.write.placing import require_joinable
 from hubzarr.write.replacing import taken
 from hubzarr.write.tasks import Task, Written
 from hubzarr.write.uploads import StoreUpload
@@ -73,12 +74,18 @@ class Sender:
         retries, self._repo.title = Retries(_SENDINGS), _message(self._moving)
         if self._moving:
             require_valid_card(snapshot)
+        planned = snapshot.entries
+
+        def still_joinable(now: Snapshot) -> None:
+            if now.entries != planned:  # another upload has landed
+                require_joinable(self._moving, now)
+
         while True:
             try:
                 if changes := self._send(snapshot):
                     require_unchanged()
                     self._workers.prepare()
-                commit_stores(self._repo, changes, presenter, self._repo.title)
+                commit_stores(self._repo, changes, presenter, self._repo.title, still_joinable)
                 self._repo.unstage(self._name)
                 return self._sent
             except BlobsLostError:

@@ -243,3 +243,27 @@ def test_of_several_stores_the_one_to_extend_must_be_named(tmp_path):
         hubzarr.pack(b, out, append=True)
     hubzarr.pack(b, out, append=True, name="a")
     assert same(loaded(out), joined(first, second, second))
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_what_a_store_was_packed_from_is_not_appended_again(hub, tmp_path, on_hub):
+    send, target = (hubzarr.upload, REPO) if on_hub else (hubzarr.pack, tmp_path / "out")
+    (a, first), (b, second) = source(tmp_path, 25), source(tmp_path, 25, seed=1, name="b")
+    send(a, target, **SMALL)
+    for expected in (first, joined(first, second)):
+        with pytest.warns(HubzarrWarning, match="appended already"):
+            send(a, target, append=True, **SMALL)
+        assert same(loaded(target), expected)
+        if expected is first:
+            send(b, target, append=True, **SMALL)
+    send(a, target, append=True, force=True, **SMALL)
+    assert same(loaded(target), joined(first, second, first))
+
+
+@pytest.mark.parametrize("later", [[0] * 10, [0] * 29 + [1], [0] * 30])
+def test_rows_that_only_resemble_the_first_are_appended(tmp_path, later):
+    first = [0] * 29 + [7]
+    for name, values in (("a", first), ("b", later)):
+        zarr.create_array(tmp_path / f"{name}.zarr", data=np.array(values), chunks=(10,))
+        hubzarr.pack(tmp_path / f"{name}.zarr", tmp_path / "out", append=name == "b")
+    assert zarr.open_array(tmp_path / "out/a.zarr")[:].tolist() == first + later

@@ -75,7 +75,7 @@ def test_plan_says_add_unchanged_replace_or_append(source, tmp_path):
     assert [action(), action()] == ["add", "unchanged"]
     (source / "a/0.0").write_bytes(bytes(32))
     assert "--overwrite" in refusal("pack", source, tmp_path / "out")
-    assert [action(overwrite=True), action(append=True)] == ["replace", "append"]
+    assert [action(overwrite=True), action(append=True, force=True)] == ["replace", "append"]
 
 
 def test_costly_row_gets_a_warning_that_suggests_chunks(tmp_path):

@@ -3,13 +3,19 @@
 from dataclasses import replace
 
 from hubzarr.arrays.times import Ordinals
-from hubzarr.indexing.conventions import anndata, labelled, ome, plain, replay
+from hubzarr.indexing.conventions import anemoi, anndata, labelled, ome, plain, replay
 from hubzarr.indexing.conventions.common import decoded_values, dense
 from hubzarr.indexing.schema import Schema
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
 
-_FIELDS = (anndata.describe, ome.describe, replay.describe, anndata.describe_inside)
+_FIELDS = (
+    anndata.describe,
+    ome.describe,
+    replay.describe,
+    anndata.describe_inside,
+    anemoi.describe,
+)
 
 
 def describe(store: Store[Readable], row_dim: str | int | None = None) -> Schema:

@@ -1,11 +1,13 @@
 """What all conventions use: the values of small arrays, and plain recipes."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from hubzarr._common.paths import basename
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import DataError
@@ -14,7 +16,17 @@ from hubzarr.indexing.schema import UNREAD
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
 
-_LARGEST_READ = 128 * 10**6
+LARGEST_READ = 128 * 10**6
+_MOMENT = r"(mean|avg|average|median|std|stdev|stddev|variance|min|minimum|max|maximum|sum|count)s?"
+_STATISTIC = re.compile(
+    rf"(.*[_.-])?({_MOMENT}|std_dev|squares|has_nans)|(statistics|stats)_.*", re.IGNORECASE
+)
+
+
+def is_statistic(path: str) -> bool:
+    """Whether an array is named as a summary of its own store's rows."""
+    folders = path.lower().split("/")[:-1]
+    return bool(_STATISTIC.fullmatch(basename(path)) or {"stats", "statistics"} & {*folders})
 
 
 def stored_values(store: Store[Readable], path: str) -> Array | None:
@@ -24,7 +36,7 @@ def stored_values(store: Store[Readable], path: str) -> Array | None:
         array.require_codecs()
     except DataError:
         return None
-    return store.read_whole(array).copy() if array.spec.nbytes <= _LARGEST_READ else None
+    return store.read_whole(array).copy() if array.spec.nbytes <= LARGEST_READ else None
 
 
 def decoded_values(store: Store[Readable], recipe: Recipe) -> Array | None:
@@ -42,11 +54,14 @@ def decoded_values(store: Store[Readable], recipe: Recipe) -> Array | None:
 
 
 def digest(store: Store[Readable], recipe: Recipe) -> str:
-    """A hash of the values that does not depend on the width of their dtype."""
+    """A hash of the values. In format 1, unequal integers or bytes may share one."""
     values = decoded_values(store, recipe)
     if values is None:
         return UNREAD
-    if values.dtype.kind in "iuf":
+    if store.format_version > 1:
+        data = ascii(values.tolist()).encode() if values.dtype.hasobject else values.tobytes()
+        data = values.dtype.str.encode() + data
+    elif values.dtype.kind in "iuf":
         data = np.where(values == values, values + 0.0, np.nan).astype("<f8").tobytes()
     elif values.dtype.kind in "OUS":
         items = (v.decode(errors="replace") if type(v) is bytes else v for v in values.flat)

@@ -17,7 +17,7 @@ from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
 from hubzarr.read.adapters.xarray_decoding import Lazy, attributes, decode, decodes
-from hubzarr.read.static import Static, contents
+from hubzarr.read.static import Static
 from hubzarr.read.table import Part, Table
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.slicing import is_integer, positions, read_outer
@@ -140,7 +140,7 @@ class _Joined:
             units = TimeUnits.parse("microseconds since 1970-01-01", calendar)
             assert units is not None
             return units.to_cftime(values.astype("M8[us]").view(np.int64), np.isnat(values))
-        return np.asarray(values, self._dtype)
+        return self._stores.table.joins.widened(values, self._dtype, part.entry, self._column)
 
     def __call__(self, key: tuple[Any, ...]) -> Array:
         table, axis = self._stores.table, self._axis
@@ -182,8 +182,8 @@ def _is_shared(table: Table, column: str) -> bool:
     recipe = table.first.entry.schema.columns.get(column)
     if recipe is None or recipe.axis is not None or column == table.split.coordinate:
         return False
-    expected = contents(table.first, column)
-    return all(contents(part, column) == expected for part in table.parts())
+    expected = table.first.entry.contents(column)
+    return all(part.entry.contents(column) == expected for part in table.parts())
 
 
 def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.Variable:
