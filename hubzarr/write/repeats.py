@@ -64,7 +64,8 @@ def began_with(old: Draft, new: Draft, record: Record) -> bool:
 
 def _starts_with(old: DraftArray, recipe: Recipe, new: DraftArray, new_recipe: Recipe) -> bool:
     shape, source = new.spec.shape, new.segments[0].source
-    if recipe.axis != new_recipe.axis or shape > old.spec.shape:
+    characters = [each.coding and each.coding.characters for each in (recipe, new_recipe)]
+    if recipe.axis != new_recipe.axis or (characters[0] or 0) != (characters[1] or 0):
         return False
 
     def decoded(values: Array, recipe: Recipe) -> Array:
@@ -74,6 +75,8 @@ def _starts_with(old: DraftArray, recipe: Recipe, new: DraftArray, new_recipe: R
         box = [
             range(side.start, min(side.stop, size)) for side, size in zip(box, shape, strict=True)
         ]
+        if characters[0]:  # a chunk may hold only a part of each string
+            box[-1] = range(shape[-1])
         return same_values(decoded(old.read(box), recipe), decoded(source.read(box), new_recipe))
 
     # The first value tells nearly all other data apart, for the price of one chunk.
