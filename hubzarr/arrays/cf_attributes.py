@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hubzarr._common.jsonio import Json
-from hubzarr.arrays import dtypes
+from hubzarr.arrays import dtypes, times
 from hubzarr.arrays.dtypes import DType
 from hubzarr.arrays.spec import ArraySpec
 
@@ -96,7 +96,7 @@ def restated(spec: ArraySpec) -> Json:
     """The attributes that tell xarray in v3 what an array's own ones mean."""
     attrs = dict(spec.attrs)
     if spec.dtype.kind in "iuf":
-        return _of_numbers(attrs, spec.dtype, fill_attribute(spec))
+        return _of_numbers(attrs | times.plain_units(attrs), spec.dtype, fill_attribute(spec))
     if spec.dtype.kind in "SUO" and (spec.zarr_format == 2 or not holds_bytes(spec.dtype)):
         attrs.pop("_FillValue", None)  # xarray 2026.9 opens no v3 store that has text there
         if masks := text_masks(spec):

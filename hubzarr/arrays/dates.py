@@ -86,6 +86,8 @@ class Date:
         zoned = int(match["zone_h"] or 0) or int(match["zone_m"] or 0)
         if zoned and (match["utc"] or not match["sign"] or not match["minute"]):
             return None
+        if int(match["year"]) < 100 and not text.startswith(match["year"]):
+            return None
         lone_digit = len(match["hour"] or "") == 1 and not (match["minute"] or match["half"])
         if (lone_digit and match["hour"] != "0") or (
             match["separator"] == "." and not match["day"]

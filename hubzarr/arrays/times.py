@@ -36,6 +36,15 @@ _CALENDAR_UNITS = {  # in days; only these calendars have them all of one length
 _NAT = np.iinfo(np.int64).min
 _NUMPY_UNITS: tuple[Any, ...] = ("W", "D", "h", "m", "s", "ms", "us", "ns")
 _UNITS = re.compile(r"\s*(\w+)\s+since\s+(.+)")
+_PLAIN_EPOCH = re.compile(
+    r"""
+    (?: \d{4} | \d{1,3}(?!.*\d{4}) )  # xarray pads a short year only if no four digits follow
+    (?: -\d\d? ){0,2}
+    (?: [\sT] (?: \d\d?:\d\d?(?::\d\d?(?:\.0*)?)? | \d\d?:\d\d:\d\d\.\d+ )
+        \s? (?: Z | UTC | [+-]\d\d:?\d\d )? )?
+    """,
+    re.VERBOSE,
+)
 
 
 def step_of(unit: str) -> int | None:
@@ -46,6 +55,15 @@ def step_of(unit: str) -> int | None:
 
 def left_as_numbers(name: str, units: object) -> str:
     return f"{name} is left as numbers: its units, {units!r}, give no exact dates."
+
+
+def plain_units(attrs: Json) -> Json:
+    """Units to replace those whose epoch is certain, but spelt so that xarray may misread it."""
+    match = _UNITS.fullmatch(str(attrs.get("units")).strip())
+    if not match or _PLAIN_EPOCH.fullmatch(match[2]):
+        return {}
+    dates = TimeUnits.of_attributes(attrs, 2)
+    return {"units": f"{match[1]} since {dates.origin.isoformat()}"} if dates else {}
 
 
 @dataclass(frozen=True)
@@ -92,7 +110,7 @@ class TimeUnits:
     def _is_misread_by_cftime(self, unit: str, epoch: str) -> bool:
         """xarray leaves to cftime what pandas cannot do, and cftime skips what it cannot parse."""
         year, spelt_out = self.origin.fields[0], unit.lower().removesuffix("s") + "s" in NANOSECONDS
-        if self.gregorian and year > 1582 and spelt_out:
+        if self.gregorian and 1677 < year < 2262 and spelt_out:
             return False
         if year == 0 and self.calendar in ("standard", "gregorian", "julian"):
             return True  # these have no such year

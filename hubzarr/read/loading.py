@@ -30,8 +30,8 @@ def _warn_of_guessed_epochs(schema: Schema) -> None:
         if (dates := recipe.dates) and not dates.is_certain:
             warn(
                 f"The dates of {name!r} may be wrong: an earlier hubzarr took the epoch of "
-                f"{dates.text!r} for {dates.origin.isoformat()}. Upload all the stores again "
-                "with --overwrite, or pass decode=False."
+                f"{dates.text!r} for {dates.origin.isoformat()}. Pass decode=False for the "
+                "stored numbers, or upload the stores into a new repo."
             )
 
 

@@ -1,7 +1,9 @@
 """CF masks, scales and times decode as xarray decodes them."""
 
+import json
 import warnings
 
+import cftime
 import numpy as np
 import pytest
 import xarray as xr
@@ -184,6 +186,8 @@ def test_what_xarray_wrote_comes_back(tmp_path, zarr_format):
         since("days since 1970-01-01 00:00:00 UTC+3"),
         since("days since 15-06-1990", "noleap"),
         since("hrs since 1970-01-01 12"),
+        since("days since 3 Mar 0001"),
+        since("days since 28-09-1600"),
     ],
     ids=str,
 )
@@ -196,13 +200,35 @@ def test_an_epoch_in_doubt_leaves_the_numbers(tmp_path, units):
         hubzarr.open_xarray(tmp_path / "packed").load()
 
 
+@pytest.mark.parametrize(
+    "epoch",
+    [
+        "1-5-1 11:30:07+0530",
+        "1-1-1 00:00:00.0000",
+        "2020-05-05 0:0:7.5 UTC",
+        "2019-01-01 05:32:00 0:00",
+    ],
+)
+def test_a_valid_epoch_that_xarray_misreads_is_restated(tmp_path, epoch):
+    units = f"days since {epoch}"
+    source = write_cases(tmp_path / "a.zarr", {"when": ("i4", [0, 1], None, since(units))})
+
+    expected = [date.isoformat() for date in cftime.num2date([0, 1], units)]
+    for values in rows_of(tmp_path, source)["when"], open_source(tmp_path / "packed/a.zarr").when:
+        values = np.asarray(values)
+        dates = values.astype("M8[us]") if values.dtype.kind == "M" else values
+        assert [date.isoformat() for date in dates.tolist()] == expected
+
+
 def test_a_store_of_version_1_keeps_its_guess_and_says_so(tmp_path):
     cases = {"when": ("i4", [0], None, since("days since 01-01-1970"))}
     folder = tmp_path / "repo"
     with warnings.catch_warnings(action="ignore"):
         hubzarr.index(write_cases(folder / "a.zarr", {"when": CASES["hours"]}).parent)
         index = folder / "hubzarr.json"
-        index.write_text(index.read_text().replace('"format_version":2', '"format_version":1'))
+        old = json.loads(index.read_text().replace('"format_version":2', '"format_version":1'))
+        del old["checksum"]
+        index.write_text(json.dumps(old))
         write_cases(folder / "a.zarr", cases)
         hubzarr.index(folder)
 

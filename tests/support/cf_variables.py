@@ -20,7 +20,7 @@ PLAIN_DAYS = ["{y:04}-{m:02}-{d:02}", "{y}-{m}-{d}"]
 ODD_DAYS = ["{y:04}/{m:02}/{d:02}", "{y:04}.{m:02}.{d:02}", "{y:04}{m:02}{d:02}", "{y:04}-{m:02}"]
 ODD_DAYS += ["{d:02}-{m:02}-{y:04}", "{m}/{d}/{y:04}", "{d}.{m}.{y:04}", "{y:04}", "{y:04}{m:02}"]
 ODD_DAYS += ["{d} {b} {y:04}", "{b} {d}, {y:04}", "{y:04} {m:02} {d:02}", "{y:04}-{m:02}{d}"]
-PLAIN_CLOCKS = ["", " {h:02}:{n:02}:{s:02}", "T{h:02}:{n:02}:{s:02}", " {h}:{n}:{s:02}.5"]
+PLAIN_CLOCKS = ["", " {h:02}:{n:02}:{s:02}", "T{h:02}:{n:02}:{s:02}", " {h}:{n:02}:{s:02}.5"]
 ODD_CLOCKS = [" {h}", " {h:02}", "T{h:02}{n:02}", "{h:02}", "{h:02}{n:02}", " {h}:{n:02} PM"]
 ODD_CLOCKS += ["_{h:02}:{n:02}:{s:02}", "-{h:02}:{n:02}", " {h:02}:{n:02}.5", "  {h:02}:{n:02}"]
 PLAIN_ZONES = ["", "", "Z", " UTC", "+00:00", " -06:00", "+0530"]
@@ -165,6 +165,9 @@ def dates(random):
         )
         return variable
     labels = {name: attrs[name] for name in ("units", "calendar") if name in attrs}
+    if zone in (" utc", " GMT", " 0:00", " 00", "Z") and clock:  # pandas stumbles over these
+        labels["units"] = labels["units"].removesuffix(zone)
+    labels["units"] = labels["units"].replace("_", " ")
     try:
         variable.meaning = xr.decode_cf(xr.Dataset({"v": ("x", counts, labels)})).v.values
     except ValueError:
