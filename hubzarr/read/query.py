@@ -61,7 +61,7 @@ class Query:
                 table.require_codecs(field.column)
                 readable[name] = field
             except DataError as error:
-                if columns is not None or len(fields) == 1:
+                if columns is not None or (not readable and name == [*fields][-1]):
                     raise
                 warn(f"The column {name!r} is left out. {error}")
         return replace(query, fields=readable)

@@ -96,3 +96,12 @@ def test_blosc_with_snappy_is_named(tmp_path):
 
     with pytest.raises(hubzarr.HubzarrError, match=r"Cannot read the array.*snappy"):
         hubzarr.load(tmp_path)[0]
+
+
+@pytest.mark.filterwarnings("ignore::hubzarr.HubzarrWarning")
+def test_a_load_with_no_column_left_is_an_error(tmp_path):
+    array = zarray([12], [12], "<u2", filters=[{"id": "absent"}])
+    write_files(tmp_path / "a.zarr", {"v/.zarray": array, "w/.zarray": array})
+
+    with pytest.raises(hubzarr.HubzarrError, match="'absent' is not installed"):
+        hubzarr.load(tmp_path)
