@@ -116,6 +116,16 @@ DIFFERENT = {
         plain({"classes": ["dog", "cat"]}),
         "['cat' ['dog'",
     ),
+    "units of a group": (plain(root={"units": "m"}), plain(root={"units": "km"}), "'m' 'km'"),
+    "rate": (plain(root={"sampling_rate": 100}), plain(root={"sampling_rate": 250}), "100 250"),
+    "method": (*(cube({"cell_methods": f"time: {m}"}) for m in ("mean", "sum")), "mean sum"),
+    "bands": (*(cube({"long_name": [*names]}) for names in ("rgb", "rgn")), "'b' 'n'"),
+    "any list": (*(plain(root={"joints": [*names]}) for names in ("abc", "bac")), "['a' ['b'"),
+    "class names": (plain(classes=["a", "b"]), plain(classes=["b", "a"]), "['a' ['b'"),
+    "formula": (
+        *(cube(of_x={"formula_terms": "p0: ref"}, ref=("", n, {})) for n in (1000, 1013)),
+        "1000 1013",
+    ),
     "half a cell": (cube(x=[0.0, 0.1, 0.2]), cube(x=[0.05, 0.15, 0.25]), "0.1 0.15"),
     "latin-1": (
         cube(x=np.array([b"M\xe4le", b"M\xf6le"], object)),
@@ -144,6 +154,11 @@ ALIKE = {
         cube({"units": "m s-1"}, of_x={"units": "degrees_north"}),
         cube({"units": "m s**-1"}, of_x={"units": "degree_N"}),
     ),
+    "methods": (
+        cube({"cell_methods": "time: mean (interval: 1 hour)"}),
+        cube({"cell_methods": "area: time: mean (interval: 2 hours)"}),
+    ),
+    "other lists": tuple(plain(root={"files": [*names]}) for names in ("abc", "def")),
     "silent x": (cube(of_x={"units": "m"}), cube()),
     "two texts": (mapped(crs_wkt=UTM.format(31)), mapped(crs_wkt=UTM_31_WKT2, **MERCATOR)),
     "lat and lon": (cube({"proj:epsg": 4326}), cube()),

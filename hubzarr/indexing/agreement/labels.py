@@ -13,6 +13,7 @@ from hubzarr.indexing.conventions.replay import ENDS
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import UNREAD, Schema
 
+CLASS_LABELS = ("classes", "class_names", "label_names", "categories")
 _UNNAMED = re.compile(r"dim_\d+")
 # Other scalars, such as a time, a station or a member, tell the stores of a series apart.
 _SCALAR_LABEL = re.compile(
@@ -42,10 +43,12 @@ def labels_of(member: Member) -> dict[str, Labels]:
         for recipe in schema.columns.values()
         for name in str(member.arrays.get(recipe.array or "", {}).get("coordinates", "")).split()
     }
+    formulas = " ".join(str(attrs.get("formula_terms", "")) for attrs in member.arrays.values())
+    terms = set(formulas.split())
     is_anemoi = anemoi.recognises(schema)
 
     def counts(name: str, recipe: Recipe) -> bool:
-        if is_anemoi and name in anemoi.GRID:
+        if (is_anemoi and name in anemoi.GRID) or basename(name) in {*CLASS_LABELS, *terms}:
             return True
         if not recipe.shape:
             return basename(name) in declared and bool(_SCALAR_LABEL.fullmatch(basename(name)))

@@ -1,5 +1,7 @@
 """All that a store's metadata says of what its numbers mean. Other attributes may differ."""
 
+import math
+import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -11,7 +13,7 @@ from hubzarr.arrays.times import TimeUnits
 from hubzarr.arrays.units import unit_key
 from hubzarr.indexing.agreement import crs
 from hubzarr.indexing.agreement.claims import Claim, Claims, items, same_numbers
-from hubzarr.indexing.agreement.labels import Labels
+from hubzarr.indexing.agreement.labels import CLASS_LABELS, Labels
 from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.conventions import ome
 from hubzarr.indexing.recipes import Recipe
@@ -27,8 +29,12 @@ _NEVER_DECODED = {"scale": 1, "offset": 0, "scales": 1, "offsets": 0, "nodata": 
 _AXIS_LABELS = (
     *("variables", "variable_names", "channels", "channel_names", "channel_labels", "bands"),
     *("band_names", "columns", "column_names", "features", "feature_names", "names", "labels"),
+    "long_name",  # rioxarray's names of bands
 )
-_CLASS_LABELS = ("classes", "class_names", "label_names", "categories")
+_UNORDERED = ("keywords", "tags", "authors", "sources", "history", "coordinates")
+_IDENTITIES = ("standard_name", "grib_paramid", "grib_typeoflevel")
+_RATES = ("sampling_rate", "sample_rate", "sampling_frequency", "sfreq", "fs")
+_CELL_METHOD = re.compile(r"((?:\w+:\s*)+)(\w+)")
 _NUMBERINGS = ("class_to_idx", "label2id", "id2label", "label_map")
 
 
@@ -125,8 +131,13 @@ def _unit(units: Any, calendar: Any) -> Hashable:
 
 def _of_column(member: Member, attrs: Json, recipe: Recipe) -> Iterator[tuple[str, Claim]]:
     """What a column is of, and the names of its codes and of the steps along its dimensions."""
-    if (name := attrs.get("standard_name", "unknown")) not in ("unknown", ""):
-        yield "the standard_name", Claim("attribute", str(name).lower(), repr(name), False)
+    for key in _IDENTITIES:
+        if (name := attrs.get(key, "unknown")) not in ("unknown", "", 0):
+            yield f"the {key}", Claim("attribute", str(name).lower(), repr(name), False)
+    methods = str(attrs.get("cell_methods", ""))
+    for dims, method in _CELL_METHOD.findall(re.sub(r"\(.*?\)", "", methods.lower()))[::-1]:
+        for dim in re.findall(r"\w+", dims):
+            yield f"the cell method along {dim!r}", Claim("attribute", method, repr(method), False)
     flags = {k: attrs[k] for k in ("flag_meanings", "flag_values", "flag_masks") if k in attrs}
     if flags:
         lists = [[str(_whole(item)).lower() for item in items(v)] for v in flags.values()]
@@ -138,15 +149,27 @@ def _of_column(member: Member, attrs: Json, recipe: Recipe) -> Iterator[tuple[st
     inherited: Json = {}
     for folder in reversed(ancestors(recipe.array or "")):
         inherited |= _lowered(member.groups.get(folder, {}))
+    if member.schema.convention != "xarray":  # a plain store may say these once, for all arrays
+        for what, claim in _of_values(inherited, recipe, member.schema):
+            yield f"{what} in the group", claim._replace(required=False)
+    for key in _RATES:
+        if isinstance(rate := attrs.get(key, inherited.get(key)), int | float) and recipe.shape:
+            yield f"the {key}", Claim("attribute", rate, repr(rate), False, _same_rate)
     numbering = inherited.get("name_to_index")
     if isinstance(numbering, dict):  # anemoi's variables, before they were a list
         inherited.setdefault(
             "variables", sorted(numbering, key=lambda n: str(numbering[n]).zfill(9))
         )
-    for key in (*_AXIS_LABELS, *_CLASS_LABELS, *_NUMBERINGS):
-        names = attrs.get(key, inherited.get(key))
+    for key, names in (inherited | attrs).items():
+        known = key in (*_AXIS_LABELS, *CLASS_LABELS, *_NUMBERINGS)
+        if known and isinstance(names, str) and key != "long_name" and len(items(names)) > 1:
+            names = items(names)
         if isinstance(names, dict | list) and _names_something(member, key, names, recipe, attrs):
-            yield f"the attribute {key!r}", Claim("attribute", names, repr(names), False)
+            claim = Claim("attribute", names, repr(names), False)
+            if known:
+                yield f"the attribute {key!r}", claim
+            elif key not in _UNORDERED and all(isinstance(name, str) for name in names):
+                yield f"the order of the attribute {key!r}", claim._replace(agree=_not_reordered)
     variables = inherited.get("variables_metadata")  # anemoi's again
     for variable, fields in variables.items() if isinstance(variables, dict) else ():
         if recipe.shape and isinstance(fields, dict) and (units := fields.get("units")):
@@ -154,16 +177,26 @@ def _of_column(member: Member, attrs: Json, recipe: Recipe) -> Iterator[tuple[st
             yield f"the unit of the variable {variable!r}", claim
 
 
+def _same_rate(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=0.01)  # a rate that was measured drifts
+
+
+def _not_reordered(first: list[str], second: list[str]) -> bool:
+    """Other names under an unknown key may be of anything, but the same in another order tell."""
+    return first == second or sorted(first) != sorted(second)
+
+
 def _whole(item: Any) -> Any:
     return int(item) if isinstance(item, float) and item.is_integer() else item
 
 
 def _names_something(member: Member, key: str, names: Any, recipe: Recipe, own: Json) -> bool:
-    if key in _NUMBERINGS or key in _CLASS_LABELS:
+    if key in _NUMBERINGS or key in CLASS_LABELS:
         return key in own or recipe.dtype.kind in "biu" or len(names) in recipe.shape
     if not isinstance(names, list) or all(str(name) in member.arrays for name in names):
         return False  # a table of contents
-    return len(names) in recipe.shape or (key in own and key in ("labels", "names"))
+    of_codes = key in own and key in ("labels", "names") and recipe.dtype.kind in "biu"
+    return of_codes or len(names) in recipe.shape
 
 
 def _of_images(member: Member) -> Claims:
