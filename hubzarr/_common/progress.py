@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from hubzarr._common.threads import waiting
+
 log = logging.getLogger("hubzarr")
 
 _counting = threading.Lock()
@@ -21,6 +23,7 @@ def byte_bar(description: str, total: int) -> Iterator[Callable[[int], object]]:
         yield bar.update
 
 
+@waiting()
 def wait(seconds: float, reason: str) -> None:
     """Sleep, and say why. Of several threads that wait at once, only one speaks."""
     if seconds < 1 or not _counting.acquire(blocking=False):

@@ -1,14 +1,18 @@
-"""Background work that survives a fork, nests without deadlock and never delays exit.
+"""Background work that survives a fork, nests without deadlock and ends cleanly at exit.
 
 ``concurrent.futures`` joins its threads at exit, so one stalled request would hang the
-process, and its pools deadlock when tasks wait for tasks.
+process, and its pools deadlock when tasks wait for tasks. Daemon threads are not joined, but
+Python kills one where it next wants the GIL, and inside NumPy's C++ that aborts the process. So
+at exit ours are first brought to rest: whatever may block for long goes inside ``waiting()``.
 """
 
+import atexit
 import contextlib
 import heapq
 import os
 import queue
 import threading
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -20,6 +24,7 @@ R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 MAX_THREADS = 96
+_LONGEST_HALT_SECONDS = 10  # for a wait that is not marked, such as on a dead disk
 
 _forkable: "weakref.WeakSet[Forkable]" = weakref.WeakSet()
 
@@ -51,6 +56,8 @@ class _Pool(Forkable):
         self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._threads = self._unfinished = 0
+        self._busy: set[int] = set()
+        self._halted = False
 
     def submit(self, task: Callable[[], None]) -> None:
         with self._lock:
@@ -62,13 +69,62 @@ class _Pool(Forkable):
             threading.Thread(target=self._work, name="hubzarr", daemon=True).start()
 
     def _work(self) -> None:
+        self._get_busy()
         while True:
-            self._tasks.get()()
+            with self.waiting():
+                task = self._tasks.get()
+            task()
+            del task  # an idle thread must not pin a result
             with self._lock:
                 self._unfinished -= 1
 
+    def _get_busy(self) -> None:
+        # In this order, either `halt` sees the thread or the thread sees the halt.
+        self._busy.add(threading.get_ident())
+        if self._halted:
+            self._busy.remove(threading.get_ident())
+            threading.Event().wait()
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Mark code that may block and uses no NumPy. Exit does not wait for it to end."""
+        ours = threading.get_ident() in self._busy
+        self._busy.discard(threading.get_ident())
+        try:
+            yield
+        finally:
+            if ours:
+                self._get_busy()
+
+    def halt(self) -> None:
+        """Return once every thread is in a wait, which it will then never leave."""
+        self._halted = True
+        deadline = time.monotonic() + _LONGEST_HALT_SECONDS
+        while self._busy and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+
+class _LastExitHook:
+    """Halts the pool when ``atexit`` lets go of its hooks, as any of them may still read data."""
+
+    exiting = False  # multiprocessing also drops the hooks, uncalled, in a child that it starts
+
+    def __call__(self) -> None:
+        self.exiting = True
+
+    def __del__(self) -> None:
+        if self.exiting:
+            _pool.halt()
+
 
 _pool = _Pool()
+waiting = _pool.waiting
+atexit.register(_LastExitHook())
+
+
+def result_of(future: Future[R]) -> R:
+    with waiting():
+        return future.result()
 
 
 def spawn(function: Callable[[], R]) -> Future[R]:
@@ -94,25 +150,25 @@ def gather(function: Callable[[T], R], items: Sequence[T], width: int = 64) -> l
     if len(items) <= 1 or width <= 1:
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
-    waiting = list(reversed(range(len(items))))
+    left = list(reversed(range(len(items))))
 
     def work() -> None:
         try:
             while True:
                 try:
-                    position = waiting.pop()
+                    position = left.pop()
                 except IndexError:
                     return
                 results[position] = function(items[position])
         finally:
-            waiting.clear()
+            left.clear()
 
     helpers = [spawn(work) for _ in range(min(width, len(items)) - 1)]
     try:
         work()
         for helper in helpers:
             if not helper.cancel():
-                helper.result()
+                result_of(helper)
         return results
     finally:
         results = []  # cancelled helpers linger in the queue and must not pin the results
@@ -139,7 +195,8 @@ class Turns(Forkable):
                 gate.acquire()
                 heapq.heappush(self._waiting, entry := (priority, id(gate), gate))
         try:
-            gate.acquire()
+            with waiting():
+                gate.acquire()
             yield
         finally:
             with self._lock:
@@ -184,7 +241,7 @@ class Memo(Forkable, Generic[R]):
             if other is None:
                 mine = self._pending[key] = Future()
         if other is not None:
-            return other.result()
+            return result_of(other)
         try:
             value = keep(fresh := compute())
         except BaseException as error:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from hubzarr._common.text import clip, format_size, listed, unique, without_secrets
+from hubzarr._common.threads import gather
 from hubzarr.card.cells import Cells, to_cells
 from hubzarr.card.overview import ColumnFacts, Overview, first_columns
 from hubzarr.card.pyramids import Window, find_window
@@ -134,8 +134,8 @@ class _Sampler:
 
 def _draw_all(name: str, windows: Sequence[Window | None]) -> list[bytes | None]:
     labels = name.startswith("labels")
-    with ThreadPoolExecutor(_READERS) as pool:  # each image is a round trip of its own
-        return list(pool.map(lambda window: window.draw(labels) if window else None, windows))
+    # Each image is a round trip of its own.
+    return gather(lambda window: window.draw(labels) if window else None, windows, _READERS)
 
 
 def _cost(column: ColumnFacts, rows: int) -> int:

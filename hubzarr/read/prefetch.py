@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from hubzarr._common.threads import spawn
+from hubzarr._common.threads import result_of, spawn
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.errors import HubzarrError
 from hubzarr.read.order import Order
@@ -63,7 +63,7 @@ def blocks(scheduler: Scheduler, order: Order, position: int = 0) -> Generator[B
             if not flying:
                 return
             future, size = flying[0]
-            ready = [future.result()]
+            ready = [result_of(future)]
             flying.popleft()
             del future
             cache.trim(stamp)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 
 from hubzarr._common.progress import wait
+from hubzarr._common.threads import waiting
 
 ATTEMPTS = 10
 FIRST_BACKOFF = 0.05
@@ -27,7 +28,8 @@ class Retries:
         if self.failures >= self.attempts:
             return False
         longest = min(FIRST_BACKOFF * 2 ** (self._pace * self.failures - 1), LONGEST_BACKOFF)
-        time.sleep(longest * _jitter.uniform(0.5, 1))
+        with waiting():
+            time.sleep(longest * _jitter.uniform(0.5, 1))
         return True
 
     def wait_out(self, seconds: float | None, whose: str) -> bool:

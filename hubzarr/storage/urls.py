@@ -7,6 +7,7 @@ from typing import Any
 
 from hubzarr._common.paths import basename, glob, is_safe, join, split_glob
 from hubzarr._common.text import without_secrets
+from hubzarr._common.threads import waiting
 from hubzarr.errors import DataError, HubzarrError, MissingExtraError
 from hubzarr.storage.tree import ListedTree, Place
 
@@ -17,7 +18,8 @@ _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "LastModified"
 def reaching(url: str) -> Iterator[None]:
     """Turn whatever another library's storage raises into a clear error."""
     try:
-        yield
+        with waiting():
+            yield
     except HubzarrError:
         raise
     except ImportError as error:

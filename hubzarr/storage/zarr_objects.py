@@ -10,7 +10,7 @@ from zarr.core.sync import sync  # a store's connections belong to zarr's own ev
 from zarr.storage import LocalStore, StorePath
 
 from hubzarr._common.paths import as_folder, is_safe, join
-from hubzarr._common.threads import gather
+from hubzarr._common.threads import gather, waiting
 from hubzarr.errors import DataError, UsageError
 from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.tree import ListedTree, Place
@@ -31,9 +31,13 @@ class _StoreTree(ListedTree):
             await StorePath.open(self.store, self._root)  # some open lazily, but not for a listing
             return [key async for key in self.store.list_prefix(as_folder(self._root))]
 
+        @waiting()
+        def size_of(key: str) -> int:
+            return sync(self.store.getsize(key))
+
         with reaching(self.label(self._root)):
             keys = list(filter(is_safe, sync(list_keys())))
-            sizes = gather(lambda key: sync(self.store.getsize(key)), keys, 16)
+            sizes = gather(size_of, keys, 16)
         return dict(zip(keys, sizes, strict=True))
 
     def label(self, path: str) -> str:

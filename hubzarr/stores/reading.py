@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hubzarr._common.memory import require_memory
-from hubzarr._common.threads import CORES, Turns, gather
+from hubzarr._common.threads import CORES, Turns, gather, result_of
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
 from hubzarr.arrays.dtypes import Array, Ints
@@ -161,7 +161,7 @@ class ZarrArray(StoredArray):
             for position in missing:
                 target.place(position, None)
             for position, future in theirs.items():
-                target.place(position, future.result())
+                target.place(position, result_of(future))
 
     def _decode(
         self,

@@ -14,7 +14,7 @@ from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_st
 
 from hubzarr._common.batching import batches
 from hubzarr._common.text import without_secrets
-from hubzarr._common.threads import spawn
+from hubzarr._common.threads import spawn, waiting
 from hubzarr._common.version import VERSION
 from hubzarr.errors import HubError
 from hubzarr.storage.hashes import File
@@ -59,6 +59,7 @@ class Client:
             get_session().request(method, url, json=body, headers=headers, timeout=DEADLINE_SECONDS)
         )
 
+    @waiting()
     def call(
         self,
         doing: str,
@@ -66,7 +67,6 @@ class Client:
         *,
         revision: str | None = None,
         attempts: int = _ATTEMPTS,
-        timed: bool = True,
         extra_seconds: float = 0,
     ) -> T:
         """Run one call of the client, waiting out rate limits and retrying failures."""
@@ -74,9 +74,7 @@ class Client:
         while True:
             secret = self.address.secret()
             try:
-                if not timed:
-                    return function()
-                future = spawn(function)
+                future = spawn(waiting()(function))
                 if wait_for([future], DEADLINE_SECONDS + extra_seconds).not_done:
                     raise TimeoutError("no answer in time")
                 return future.result()
