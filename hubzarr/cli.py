@@ -280,6 +280,24 @@ def remove(target: str, name: str, **options: Any) -> None:
     click.echo(f"Opened {pull_request}" if pull_request else f"Removed {name} from {target}.")
 
 
+@main.command(short_help="Show or clear the disk cache of streaming.")
+@click.argument("folder", required=False)
+@click.option("--clear", is_flag=True, help="Delete all that it holds.")
+def cache(folder: str | None, clear: bool) -> None:
+    """Show what load(..., cache=True) has kept on disk, or load(..., cache=FOLDER).
+
+    Whole files that streaming=False has downloaded are in the Hub's cache: see `hf cache`.
+
+    \b
+    hubzarr cache --clear
+    """
+    from hubzarr.api.inspecting import cache as inspect
+
+    place, files, size = inspect(folder, clear)
+    held = f"{format_size(size)} of {counted(files, 'file')}"
+    click.echo(f"Cleared {held} from {place}" if clear else f"{place} holds {held}.")
+
+
 @main.command(short_help="Try it all out, with no account and no network.")
 def demo() -> None:
     """Make a small store, then upload, index and stream it, against a local stand-in for the Hub.

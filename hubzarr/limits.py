@@ -6,6 +6,8 @@ FILE_BYTES = 50 * 10**9
 COMMIT_OPERATIONS = 250  # a soft one, since the Hub gives a commit 60 seconds
 GIT_FILE_BYTES = 10 * 2**20
 
+CONNECTIONS = 320  # of one process; four fifths of them to one server
+
 SHARD_DECODED_BYTES = 512 * 10**6  # a soft one, since stock xarray makes a shard one Dask task
 
 # Ours, so that a hostile or broken store is refused before it exhausts the machine.

@@ -25,10 +25,16 @@ def byte_bar(description: str, total: int) -> Iterator[Callable[[int], object]]:
 
 @waiting()
 def wait(seconds: float, reason: str) -> None:
-    """Sleep, and say why. Of several threads that wait at once, only one speaks."""
-    if seconds < 1 or not _counting.acquire(blocking=False):
+    """Sleep, and say why."""
+    if not count_down(seconds, reason):
         time.sleep(seconds)
-        return
+
+
+@waiting()
+def count_down(seconds: float, reason: str) -> bool:
+    """Show a wait to its end, unless it is short or another thread is showing one."""
+    if seconds < 1 or not _counting.acquire(blocking=False):
+        return False
     try:
         from tqdm import tqdm
 
@@ -40,3 +46,4 @@ def wait(seconds: float, reason: str) -> None:
                 time.sleep(seconds / ticks)
     finally:
         _counting.release()
+    return True

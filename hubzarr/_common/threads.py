@@ -16,7 +16,7 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -66,10 +66,21 @@ class _Pool(Forkable):
             self._threads += grow
         self._tasks.put(task)
         if grow:
-            threading.Thread(target=self._work, name="hubzarr", daemon=True).start()
+            self.run_apart(self._work)
+
+    def run_apart(self, loop: Callable[[], None]) -> None:
+        """Give a loop a thread of its own, which comes to rest at exit as the others do."""
+
+        def run() -> None:
+            self._get_busy()
+            try:
+                loop()
+            finally:
+                self._busy.discard(threading.get_ident())
+
+        threading.Thread(target=run, name="hubzarr", daemon=True).start()
 
     def _work(self) -> None:
-        self._get_busy()
         while True:
             with self.waiting():
                 task = self._tasks.get()
@@ -118,7 +129,7 @@ class _LastExitHook:
 
 
 _pool = _Pool()
-waiting = _pool.waiting
+waiting, run_apart = _pool.waiting, _pool.run_apart
 atexit.register(_LastExitHook())
 
 
@@ -140,6 +151,41 @@ def spawn(function: Callable[[], R]) -> Future[R]:
 
     _pool.submit(run)
     return future
+
+
+class Later(Generic[R]):
+    """Work that is done once: in the background if started, else by whoever asks first."""
+
+    def __init__(self, function: Callable[[], R], abort: Callable[[], object] = bool) -> None:
+        """``abort`` ends whatever ``function`` would wait for."""
+        self._todo, self._aborts = [function], [abort]
+        self._future: Future[R] = Future()
+
+    def _run(self) -> None:
+        try:
+            function = self._todo.pop()
+        except IndexError:
+            return
+        try:
+            self._future.set_result(function())
+        except BaseException as error:
+            self._future.set_exception(error)
+        self._aborts = []
+
+    def start(self) -> None:
+        _pool.submit(self._run)
+
+    def result(self) -> R:
+        self._run()
+        return result_of(self._future)
+
+    def cancel(self) -> None:
+        with contextlib.suppress(IndexError):
+            self._todo.pop()
+            self._future.cancel()
+        aborts, self._aborts = self._aborts, []
+        for abort in aborts:
+            abort()
 
 
 def gather(function: Callable[[T], R], items: Sequence[T], width: int = 64) -> list[R]:
@@ -225,14 +271,12 @@ class Memo(Forkable, Generic[R]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Memo, (self._capacity,)
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._values
+
     def get(
-        self,
-        key: Hashable,
-        compute: Callable[[], R],
-        weigh: Callable[[R], int] = lambda _: 1,
-        keep: Callable[[R], R] = lambda value: value,
+        self, key: Hashable, compute: Callable[[], R], weigh: Callable[[R], int] = lambda _: 1
     ) -> R:
-        """The caller that computes a value gets all of it; others get what ``keep`` leaves."""
         with self._lock:
             if key in self._values:
                 self._values.move_to_end(key)
@@ -241,9 +285,12 @@ class Memo(Forkable, Generic[R]):
             if other is None:
                 mine = self._pending[key] = Future()
         if other is not None:
-            return result_of(other)
+            try:
+                return result_of(other)
+            except CancelledError:  # the other thread was told to stop, but this one was not
+                return self.get(key, compute, weigh)
         try:
-            value = keep(fresh := compute())
+            value = compute()
         except BaseException as error:
             with self._lock:
                 del self._pending[key]
@@ -256,7 +303,7 @@ class Memo(Forkable, Generic[R]):
             while self._weight > self._capacity and len(self._values) > 1:
                 self._weight -= self._values.popitem(last=False)[1][1]
         mine.set_result(value)
-        return fresh
+        return value
 
     def discard(self, key: Hashable, value: R) -> None:
         """Forget ``value``, unless another thread has replaced it already."""

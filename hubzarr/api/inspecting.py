@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hubzarr.card.info import dataset_info
+from hubzarr.errors import UsageError
 from hubzarr.indexing import catalog
 from hubzarr.indexing.snapshot import Snapshot
-from hubzarr.storage import scratch
+from hubzarr.storage import disk_cache, scratch
 from hubzarr.storage.hub.address import Token
 from hubzarr.storage.repo import Target
 from hubzarr.storage.targets import open_repo
@@ -67,3 +68,19 @@ def view(
     if output is None:
         webbrowser.open(path.absolute().as_uri())
     return path
+
+
+def cache(folder: str | None, clear: bool) -> tuple[Path, int, int]:
+    """A disk cache's folder, and the files and bytes that it held. For the command line."""
+    place = disk_cache.default_folder() if folder is None else Path(folder).expanduser()
+    if folder is not None and not place.is_dir():
+        raise UsageError(f"{place} is no folder. Give the one that you pass as cache=.")
+    kept = disk_cache.DiskCache(place, 0)
+    try:
+        usage = kept.usage()
+        if clear:
+            kept.clear()
+    except OSError as error:
+        cause = error.strerror or "another process has it locked"
+        raise UsageError(f"Cannot use the cache in {place}: {cause}.") from None
+    return place, len(usage), sum(file.size for file in usage)

@@ -12,6 +12,7 @@ from hubzarr.read.dataset import Dataset
 from hubzarr.read.loading import download, tell_what_is_missing
 from hubzarr.read.query import Query
 from hubzarr.read.table import Table
+from hubzarr.storage.disk_cache import CacheFolder, DiskCache
 from hubzarr.storage.hub.address import Token
 from hubzarr.storage.repo import Target
 from hubzarr.storage.targets import open_repo
@@ -35,6 +36,8 @@ def load(
     sparse: bool = False,
     max_memory: int | str = "256MB",
     index: Target | None = None,
+    cache: CacheFolder = False,
+    cache_size: int | str = "50GB",
 ) -> Dataset:
     """Load one split of a Zarr dataset as rows.
 
@@ -52,9 +55,12 @@ def load(
         sparse: Give CSR columns as SciPy matrices, not as dense arrays.
         max_memory: The budget for chunks that are fetched and decoded ahead.
         index: An index file from ``hubzarr index --output``, to use instead of the repo's.
+        cache: Keep what is streamed on disk, for later epochs and other processes. ``True``
+            stands for a folder in the Hub's cache; a path names another.
+        cache_size: The most that this folder may hold.
     """
     budget = parse_size(max_memory, "max_memory")
-    repo = open_repo(target, revision, token)
+    repo = open_repo(target, revision, token, cache=DiskCache.at(cache, cache_size))
     cached = repo.remote and not streaming
     snapshot, chosen = catalog.open_split(repo, config, split, data_files, index, cached)
     query = Query.of(Table.of(snapshot, chosen, decode), columns, budget, sparse)
@@ -75,6 +81,8 @@ def open_zarr(
     revision: str | None = None,
     token: Token = None,
     index: Target | None = None,
+    cache: CacheFolder = False,
+    cache_size: int | str = "50GB",
 ) -> "zarr.Group | zarr.Array[Any]":
     """Open one store as a read-only zarr Group or Array, with its metadata from the index.
 
@@ -83,7 +91,7 @@ def open_zarr(
     """
     from hubzarr.read.adapters.zarr import open_node
 
-    repo = open_repo(target, revision, token)
+    repo = open_repo(target, revision, token, cache=DiskCache.at(cache, cache_size))
     snapshot, found = catalog.open_index(repo, index)
     entry = catalog.choose_store(found, repo.label, config, split, store)
     opened = snapshot.open(entry)
@@ -98,6 +106,8 @@ def open_xarray(
     split: str | None = None,
     revision: str | None = None,
     token: Token = None,
+    cache: CacheFolder = None,
+    cache_size: int | str = "50GB",
     **options: Any,
 ) -> "xarray.Dataset":
     """Open a split as one lazy xarray Dataset, its stores joined along the row dimension.
@@ -118,5 +128,8 @@ def open_xarray(
         split=split,
         revision=revision,
         token=token,
+        cache=cache if isinstance(cache, bool) else None,  # xarray's own, for values in memory
+        disk_cache=cache,
+        cache_size=cache_size,
         **options,
     )

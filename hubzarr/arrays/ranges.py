@@ -1,84 +1,71 @@
-"""Which byte ranges of a shard hold which chunks. Pure: nothing here reads data."""
+"""Which byte ranges to ask for. Pure: nothing here reads data."""
 
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import pairwise
 
 import numpy as np
 
 from hubzarr.arrays.dtypes import Ints
-from hubzarr.arrays.frames import Buffer
+from hubzarr.arrays.grid import ceil_div
+from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.spec import ArraySpec
 
-_PIECE_BYTES = 2 * 2**20  # of a range, decoded while it is still in the CPU's cache
+Range = tuple[int, int]
+
 _CODEC_OVERHEAD = 96  # bytes that compression may add to a chunk, beyond 1/128 of it
-_RANGES_IN_A_HEAD = 4
-
-
-class RangePiece(NamedTuple):
-    """Chunks that lie end to end in a shard, and are handed over together."""
-
-    positions: list[int]  # in the list that was asked for
-    sizes: list[int]
-    start: int
-    stop: int
-
-    def split(self, data: Buffer) -> list[Buffer]:
-        cuts = list(accumulate(self.sizes, initial=0))
-        return list(map(memoryview(data).__getitem__, map(slice, cuts, cuts[1:])))
+_MOST_GUESSED = 32 * 2**20
 
 
 def plan_ranges(
-    entries: Ints, positions: Ints, range_bytes: int, head_bytes: int = 0
-) -> list[list[RangePiece]]:
-    """The ranges, each in pieces, that hold just the chunks with these rows of a shard's table.
+    wanted: Runs, held: Runs, range_bytes: int, gap_bytes: int = 0, surplus: float = 0
+) -> list[Range]:
+    """Ranges of about ``range_bytes`` with all that is wanted and nothing that is held.
 
-    Absent chunks are left out. A range that starts in the head, which is in hand, is one piece.
+    No wanted run is cut for its size. Gaps of up to ``gap_bytes`` are spanned, the smallest
+    first, for as long as that adds no more than the share ``surplus``.
     """
-    order = np.argsort(entries[:, 0], kind="stable")
-    order = order[entries[order, 1] >= 0]
-    starts, sizes = entries[order].T
-    stops, asked = starts + sizes, positions[order]
-    gaps = np.flatnonzero(starts[1:] != stops[:-1]) + 1
-
-    def cut(low: int, high: int, size: int) -> list[tuple[int, int]]:
-        """Parts with even numbers of chunks, and less than ``size`` bytes on average."""
-        count = min((stops.item(high - 1) - starts.item(low)) // size + 1, high - low)
-        if count == 1:  # as for most scattered chunks, where the general case would take longer
-            return [(low, high)]
-        return list(pairwise(low + (high - low) * k // count for k in range(count + 1)))
-
-    def pieces(low: int, high: int) -> list[RangePiece]:
-        start = starts.item(low)
-        whole = start < head_bytes or stops.item(high - 1) - start <= _PIECE_BYTES
-        parts = [(low, high)] if whole else cut(low, high, _PIECE_BYTES)
-        return [
-            RangePiece(asked[a:b].tolist(), sizes[a:b].tolist(), starts.item(a), stops.item(b - 1))
-            for a, b in parts
-        ]
-
-    runs = pairwise([0, *gaps.tolist(), len(order)]) if len(order) else ()
-    return [pieces(*part) for run in runs for part in cut(*run, range_bytes)]
+    missing = wanted.without(held)
+    starts, stops = missing.starts, missing.stops
+    if len(starts) <= 1:
+        return list(zip(starts.tolist(), stops.tolist(), strict=True))
+    gaps = starts[1:] - stops[:-1]
+    joined = gaps == 0
+    if gap_bytes and not joined.all():
+        clear = held.rank(starts[1:]) == held.rank(stops[:-1])
+        cheap = np.flatnonzero((gaps <= gap_bytes) & clear)
+        cheap = cheap[np.argsort(gaps[cheap], kind="stable")]
+        joined[cheap[np.cumsum(gaps[cheap]) <= surplus * len(missing)]] = True
+    stretch = np.append(0, np.cumsum(~joined))
+    low = starts[np.append(True, ~joined)][stretch]
+    length = stops[np.append(~joined, True)][stretch] - low
+    equal_part = np.ceil(length / np.ceil(length / range_bytes))
+    apart = ~joined | (np.diff((starts - low) // equal_part) != 0)
+    firsts, lasts = starts[np.append(True, apart)], stops[np.append(apart, True)]
+    return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
 
-class Head(NamedTuple):
-    """The first bytes of a shard, asked for before its table says where the chunks are."""
+def cut_large(ranges: list[Range], range_bytes: int) -> list[Range]:
+    """Cut each range of more than twice ``range_bytes`` into equal parts."""
 
-    size: int = 0
-    surplus: bool = False  # it may reach into chunks that a later read wants
+    def parts(start: int, stop: int) -> list[Range]:
+        if stop - start <= 2 * range_bytes:
+            return [(start, stop)]
+        count = ceil_div(stop - start, range_bytes)
+        return list(pairwise(start + (stop - start) * k // count for k in range(count + 1)))
+
+    return [part for start, stop in ranges for part in parts(start, stop)]
 
 
-def plan_head(
-    spec: ArraySpec, coords: Ints, shard_bytes: int, range_bytes: int, eager: bool
-) -> Head:
-    """All of a small shard if all its chunks are wanted; if ``eager``, a guess at its first."""
+def guess_head(spec: ArraySpec, coords: Ints, shard_bytes: int, eager: bool) -> int:
+    """The first bytes of a shard to ask for before its table says where these chunks are.
+
+    That is all of it if all its chunks are wanted; if ``eager``, the most that its first take.
+    """
     assert spec.sharding is not None
     counts = np.array(spec.sharding.counts, np.int64)
     corner = coords[0] // counts * counts
-    held = np.minimum(counts, np.array(spec.grid.counts, np.int64) - corner).prod()
-    if len(coords) == held and shard_bytes <= range_bytes:
-        return Head(shard_bytes)
+    if len(coords) == np.minimum(counts, np.array(spec.grid.counts, np.int64) - corner).prod():
+        return shard_bytes
     if eager and spec.sharding.at_start and (coords[0] == corner).all():
         most = len(coords) * (spec.chunk_bytes + spec.chunk_bytes // 128 + _CODEC_OVERHEAD)
-        guess = spec.sharding.table_bytes + min(most, _RANGES_IN_A_HEAD * range_bytes)
-        return Head(min(guess, shard_bytes), surplus=True)
-    return Head()
+        return min(spec.sharding.table_bytes + min(most, _MOST_GUESSED), shard_bytes)
+    return 0

@@ -85,7 +85,14 @@ class Runs:
         starts = self.at(edges[:-1])
         return Runs(starts, starts + np.diff(edges))
 
-    def intersect(self, other: "Runs") -> "Runs":
+    def _pieces(self, other: "Runs", inside: bool) -> "Runs":
         pieces = self.cut(np.append(other.starts, other.stops))
-        inside = other.rank(pieces.starts + 1) > other.rank(pieces.starts)
-        return Runs(pieces.starts[inside], pieces.stops[inside]).merged()
+        chosen = (other.rank(pieces.starts + 1) > other.rank(pieces.starts)) == inside
+        return Runs(pieces.starts[chosen], pieces.stops[chosen])
+
+    def intersect(self, other: "Runs") -> "Runs":
+        return self._pieces(other, inside=True).merged()
+
+    def without(self, other: "Runs") -> "Runs":
+        """The items that ``other`` lacks, in runs that are never joined."""
+        return self._pieces(other, inside=False) if len(other.starts) else self

@@ -2,10 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from hubzarr.indexing.recipes import Image, Recipe
 from hubzarr.read.images import LazyImage
 from hubzarr.read.placement import Placement
 from hubzarr.read.values import Csr, Values, objects
+from hubzarr.stores.needs import Need
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
 from hubzarr.stores.visit import ONCE, Visit
@@ -66,6 +67,10 @@ class Reader(ABC):
     @abstractmethod
     def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Values: ...
 
+    def needs(self, rows: Indices, visit: Visit, region: Region | None = None) -> list[Need]:
+        """What ``read`` will take from stored arrays."""
+        return []
+
     @cached_property
     def cost(self) -> Cost:
         return Cost()
@@ -77,6 +82,11 @@ class Reader(ABC):
 
     def array(self, role: str) -> Readable:
         return self.setting.store.arrays[self.recipe.paths[role]]
+
+    def _needs_once(self, role: str) -> list[Need]:
+        """All of an array, unless what is made of it is kept already."""
+        array = self.array(role)
+        return [] if None in self._kept else [(array, [*map(range, array.spec.shape)])]
 
 
 def _together(*reads: Callable[[], Any]) -> list[Any]:
@@ -121,15 +131,11 @@ class Dense(Reader):
             selection.insert(self.axis, rows)
         return selection
 
-    def preload(self, requests: Sequence[tuple[Indices, Region]], visit: Visit) -> None:
-        selections = [self._selection(rows, region) for rows, region in requests]
-        for role in self._roles:
-            self.array(role).preload(selections, visit)
+    def needs(self, rows: Indices, visit: Visit, region: Region | None = None) -> list[Need]:
+        return [self._checked(role, self._selection(rows, region)) for role in self._roles]
 
-    def _stored(
-        self, role: str, rows: Indices | None, visit: Visit, region: Region | None
-    ) -> Array:
-        array, selection = self.array(role), self._selection(rows, region)
+    def _checked(self, role: str, selection: Selection) -> Need:
+        array = self.array(role)
         shape = array.spec.shape
         if len(shape) != len(selection) or any(
             len(indices) and indices[-1] >= size
@@ -139,6 +145,12 @@ class Dense(Reader):
                 f"{array.label} has the shape {shape}, too small for its column. Repair the store, "
                 "then run `hubzarr index`."
             )
+        return array, selection
+
+    def _stored(
+        self, role: str, rows: Indices | None, visit: Visit, region: Region | None
+    ) -> Array:
+        array, selection = self._checked(role, self._selection(rows, region))
         if rows is not None and self.axis is None:
             if not len(rows):
                 return np.empty((0, *map(len, selection)), array.spec.dtype)
@@ -209,16 +221,21 @@ class Categorical(Dense):
     def element(self) -> DType:
         return self.array("categories").spec.dtype if self.setting.decode else self.setting.dtype
 
-    def _labels(self) -> Array:
+    def _labels(self, visit: Visit) -> Array:
         """The categories and then None, which the code -1 picks."""
-        return self._kept.get(
-            None, lambda: objects([*self.array("categories").read().tolist(), None])
-        )
+        read = partial(self.array("categories").read, None, visit.shared)
+        return self._kept.get(None, lambda: objects([*read().tolist(), None]))
+
+    def needs(self, rows: Indices, visit: Visit, region: Region | None = None) -> list[Need]:
+        labels = self._needs_once("categories") if self.setting.decode else []
+        return super().needs(rows, visit, region) + labels
 
     def read(self, rows: Indices | None, visit: Visit, region: Region | None = None) -> Array:
         if not self.setting.decode:
             return super().read(rows, visit, region)
-        codes, labels = _together(lambda: self._stored("array", rows, visit, region), self._labels)
+        codes, labels = _together(
+            partial(self._stored, "array", rows, visit, region), partial(self._labels, visit)
+        )
         if codes.size and not -1 <= int(codes.min()) <= int(codes.max()) < len(labels) - 1:
             raise DataError(
                 f"{self.array('array').label} has a code outside its {len(labels) - 1} "
@@ -254,17 +271,32 @@ class Sparse(Reader):
             slab_bytes=data.chunk_bytes + indices.chunk_bytes + indptr.chunk_bytes,
         )
 
-    def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Csr:
-        ids, (width,) = as_ints(rows), self.shape
+    def _spans(self, rows: Indices, visit: Visit) -> tuple[Ints, Ints]:
+        """Where the elements of each row start and stop."""
+        ids = as_ints(rows)
         edges = np.union1d(ids, ids + 1)
         if len(edges) and edges[-1] >= self.array("indptr").spec.shape[0]:
             raise self._broken("indptr", "is too short for the matrix")
-        offsets = self.array("indptr").read([edges], visit).astype(np.int64)
+        offsets = self.array("indptr").read([edges], visit.shared).astype(np.int64)
         size = min(self.array(role).spec.shape[0] for role in ("data", "indices"))
         if (np.diff(offsets, prepend=0, append=size) < 0).any():
             raise self._broken("indptr", "does not ascend within the data; it may have overflowed")
         at = np.searchsorted(edges, ids)
-        starts, stops = offsets[at], offsets[at + 1]
+        return offsets[at], offsets[at + 1]
+
+    def needs(self, rows: Indices, visit: Visit, region: Region | None = None) -> list[Need]:
+        runs = Runs.of(*self._spans(rows, visit)).merged()
+
+        def one_of_each_chunk(array: Readable) -> Need:
+            (length,) = array.spec.chunks
+            chunks = Runs(runs.starts // length, (runs.stops - 1) // length + 1).ids()
+            return array, [np.unique(chunks) * length]
+
+        arrays = map(self.array, ("data", "indices"))
+        return [one_of_each_chunk(array) for array in arrays if array.spec.grid.regular]
+
+    def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Csr:
+        (starts, stops), (width,) = self._spans(rows, visit), self.shape
         runs = Runs.of(starts, stops).merged()
         data, indices = gather(lambda role: self._elements(role, runs, visit), ("data", "indices"))
         if indices.size and not 0 <= int(indices.min()) <= int(indices.max()) < width:
@@ -290,13 +322,16 @@ class Episode(Reader):
     def cost(self) -> Cost:
         return Cost(row_bytes=8)
 
-    def ends(self) -> Ints:
-        return self._kept.get(None, lambda: self.array("ends").read(None, ONCE).astype(np.int64))
+    def ends(self, visit: Visit = ONCE) -> Ints:
+        read = partial(self.array("ends").read, None, visit.shared)
+        return self._kept.get(None, lambda: read().astype(np.int64))
+
+    def needs(self, rows: Indices, visit: Visit, region: Region | None = None) -> list[Need]:
+        return self._needs_once("ends")
 
     def read(self, rows: Indices, visit: Visit, region: Region | None = None) -> Array:
-        return (
-            np.searchsorted(self.ends(), as_ints(rows), side="right") + self.setting.first_episode
-        )
+        episodes = np.searchsorted(self.ends(visit), as_ints(rows), side="right")
+        return episodes + self.setting.first_episode
 
 
 class Constant(Reader):

@@ -8,6 +8,7 @@ from hubzarr.indexing.schema import Column
 from hubzarr.read.columns import Cost, Region
 from hubzarr.read.table import Part, Table
 from hubzarr.read.values import Block
+from hubzarr.stores.needs import Need
 from hubzarr.stores.visit import Visit
 
 
@@ -51,6 +52,10 @@ class Items:
     def rows_of(self, ids: Ints) -> Ints:
         """The distinct rows that ascending items cover."""
         return ids
+
+    def needs(self, ids: Ints, names: Sequence[str], visit: Visit) -> list[Need]:
+        """What ``read`` will take from stored arrays."""
+        return self.table.needs(self.rows_of(ids), names, visit)
 
     def read(
         self, ids: Ints, names: Sequence[str], visit: Visit, region: Region | None = None

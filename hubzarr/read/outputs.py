@@ -109,6 +109,7 @@ class Output:
                 if held == size:
                     yield self._join(parts), size
                     parts, held = [], 0
+            del block  # before the next is decoded
         if held:
             yield self._join(parts), held
 

@@ -1,7 +1,7 @@
 """Tiles of rows or windows, which fetch only the chunks that they touch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,6 @@ from hubzarr import limits
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, Ints
-from hubzarr.arrays.grid import Selection
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
@@ -21,7 +20,7 @@ from hubzarr.read.images import LazyImage, array_of
 from hubzarr.read.items import Items
 from hubzarr.read.table import Part
 from hubzarr.read.values import Block, Values, concatenate, objects, take
-from hubzarr.stores.reading import Readable
+from hubzarr.stores.needs import Need, preload
 from hubzarr.stores.visit import ONCE, Visit
 
 _BANDS_BETWEEN_SEAMS = 4  # where patches straddle chunks, each seam has a band fetched twice
@@ -91,15 +90,26 @@ class Patches(Items):
         ends = self.whole_of(np.append(ids.starts[:1], ids.stops[-1:] - 1))
         return self.whole.covered(Runs.of(ends[:1], ends[1:] + 1))
 
+    def needs(self, ids: Ints, names: Sequence[str], visit: Visit) -> list[Need]:
+        wholes = self.whole_of(ids)
+        numbers = ids - self.first_of(wholes)
+        needs = self.whole.needs(
+            np.unique(wholes), [n for n in names if n not in self.tiled], visit
+        )
+        for name in filter(self.tiled.__contains__, names):
+            needs += self._tiled_needs(name, wholes, numbers, visit)
+        return needs
+
     def read(
         self, ids: Ints, names: Sequence[str], visit: Visit, region: Region | None = None
     ) -> Block:
         wholes = self.whole_of(ids)
         numbers = ids - self.first_of(wholes)
-        shared = replace(visit, overlaps=True)  # neighbouring patches share their chunks
+        shared = visit.shared  # neighbouring patches share their chunks
 
         def read_column(name: str) -> Values:
             if name in self.tiled and len(ids):
+                preload(self._tiled_needs(name, wholes, numbers, shared), shared)
                 return self._read_tiled(name, wholes, numbers, shared)
             distinct, order = np.unique(wholes, return_inverse=True)
             # The region matters only to give no patches at all the right shape.
@@ -108,6 +118,9 @@ class Patches(Items):
             return self.whole.read(distinct, [name], shared, empty).reordered(order).batch()[name]
 
         return Block(dict(zip(names, gather(read_column, names), strict=True)), len(ids))
+
+    def _tiled_needs(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> list[Need]:
+        raise NotImplementedError
 
     def _read_tiled(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> Values:
         raise NotImplementedError
@@ -158,18 +171,24 @@ class ArrayPatches(Patches):
             reader.touched_bytes(self.size) * depth,
         )
 
-    def _read_tiled(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> Values:
+    def _by_place(self, wholes: Ints, numbers: Ints) -> Iterator[tuple[Ints, Region]]:
+        """Each place in the grid, with the rows or windows that it is wanted of."""
         order = np.argsort(numbers, kind="stable")
         distinct, starts = np.unique(numbers[order], return_index=True)
-        regions = [self._region(self._grid, number) for number in distinct.tolist()]
-        groups = list(zip(np.split(wholes[order], starts[1:]), regions, strict=True))
-        self.table.preload(
-            name, [(self.whole.rows_of(ids), region) for ids, region in groups], visit
-        )
-        parts = [
-            self.whole.read(ids, [name], visit, region).batch()[name] for ids, region in groups
+        regions = (self._region(self._grid, number) for number in distinct.tolist())
+        return zip(np.split(wholes[order], starts[1:]), regions, strict=True)
+
+    def _tiled_needs(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> list[Need]:
+        return [
+            need
+            for ids, region in self._by_place(wholes, numbers)
+            for need in self.table.needs(self.whole.rows_of(ids), [name], visit, region)
         ]
-        return take(concatenate(parts), np.argsort(order))
+
+    def _read_tiled(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> Values:
+        places = self._by_place(wholes, numbers)
+        parts = [self.whole.read(ids, [name], visit, at).batch()[name] for ids, at in places]
+        return take(concatenate(parts), np.argsort(np.argsort(numbers, kind="stable")))
 
 
 class ImagePatches(Patches):
@@ -270,18 +289,21 @@ class ImagePatches(Patches):
                 touched = max(touched, chunks * spec.chunk_bytes)
         return Cost(own, 1, touched)
 
-    def _read_tiled(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> Values:
-        requests: list[tuple[Overlay, list[range]] | None] = []
-        by_array: dict[Readable, list[Selection]] = {}
+    def _boxes(
+        self, name: str, wholes: Ints, numbers: Ints
+    ) -> Iterator[tuple[Overlay, list[range]] | None]:
         for row, number in zip(wholes.tolist(), numbers.tolist(), strict=True):
             if (image := self._images[name][row]) is None:
-                requests.append(None)
-                continue
-            box = image.box(self._region(self._grids[row], number))
-            requests.append((image, box))
-            if all(stored := image.stored(box)):
-                by_array.setdefault(array_of(image.pixels), []).append(stored)
-        gather(lambda array: array.preload(by_array[array], visit), list(by_array))
+                yield None
+            else:
+                yield image, image.box(self._region(self._grids[row], number))
+
+    def _tiled_needs(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> list[Need]:
+        boxes = filter(None, self._boxes(name, wholes, numbers))
+        return [(array_of(image.pixels), image.stored(box)) for image, box in boxes]
+
+    def _read_tiled(self, name: str, wholes: Ints, numbers: Ints, visit: Visit) -> Values:
+        requests = self._boxes(name, wholes, numbers)
         dtype = self.table.schema[name].dtype
         patches: list[Any] = [
             r and r[0].read(r[1], visit).astype(dtype, copy=False) for r in requests

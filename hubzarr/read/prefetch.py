@@ -1,22 +1,34 @@
-"""Run reads in the background, as far ahead as the memory budget allows."""
+"""Work ahead of a pass, as far as the memory budget allows, since its whole order is known.
+
+Each read goes through three stages. Far ahead it is *located*: the links and the tables of its
+shards are fetched. Then its chunks are *asked* for, and wait in the spool as they are stored.
+Only just before it is due is it *decoded*.
+"""
 
 import itertools
+import queue
+import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from hubzarr._common.threads import result_of, spawn
+from hubzarr._common.threads import CORES, result_of, spawn, waiting
 from hubzarr.arrays.dtypes import Ints
-from hubzarr.errors import HubzarrError
 from hubzarr.read.order import Order
 from hubzarr.read.schedule import Read, Scheduler
 from hubzarr.read.values import Block
+from hubzarr.storage.spool import Spool
+from hubzarr.stores import needs
 from hubzarr.stores.visit import ChunkCache, Visit
 
-_MOST_READS = 16
+_MOST_DECODING = min(CORES + 1, 16)
+_MOST_READS, _MOST_ITEMS = 64, 2**21  # that are located ahead
+_BUDGETS_AHEAD = 4  # times max_memory, that those may decode to
+_MOST_LOCATING = 64  # columns of reads, since each may keep a thread waiting
 
 
 def read_items(scheduler: Scheduler, ids: Ints, visit: Visit) -> Block:
@@ -27,49 +39,155 @@ def read_items(scheduler: Scheduler, ids: Ints, visit: Visit) -> Block:
     return scheduler.items.read(distinct, scheduler.names, visit).reordered(order)
 
 
+@dataclass
+class _Flight:
+    """A read on its way."""
+
+    read: Read
+    visit: Visit
+    unasked: deque[needs.Located] | None = None  # None until it is located
+    failure: Exception | None = None
+
+
+class _Pass:
+    """Any thread that changes something calls ``_advance``, and none waits for another there."""
+
+    def __init__(self, scheduler: Scheduler, reads: Iterator[Read], eager: bool) -> None:
+        self._scheduler, self._budget, self._eager = scheduler, scheduler.budget, eager
+        self._reads: Iterator[Read] | None = reads
+        self._stamps = itertools.count()
+        self._cache = ChunkCache(self._budget.cache, recycle=True)
+        self._spool = Spool(recycled_bytes=self._budget.cache // 2)
+        self._coming: deque[_Flight] = deque()
+        self._decoding: deque[_Flight] = deque()  # or decoded, and not yet left by the consumer
+        self._due: queue.SimpleQueue[Future[Block] | Exception | None] = queue.SimpleQueue()
+        self._current = -1  # the stamp of the block that the consumer has, or waits for
+        self._ending: list[Exception | None] = []  # it comes after the rows that are under way
+        self._turn, self._stale = threading.Lock(), False
+
+    def take(self) -> Block | None:
+        self._current += 1
+        self._advance()
+        with waiting():
+            due = self._due.get()
+        if isinstance(due, Exception):
+            raise due
+        return None if due is None else result_of(due)
+
+    def close(self) -> None:
+        self._cache.close()
+        self._spool.close()
+
+    def _advance(self, *_: object) -> None:
+        self._stale = True
+        while self._stale and not self._cache.closed and self._turn.acquire(blocking=False):
+            try:
+                self._stale = False
+                self._retire()
+                self._decode()
+                self._ask()
+                self._locate()
+            except Exception as error:
+                self._due.put(error)
+            finally:
+                self._turn.release()
+
+    def _retire(self) -> None:
+        while self._decoding and (stamp := self._decoding[0].visit.stamp) < self._current:
+            self._decoding.popleft()
+            self._cache.trim(stamp)
+            self._spool.trim(stamp)
+
+    def _decode(self) -> None:
+        while self._coming and (flight := self._coming[0]).unasked is not None:
+            size = flight.read.bytes + sum(other.read.bytes for other in self._decoding)
+            full = len(self._decoding) > _MOST_DECODING or size > 1.1 * self._budget.reads
+            if full and self._decoding:
+                return
+            self._ask_for(flight, float("inf"))
+            self._decoding.append(self._coming.popleft())
+            self._due.put(flight.failure or self._start_decoding(flight))
+        if self._ending and not self._coming:
+            self._due.put(self._ending.pop())
+
+    def _start_decoding(self, flight: _Flight) -> Future[Block]:
+        def decode() -> Block:
+            flight.visit.check()
+            return read_items(self._scheduler, flight.read.ids, flight.visit)
+
+        block = spawn(decode)
+        block.add_done_callback(self._advance)  # it has made room in the spool
+        return block
+
+    def _ask(self) -> None:
+        largest = max((flight.read.bytes for flight in self._coming), default=0)
+        decoded = min(self._budget.reads, (_MOST_DECODING + 1) * largest)
+        room = self._budget.total - decoded - self._cache.bytes
+        for flight in self._coming:
+            if flight.unasked is None:
+                room -= flight.read.bytes
+            elif not self._ask_for(flight, room):
+                return
+
+    def _ask_for(self, flight: _Flight, room: float) -> bool:
+        """Whether the spool has room for all that is left of a read."""
+        while flight.unasked:
+            parts = flight.unasked[0].lacking(flight.visit)
+            if self._spool.bytes + len(parts.runs()) > room:
+                return False
+            flight.unasked.popleft()
+            try:
+                self._spool.ask(parts, flight.visit.stamp, ahead=True)
+            except Exception as error:
+                flight.failure = error
+        return True
+
+    def _locate(self) -> None:
+        while self._reads is not None and (not self._coming or self._may_look_further()):
+            self._stale, failure = True, None
+            try:
+                read = next(self._reads, None)
+            except Exception as error:
+                read, failure = None, error
+            if read is None:
+                self._reads, self._ending = None, [failure]
+                return
+            stamp = next(self._stamps)
+            visit = Visit(self._cache, stamp, eager=self._eager and not stamp, spool=self._spool)
+            self._coming.append(flight := _Flight(read, visit))
+            if self._scheduler.items.table.remote:
+                spawn(partial(self._find, flight))
+            else:
+                flight.unasked = deque()
+
+    def _may_look_further(self) -> bool:
+        coming, budget = self._coming, self._budget
+        locating = sum(flight.unasked is None for flight in coming)
+        return (
+            self._scheduler.items.table.remote
+            and coming[0].visit.stamp > 0  # the first rows are asked for before any others
+            and locating * len(self._scheduler.names) < _MOST_LOCATING
+            and len(coming) < _MOST_READS
+            and sum(len(flight.read.ids) for flight in coming) < _MOST_ITEMS
+            and sum(flight.read.bytes for flight in coming) < _BUDGETS_AHEAD * budget.total
+        )
+
+    def _find(self, flight: _Flight) -> None:
+        located, visit, scheduler = [], flight.visit, self._scheduler
+        try:
+            visit.check()
+            wanted = scheduler.items.needs(np.unique(flight.read.ids), scheduler.names, visit)
+            located = needs.locate(wanted, visit)
+        except Exception as error:
+            flight.failure = error
+        flight.unasked = deque(located)
+        self._advance()
+
+
 def blocks(scheduler: Scheduler, order: Order, position: int = 0) -> Generator[Block]:
     """Yield the items of ``order`` from ``position`` on. Closing this stops all reading."""
-    cache = ChunkCache(scheduler.budget.cache, recycle=True)
-    reads, stamps = scheduler.reads(order, position), itertools.count()
-    flying: deque[tuple[Future[Block], float]] = deque()
-    upcoming: Read | None = None
-
-    def launch(most: int, held: float) -> None:
-        nonlocal upcoming
-        while len(flying) < most:
-            try:
-                upcoming = upcoming or next(reads, None)
-            except HubzarrError as error:  # it belongs after the rows that are already under way
-                failed: Future[Block] = Future()
-                failed.set_exception(error)
-                flying.append((failed, 0))
-                return
-            used = held + sum(size for _, size in flying)
-            if upcoming is None or (used and used + upcoming.bytes > 1.1 * scheduler.budget.reads):
-                return
-            stamp = next(stamps)
-            visit = Visit(cache, stamp, eager=stamp == 0 and order.mixing is None)
-            flying.append(
-                (spawn(partial(read_items, scheduler, upcoming.ids, visit)), upcoming.bytes)
-            )
-            upcoming = None
-
+    ahead = _Pass(scheduler, scheduler.reads(order, position), eager=order.mixing is None)
     try:
-        # The first rows get the network to themselves.
-        launch(1 if order.mixing is None else 2, 0)
-        for stamp in itertools.count():
-            if not flying:
-                launch(_MOST_READS, 0)
-            if not flying:
-                return
-            future, size = flying[0]
-            ready = [result_of(future)]
-            flying.popleft()
-            del future
-            cache.trim(stamp)
-            launch(_MOST_READS, size)
-            yield ready.pop()  # no reference stays here, so the consumer alone keeps it alive
+        yield from iter(ahead.take, None)  # it keeps no block, so the consumer alone does
     finally:
-        cache.close()
-        for future, _ in flying:
-            future.cancel()
+        ahead.close()

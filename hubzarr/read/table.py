@@ -20,9 +20,10 @@ from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Column
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.read import values as value_ops
-from hubzarr.read.columns import READERS, Absent, Dense, Reader, Region, Setting
+from hubzarr.read.columns import READERS, Absent, Reader, Region, Setting
 from hubzarr.read.joins import JoinWatch
 from hubzarr.read.values import Csr, Values
+from hubzarr.stores.needs import Need
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
 from hubzarr.stores.visit import Visit
@@ -57,6 +58,7 @@ class Table:
         self.label, self.split, self.decode = label, split, decode
         # With no commit to pin, only opening a store shows whether the index still describes it.
         self.trust_extents = snapshot is None or snapshot.repo.versioned
+        self.remote = snapshot is not None and snapshot.tree.remote
         self._open_store, self._snapshot = open_store, snapshot
         self.joins = JoinWatch(label, split)
         self._page_starts = [0, *itertools.accumulate(page.rows for page in split.pages)]
@@ -185,17 +187,16 @@ class Table:
             for k, name in enumerate(names)
         }
 
-    def preload(self, name: str, requests: Sequence[tuple[Ints, Region]], visit: Visit) -> None:
-        by_part: dict[Part, list[tuple[Indices, Region]]] = {}
-        for rows, region in requests:
-            for part, local in self.divide(rows):
-                by_part.setdefault(part, []).append((local, region))
+    def needs(
+        self, rows: Ints, names: Sequence[str], visit: Visit, region: Region | None = None
+    ) -> list[Need]:
+        """What ``read`` will take from stored arrays."""
 
-        def preload(part: Part) -> None:
-            if isinstance(reader := self.reader(part, name), Dense):
-                reader.preload(by_part[part], visit)
+        def needs_of(piece: tuple[Part, Indices]) -> list[Need]:
+            readers = (self.reader(piece[0], name) for name in names)
+            return [need for reader in readers for need in reader.needs(piece[1], visit, region)]
 
-        gather(preload, list(by_part))
+        return [need for needs in gather(needs_of, list(self.divide(rows))) for need in needs]
 
 
 def _conformed(values: Values, column: Column, widened: Callable[[Array, DType], Array]) -> Values:

@@ -5,13 +5,15 @@ import struct
 import zlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from hubzarr._common.paths import join
 from hubzarr._common.threads import gather
 from hubzarr.arrays.frames import Buffer
 from hubzarr.errors import DataError
-from hubzarr.storage.tree import Blob, ListedTree, MemoryTree, Tree, Zipped
+from hubzarr.storage.spool import Deliver, Parts, Spool
+from hubzarr.storage.tree import RANGE_BYTES, Blob, ListedTree, MemoryTree, Tree, Zipped
 
-RANGE_BYTES = 8 * 2**20
 ZIP_METHODS = {0: "stored", 8: "deflate", 12: "bzip2"}
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 _ZIP_GAP = 512  # room for the header between two members of a zip
@@ -21,53 +23,75 @@ def blob_label(tree: Tree, blob: Blob) -> str:
     return tree.label(blob.path) + (f" (member {blob.zipped.name})" if blob.zipped else "")
 
 
-def neighbours(tree: Tree, blobs: Sequence[Blob]) -> list[list[int]]:
-    """Group the positions of ``blobs`` so that each group is worth one task."""
+def locate_blobs(tree: Tree, blobs: Sequence[Blob], labels: Sequence[int]) -> list[Parts]:
+    """Where the blobs lie, by file. One that is empty lies nowhere."""
+    by_file: dict[str, list[tuple[int, int, int]]] = {}
+    for blob, label in zip(blobs, labels, strict=True):
+        if blob.span:
+            by_file.setdefault(blob.path, []).append((blob.offset, blob.span, label))
+    located = [Parts.of(tree, path, *np.array(rows, np.int64).T) for path, rows in by_file.items()]
+    for parts in located:
+        near = np.flatnonzero(parts.starts[1:] - parts.stops[:-1] <= _ZIP_GAP)
+        parts.stops[near] = np.maximum(parts.stops[near], parts.starts[near + 1])
+    return located
+
+
+def fetch_blobs(
+    tree: Tree, blobs: Sequence[Blob], deliver: Deliver, spool: Spool, stamp: int = 0
+) -> None:
+    """Hand over the contents of the blobs, a few at a time, with their positions."""
+
+    def unpack(positions: list[int], spans: list[Buffer]) -> None:
+        pairs = zip(map(blobs.__getitem__, positions), spans, strict=True)
+        deliver(
+            positions,
+            [_unzip(tree, b, b.zipped, span) if b.zipped else span[: b.size] for b, span in pairs],
+        )
+
+    def read_group(positions: list[int]) -> None:
+        group = map(blobs.__getitem__, positions)
+        unpack(positions, [tree.read(b.path, b.offset, b.offset + b.span) for b in group])
+
+    if not tree.remote:  # a spool would cost more than reading a small file does
+        gather(read_group, _groups(blobs), tree.width)
+        return
+    if empty := [position for position, blob in enumerate(blobs) if not blob.span]:
+        unpack(empty, [b""] * len(empty))
+    located = locate_blobs(tree, blobs, range(len(blobs)))
+    gather(lambda parts: spool.read(parts, unpack, stamp), located, tree.width)
+
+
+def _groups(blobs: Sequence[Blob]) -> list[list[int]]:
+    """The positions of ``blobs`` in groups that are each worth one task."""
     order = list(range(len(blobs)))
     if any(blob.offset for blob in blobs):
         order.sort(key=lambda k: blobs[k][:2])
     groups: list[list[int]] = []
-    path, end, total = None, 0, 0
+    total = 0
     for position in order:
-        blob = blobs[position]
-        near = not tree.remote or (blob.path == path and 0 <= blob.offset - end <= _ZIP_GAP)
-        span = blob.span
-        if not groups or not near or total + span > RANGE_BYTES:
+        total += (span := blobs[position].span)
+        if not groups or total > RANGE_BYTES:
             groups.append([])
-            total = 0
+            total = span
         groups[-1].append(position)
-        path, end, total = blob.path, blob.offset + span, total + span
     return groups
-
-
-def read_group(tree: Tree, blobs: Sequence[Blob]) -> list[Buffer]:
-    """Read one of the groups that ``neighbours`` made."""
-    spans: list[Buffer]
-    if tree.remote:
-        start = blobs[0].offset
-        body = memoryview(tree.read(blobs[0].path, start, blobs[-1].offset + blobs[-1].span))
-        spans = [body[blob.offset - start :][: blob.span] for blob in blobs]
-    else:
-        spans = [tree.read(blob.path, blob.offset, blob.offset + blob.span) for blob in blobs]
-    return [
-        _unzip(tree, blob, blob.zipped, span) if blob.zipped else span
-        for blob, span in zip(blobs, spans, strict=True)
-    ]
 
 
 def read_blobs(tree: Tree, blobs: Sequence[Blob]) -> list[bytes]:
     contents = [b""] * len(blobs)
 
-    def read(group: list[int]) -> None:
-        for position, data in zip(group, read_group(tree, [blobs[k] for k in group]), strict=True):
+    def deliver(positions: list[int], found: list[Buffer]) -> None:
+        for position, data in zip(positions, found, strict=True):
             contents[position] = bytes(data)
 
-    gather(read, neighbours(tree, blobs), tree.width)
+    with Spool() as spool:
+        fetch_blobs(tree, blobs, deliver, spool)
     return contents
 
 
 def read_blob(tree: Tree, blob: Blob) -> bytes:
-    return bytes(read_group(tree, [blob])[0])
+    span = tree.read(blob.path, blob.offset, blob.offset + blob.span)
+    return bytes(_unzip(tree, blob, blob.zipped, span)) if blob.zipped else span
 
 
 def seekable(tree: Tree, blob: Blob) -> tuple[Tree, Blob]:

@@ -22,25 +22,32 @@ class Retries:
     def __init__(self, attempts: int = ATTEMPTS, pace: int = 1) -> None:
         self.attempts, self.failures, self._pace, self._waited = attempts, 0, pace, 0.0
 
-    def again(self) -> bool:
-        """Count a failure, and pause if there is an attempt left."""
+    def pause(self) -> float | None:
+        """Count a failure, and give the seconds until the next attempt if there is one left."""
         self.failures += 1
         if self.failures >= self.attempts:
-            return False
+            return None
         longest = min(FIRST_BACKOFF * 2 ** (self._pace * self.failures - 1), LONGEST_BACKOFF)
-        with waiting():
-            time.sleep(longest * _jitter.uniform(0.5, 1))
-        return True
+        return float(longest * _jitter.uniform(0.5, 1))
+
+    def again(self) -> bool:
+        """Count a failure, and pause if there is an attempt left."""
+        if (seconds := self.pause()) is not None:
+            with waiting():
+                time.sleep(seconds)
+        return seconds is not None
+
+    def may_wait(self, seconds: float) -> bool:
+        """A rate limit is no failure, unless it has gone on for too long."""
+        self._waited += seconds + 1
+        return self._waited < LONGEST_RATE_LIMIT
 
     def wait_out(self, seconds: float | None, whose: str) -> bool:
-        """Sit out a rate limit, which is no failure, unless that has gone on for too long."""
         if seconds is None:  # the server did not say
             seconds = min(self._waited + 2, 300)
-        self._waited += seconds + 1
-        if self._waited >= LONGEST_RATE_LIMIT:
-            return False
-        wait(seconds, f"{whose} rate limit is reached")
-        return True
+        if allowed := self.may_wait(seconds):
+            wait(seconds, f"{whose} rate limit is reached")
+        return allowed
 
 
 def asked_wait(headers: Mapping[str, str], message: str = "") -> float | None:

@@ -6,6 +6,7 @@ from urllib.parse import unquote, urlsplit
 from hubzarr._common.text import without_secrets
 from hubzarr.errors import DataError, UsageError
 from hubzarr.storage import urls
+from hubzarr.storage.disk_cache import DiskCache
 from hubzarr.storage.folder import tree as folder
 from hubzarr.storage.folder.repo import FolderRepo
 from hubzarr.storage.hub import tree as hub
@@ -49,7 +50,11 @@ def _text(target: Target) -> str:
 
 
 def open_repo(
-    target: Target, revision: str | None = None, token: Token = None, create_pr: bool = False
+    target: Target,
+    revision: str | None = None,
+    token: Token = None,
+    create_pr: bool = False,
+    cache: DiskCache | None = None,
 ) -> Repo:
     """A repo that exists: a folder if there is one of that name, else one on the Hub."""
     path = _local(text := _text(target))
@@ -69,7 +74,7 @@ def open_repo(
         raise UsageError(
             f"{without_secrets(text)!r} is neither a folder nor a repo id of the form ORG/REPO."
         )
-    return HubRepo(*hub_target(text, revision, token), create_pr=create_pr)
+    return HubRepo(*hub_target(text, revision, token), create_pr=create_pr, cache=cache)
 
 
 def folder_target(target: Target) -> str:

@@ -4,20 +4,24 @@ import bisect
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hubzarr._common import jsonio, paths
 from hubzarr._common.paths import as_folder
-from hubzarr._common.threads import CORES
+from hubzarr._common.threads import CORES, Later
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Keys
+from hubzarr.arrays.ranges import plan_ranges
+from hubzarr.arrays.runs import Runs
 from hubzarr.storage.hashes import File
+from hubzarr.storage.recycling import Recycler
 from hubzarr.storage.survey import Survey
 
-Receive = Callable[[Buffer], object]
+PIECE_BYTES = 2 * 2**20  # read from a disk at once, and decoded while still in the CPU's cache
+RANGE_BYTES = 8 * 2**20
 
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX", ".Trashes"}
 _TOOL_FOLDERS = {".git", ".cache", ".ipynb_checkpoints"}
@@ -53,6 +57,21 @@ class Blob(NamedTuple):
     @property
     def span(self) -> int:
         return self.zipped.span if self.zipped else self.size
+
+
+class Segment(NamedTuple):
+    """A range of a file that has been asked for."""
+
+    start: int
+    stop: int
+    data: Later[Buffer]
+
+
+class Demand(NamedTuple):
+    """Why bytes are asked for, and what memory they go into."""
+
+    ahead: bool = False  # for a pass over a dataset, and not for someone who waits
+    allocate: Callable[[int], memoryview] = Recycler(0).bytes
 
 
 class Tree(ABC):
@@ -108,11 +127,23 @@ class Tree(ABC):
     def has_folder(self, path: str) -> bool:
         return True
 
-    def stream(self, path: str, start: int, cuts: Sequence[int], receive: Receive) -> None:
-        """Read one range, and hand it over in pieces that end at the ascending ``cuts``."""
-        body = memoryview(self.read(path, start, cuts[-1])) if self.remote else None
-        for a, b in itertools.pairwise([start, *cuts]):
-            receive(self.read(path, a, b) if body is None else body[a - start : b - start])
+    def prepare(self, path: str) -> None:  # noqa: B027
+        """Wait for whatever ``fetch`` would have to, such as the file's link."""
+
+    def fetch(self, path: str, wanted: Runs, held: Runs, demand: Demand) -> list[Segment]:
+        """Ask for the wanted bytes of a file but for none that are held, and do not wait."""
+        ranges = plan_ranges(wanted, held, RANGE_BYTES if self.remote else PIECE_BYTES)
+        segments = [Segment(a, b, Later(partial(self.read, path, a, b))) for a, b in ranges]
+        for segment in segments if self.remote else ():
+            segment.data.start()
+        return segments
+
+    def at_hand(self, path: str, start: int, stop: int) -> bool:
+        """Whether these bytes can be had without the network."""
+        return not self.remote
+
+    def distrust(self, path: str) -> None:  # noqa: B027
+        """Bytes of this file were wrong, so no copy of it may serve the next read unchecked."""
 
     def get(self, path: str) -> bytes | None:
         """A small file, or None if there is none."""

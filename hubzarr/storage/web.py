@@ -46,7 +46,8 @@ class WebTree(Tree):
             return b""
         span = transport.Span(start, stop, may_be_whole=True)
         reply = transport.request("GET", self._url(path), self.label(path), span=span, follow=True)
-        return self._accepted(reply, path).body
+        self._accepted(reply, path)
+        return bytes(span.data)
 
     def _ask_size(self, path: str) -> int | None:
         """Only a 404 means absent: taking any other failure for that would invent fill values."""

@@ -4,7 +4,8 @@ import itertools
 import math
 import sys
 import threading
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,7 +21,7 @@ from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.errors import HubzarrError
 from hubzarr.storage.tree import Blob, MemoryTree
 from hubzarr.stores.cells import ListedBlobs
-from hubzarr.stores.stored import StoredArray
+from hubzarr.stores.stored import FETCH_ATTEMPTS, StoredArray
 from hubzarr.stores.visit import ONCE, Chunk, Visit
 
 _SMALL_CHUNK = 32 * 2**10
@@ -42,9 +43,6 @@ class Readable(Protocol):
 
     def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
         """Return the outer product of the selection (default: all) as a new C-ordered array."""
-
-    def preload(self, selections: Sequence[Selection], visit: Visit) -> None:
-        """Bring the chunks of many selections into the visit's cache in few requests."""
 
 
 # Decoding takes turns, earliest read first, so that reads end one after another and the next
@@ -88,9 +86,9 @@ class ZarrArray(StoredArray):
         if math.prod(shape) > _MANY_CHUNKS and self._is_mostly_unwritten(selection):
             return self._read_sparse(selection, visit)
         axes = [spec.grid.project(axis, indices) for axis, indices in enumerate(selection)]
-        partial = outer_sum([(~axis.whole).astype(np.int64) for axis in axes]) > 0
+        cut = outer_sum([(~axis.whole).astype(np.int64) for axis in axes]) > 0
         target = _Result(spec, shape, axes, visit)
-        self._load(spec.grid.touched(axes), np.flatnonzero(partial | visit.overlaps), visit, target)
+        self._load(spec.grid.touched(axes), np.flatnonzero(cut | visit.overlaps), visit, target)
         return target.out
 
     def _is_mostly_unwritten(self, selection: Selection) -> bool:
@@ -115,16 +113,17 @@ class ZarrArray(StoredArray):
         gather(read_chunk, np.flatnonzero((stops > starts).all(axis=1)).tolist(), self.tree.width)
         return out
 
-    def preload(self, selections: Sequence[Selection], visit: Visit) -> None:
+    def touched(self, selection: Selection) -> Ints:
+        """The chunks of a selection, unless it is too vast to list them."""
+        size = math.prod(map(len, selection))
+        if not size or (size > _MANY_CHUNKS and self._is_mostly_unwritten(selection)):
+            return np.empty(0, np.int64)
         grid = self.spec.grid
-        touched = [
-            grid.touched([grid.project(axis, indices) for axis, indices in enumerate(selection)])
-            for selection in selections
-            if all(len(indices) for indices in selection)
-        ]
-        if touched:
-            ids = np.unique(np.concatenate(touched))
-            self._load(ids, np.arange(len(ids)), visit, None)
+        return grid.touched(list(itertools.starmap(grid.project, enumerate(selection))))
+
+    def preload(self, ids: Ints, visit: Visit) -> None:
+        """Bring chunks into the visit's cache in few requests."""
+        self._load(ids, np.arange(len(ids)), visit, None)
 
     def _load(self, ids: Ints, shared: Ints, visit: Visit, target: "_Result | None") -> None:
         """Decode chunks into ``target``; those at the ``shared`` positions go through the cache."""
@@ -137,23 +136,31 @@ class ZarrArray(StoredArray):
                 future, claimed = visit.cache.claim((self.identity, chunk), size, visit.stamp)
                 (mine if claimed else theirs)[position] = future
         wanted = np.delete(np.arange(len(ids)), list(theirs))
-        absent = np.ones(len(wanted), bool)
+        absent = np.ones(len(ids), bool)
         turns = _small_turns if self.spec.chunk_bytes < _SMALL_CHUNK else _large_turns
+        failures: dict[int, Exception] = {}
 
-        def deliver(found: list[int], contents: list[Buffer]) -> None:
-            absent[found] = False
+        def deliver(asked: Ints, found: list[int], contents: list[Buffer]) -> None:
+            absent[positions := asked[found]] = False
             with turns.take(visit.stamp):
                 visit.check()
-                self._decode(ids, wanted[found].tolist(), contents, mine, target)
+                failures.update(self._decode(ids, positions.tolist(), contents, mine, target))
 
         try:
-            self.fetch(ids[wanted], deliver, visit)
+            self.fetch(ids[wanted], partial(deliver, wanted), visit)
+            for _ in range(FETCH_ATTEMPTS - 1):  # the damage may have been done on the way
+                if len(again := np.array(sorted(failures), np.int64)):
+                    failures.clear()
+                    self.distrust(ids[again])
+                    self.fetch(ids[again], partial(deliver, again), replace(visit, spool=None))
+            if failures:
+                raise self.damaged(int(ids[min(failures)]), failures[min(failures)])
         except BaseException as error:
             for future in mine.values():
                 if not future.done():
                     future.set_exception(error)
             raise
-        missing = wanted[absent].tolist()
+        missing = wanted[absent[wanted]].tolist()
         for position in missing:
             if position in mine:
                 mine[position].set_result(None)
@@ -170,26 +177,28 @@ class ZarrArray(StoredArray):
         contents: list[Buffer],
         claims: dict[int, Chunk],
         target: "_Result | None",
-    ) -> None:
+    ) -> dict[int, Exception]:
+        """Returns what went wrong, by position."""
         codec, grid = self.spec.codec, self.spec.grid
         fill, offsets = (target.fill, target.offsets) if target else (None, [])
         memory = target.out.reshape(-1).view("u1").data if target and fill else memoryview(b"")
-        size, position = self.spec.chunk_bytes, 0
-        try:
-            for position, data in zip(positions, contents, strict=True):
+        size, failures = self.spec.chunk_bytes, {}
+        for position, data in zip(positions, contents, strict=True):
+            try:
                 if fill and (offset := offsets[position]) >= 0 and position not in claims:
                     fill(data, memory[offset : offset + size])
                     continue
                 values = codec.decode(data, grid.cell_shape(int(ids[position])))
+                if target is not None:
+                    target.place(position, values)
                 if position in claims:
                     # An uncompressed chunk is a view, which would pin the whole range.
                     claims[position].set_result(values.copy() if len(data) >= size else values)
-                if target is not None:
-                    target.place(position, values)
-        except (HubzarrError, MemoryError):
-            raise
-        except Exception as error:  # codecs raise whatever they like
-            raise self.damaged(int(ids[position]), error) from None
+            except (HubzarrError, MemoryError):
+                raise
+            except Exception as error:  # codecs raise whatever they like
+                failures[position] = error.with_traceback(None)
+        return failures
 
 
 class _Result:

@@ -9,9 +9,7 @@ from hubzarr.arrays.sharding import Sharding
 from hubzarr.errors import DataError
 from hubzarr.storage import blobs
 from hubzarr.storage.tree import Blob
-from hubzarr.stores.stored import StoredArray
-
-_FETCHES = 3
+from hubzarr.stores.stored import FETCH_ATTEMPTS, StoredArray
 
 
 class _Table(NamedTuple):
@@ -47,10 +45,11 @@ def read_checked(array: StoredArray, blob: Blob, start: int, stop: int) -> bytes
                 steps.without_crc32c(memoryview(data)[offset - start :][:size])
         return data
 
-    for _ in range(_FETCHES if array.tree.remote else 1):
+    for _ in range(FETCH_ATTEMPTS):
         try:
             return read()
         except ValueError as error:
+            array.tree.distrust(blob.path)
             cause = error
     label = blobs.blob_label(array.tree, blob)
     raise DataError(f"{label} is damaged: {cause}. Restore it or write it again.")

@@ -1,62 +1,46 @@
 """An array in storage: find the bytes of its chunks and fetch them in few requests."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.dtypes import Ints, Unsupported
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.ranges import Head, RangePiece, plan_head, plan_ranges
+from hubzarr.arrays.ranges import guess_head
 from hubzarr.arrays.sharding import Sharding
 from hubzarr.arrays.spec import ArraySpec, explained, unsupported
-from hubzarr.errors import DataError
+from hubzarr.errors import DataError, HubzarrError
 from hubzarr.storage import blobs as blob_io
+from hubzarr.storage.spool import Deliver, Parts, Spool
 from hubzarr.storage.tree import Blob, MemoryTree, Tree
 from hubzarr.stores.cells import Blobs, look_up
 from hubzarr.stores.visit import ONCE, Visit
 
-Deliver = Callable[[list[int], list[Buffer]], None]
-"""Receives chunks, with their positions in the list that was asked for, on any thread."""
+FETCH_ATTEMPTS = 3  # of bytes that turn out to be damaged
 
 
-@dataclass(frozen=True)
-class _Shard:
+class _Shard(NamedTuple):
     """A shard whose table has been read."""
 
     tree: Tree
     blob: Blob
     table: Ints
-    head: bytes  # its first bytes, where they came with the table
-
-    def read(self, start: int, stop: int) -> Buffer:
-        if stop <= len(self.head):
-            return memoryview(self.head)[start:stop]
-        known = self.head[start:]
-        offset = self.blob.offset
-        rest = self.tree.read(self.blob.path, offset + start + len(known), offset + stop)
-        return known + rest if known else rest
-
-    def fetch(self, pieces: list[RangePiece], deliver: Deliver) -> None:
-        """Read one range, and hand over each piece as it arrives."""
-        waiting, start, offset = iter(pieces), pieces[0].start, self.blob.offset
-
-        def receive(data: Buffer) -> None:
-            piece = next(waiting)
-            deliver(piece.positions, piece.split(data))
-
-        if len(pieces) == 1:
-            receive(self.read(start, pieces[0].stop))
-        else:
-            cuts = [offset + piece.stop for piece in pieces]
-            self.tree.stream(self.blob.path, offset + start, cuts, receive)
 
     def weight(self) -> int:
         inflated = self.blob.size if isinstance(self.tree, MemoryTree) else 0
-        return self.table.nbytes + len(self.head) + inflated + 1000
+        return self.table.nbytes + inflated + 1000
+
+
+class _Wanted(NamedTuple):
+    """The chunks of one shard that a read wants."""
+
+    blob: Blob
+    coords: Ints
+    positions: Ints  # in the list that was asked for
 
 
 _shards: Memo[_Shard] = Memo(capacity=64 * 2**20)
@@ -89,9 +73,12 @@ class StoredArray:
         counts = np.array(self.spec.sharding.counts, np.int64) if self.spec.sharding else 1
         return self.spec.keys.grid.ids(coords // counts)
 
+    def _files_of(self, ids: Ints) -> Ints:
+        return np.unique(self._file_ids(self.spec.grid.coords(ids)))
+
     def subset(self, ids: Ints) -> Self:
         """An array that serves at least these chunks, and pickles small."""
-        blobs = self.blobs.subset(np.unique(self._file_ids(self.spec.grid.coords(ids))))
+        blobs = self.blobs.subset(self._files_of(ids))
         tree = self.tree.subset({blob.path for blob in blobs.blobs.values()})
         return type(self)(self.label, self.spec, tree, blobs)
 
@@ -112,7 +99,8 @@ class StoredArray:
         def count(item: tuple[Ints, Blob | None]) -> Ints:
             corner, blob = item
             assert blob is not None
-            sizes = self._shard(sharding, blob, Head()).table[:, 1]
+            with Spool() as spool:
+                sizes = self._shard(blob, spool).table[:, 1]
             slots = np.flatnonzero(sizes >= 0)
             coords = corner + np.argwhere((sizes >= 0).reshape(sharding.counts))
             inside = (coords < np.array(grid.counts, np.int64)).all(axis=1)
@@ -135,80 +123,106 @@ class StoredArray:
         self.fetch(ids, deliver)
         return chunks
 
+    def distrust(self, ids: Ints) -> None:
+        """These chunks were damaged, so their next read must come from where they are kept."""
+        for blob in filter(None, self.blobs.find(self._files_of(ids))):
+            self.tree.distrust(blob.path)
+
+    def locate(self, ids: Ints, visit: Visit) -> list[Parts]:
+        """Wait until the chunks can be asked for at once, and give their bytes, labelled by id."""
+        spool = visit.spool
+        assert spool is not None
+
+        def locate_in(wanted: _Wanted) -> Parts:
+            parts = self._guess(wanted, visit) or self._parts(wanted, spool, visit.stamp)
+            return parts._replace(labels=ids[parts.labels])
+
+        if self.spec.sharding:
+            located = gather(locate_in, self._by_shard(ids), self.tree.width)
+        else:
+            positions, blobs = self._files(ids)
+            located = blob_io.locate_blobs(self.tree, blobs, ids[positions].tolist())
+        gather(lambda parts: parts.tree.prepare(parts.path), located, self.tree.width)
+        return located
+
     def fetch(self, ids: Ints, deliver: Deliver, visit: Visit = ONCE) -> None:
-        """Hand those of the chunks that exist to ``deliver``, a range's worth at a time."""
+        """Hand those of the chunks that exist to ``deliver``, with their positions in ``ids``."""
         if not len(ids):
             return
-        if self.spec.sharding is None:
-            self._fetch_files(ids, deliver, visit)
-            return
+        with nullcontext(visit.spool) if visit.spool else Spool() as spool:
+
+            def fetch_from(wanted: _Wanted) -> None:
+                visit.check()
+                if guess := self._guess(wanted, visit):
+                    spool.ask(guess, visit.stamp)
+                spool.read(self._parts(wanted, spool, visit.stamp), deliver, visit.stamp)
+
+            def deliver_files(found: list[int], contents: list[Buffer]) -> None:
+                deliver([positions[at] for at in found], contents)
+
+            if self.spec.sharding:
+                gather(fetch_from, self._by_shard(ids), self.tree.width)
+            else:
+                positions, blobs = self._files(ids)
+                blob_io.fetch_blobs(self.tree, blobs, deliver_files, spool, visit.stamp)
+
+    def _files(self, ids: Ints) -> tuple[list[int], list[Blob]]:
+        """Of chunks that are in no shard, the positions of those that exist, and their blobs."""
+        found = self.blobs.find(ids)
+        return [at for at, blob in enumerate(found) if blob], [blob for blob in found if blob]
+
+    def _by_shard(self, ids: Ints) -> list[_Wanted]:
         coords = self.spec.grid.coords(ids)
         file_ids = self._file_ids(coords)
         order = np.argsort(file_ids, kind="stable")
         shard_ids, starts = np.unique(file_ids[order], return_index=True)
         members = zip(self.blobs.find(shard_ids), np.split(order, starts[1:]), strict=True)
-        tasks = [
-            partial(self._fetch_shard, self.spec.sharding, blob, coords[at], at, deliver, visit)
-            for blob, at in members
-            if blob
-        ]
-        gather(lambda task: task(), tasks, self.tree.width)
+        return [_Wanted(blob, coords[at], at) for blob, at in members if blob]
 
-    def _fetch_files(self, ids: Ints, deliver: Deliver, visit: Visit) -> None:
-        found = self.blobs.find(ids)
-        positions = [position for position, blob in enumerate(found) if blob]
-        blobs = [blob for blob in found if blob]
+    def _guess(self, wanted: _Wanted, visit: Visit) -> Parts | None:
+        """Bytes to ask for with the table, which saves a round trip."""
+        blob, sharding = wanted.blob, self.spec.sharding
+        assert sharding is not None
+        packed = blob.zipped and (blob.zipped.header or blob.zipped.method)
+        if packed or (self.identity, blob) in _shards or blob.size < sharding.table_bytes:
+            return None
+        table = (blob.offset + edge for edge in sharding.table_range(blob.size))
+        size = guess_head(self.spec, wanted.coords, blob.size, visit.eager)
+        if not size or self.tree.at_hand(blob.path, *table):
+            return None
+        starts = np.full(len(wanted.positions), blob.offset)
+        return Parts(self.tree, blob.path, starts, starts + size, wanted.positions)
 
-        def fetch(group: list[int]) -> None:
-            visit.check()
-            contents = blob_io.read_group(self.tree, [blobs[k] for k in group])
-            deliver([positions[k] for k in group], contents)
+    def _parts(self, wanted: _Wanted, spool: Spool, stamp: int) -> Parts:
+        assert self.spec.sharding is not None
+        shard = self._shard(wanted.blob, spool, stamp)
+        offsets, sizes = shard.table[self.spec.sharding.slots(wanted.coords)].T
+        if len(empty := wanted.coords[sizes == 0]):
+            raise self.damaged(int(self.spec.grid.ids(empty)[0]), "it is empty")
+        written = sizes > 0
+        starts, positions = shard.blob.offset + offsets[written], wanted.positions[written]
+        return Parts.of(shard.tree, shard.blob.path, starts, sizes[written], positions)
 
-        gather(fetch, blob_io.neighbours(self.tree, blobs), self.tree.width)
-
-    def _fetch_shard(
-        self,
-        sharding: Sharding,
-        blob: Blob,
-        coords: Ints,
-        positions: Ints,
-        deliver: Deliver,
-        visit: Visit,
-    ) -> None:
-        visit.check()
-        head = Head()
-        if self.tree.remote:
-            head = plan_head(self.spec, coords, blob.size, blob_io.RANGE_BYTES, visit.eager)
-        shard = self._shard(sharding, blob, head)
-        entries = shard.table[sharding.slots(coords)]
-        if len(empty := np.flatnonzero(entries[:, 1] == 0)):
-            first = entries[empty, 0].argmin()
-            raise self.damaged(int(self.spec.grid.ids(coords[empty])[first]), "it is empty")
-
-        def fetch(pieces: list[RangePiece]) -> None:
-            visit.check()
-            shard.fetch(pieces, deliver)
-
-        ranges = plan_ranges(entries, positions, blob_io.RANGE_BYTES, len(shard.head))
-        gather(fetch, ranges, self.tree.width)
-
-    def _shard(self, sharding: Sharding, stored: Blob, head: Head) -> _Shard:
-        """Load the table once, with a head that is kept only if a later read may want some."""
+    def _shard(self, stored: Blob, spool: Spool, stamp: int = 0) -> _Shard:
+        sharding = self.spec.sharding
+        assert sharding is not None
 
         def load() -> _Shard:
             tree, blob = blob_io.seekable(self.tree, stored)
-            data = tree.read(blob.path, blob.offset, blob.offset + head.size) if head.size else b""
-            shard = _Shard(tree, blob, np.empty(0, np.int64), data)
-            try:
-                table = shard.read(*sharding.table_range(blob.size))
-                return replace(shard, table=sharding.parse_table(table, blob.size))
-            except ValueError as error:
-                raise DataError(
-                    f"The shard {blob_io.blob_label(self.tree, stored)} is damaged: {error}. "
-                    "Restore it or write it again."
-                ) from None
+            read: Callable[..., Buffer] = partial(spool.read_range, tree, stamp=stamp)
+            for _ in range(FETCH_ATTEMPTS):
+                try:
+                    start, stop = sharding.table_range(blob.size)
+                    data = read(blob.path, blob.offset + start, blob.offset + stop)
+                    return _Shard(tree, blob, sharding.parse_table(data, blob.size))
+                except HubzarrError:
+                    raise
+                except ValueError as error:
+                    tree.distrust(blob.path)
+                    cause, read = str(error), tree.read
+            raise DataError(
+                f"The shard {blob_io.blob_label(self.tree, stored)} is damaged: {cause}. "
+                "Restore it or write it again."
+            )
 
-        def keep(shard: _Shard) -> _Shard:
-            return shard if head.surplus else replace(shard, head=b"")
-
-        return _shards.get((self.identity, stored), load, _Shard.weight, keep)
+        return _shards.get((self.identity, stored), load, _Shard.weight)

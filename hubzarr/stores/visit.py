@@ -1,15 +1,18 @@
-"""What the reads of one pass over a dataset share: a chunk cache and a way to stop."""
+"""What the reads of one pass over a dataset share: decoded chunks, stored bytes, a way to stop."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from concurrent.futures import CancelledError, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from hubzarr._common.threads import Forkable
-from hubzarr.arrays.dtypes import Array
-from hubzarr.stores.recycling import Recycler
+from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.storage.recycling import Recycler
+from hubzarr.storage.spool import Spool
 
 Chunk = Future[Array | None]
 """A decoded chunk, or None for one that was never written."""
@@ -30,8 +33,9 @@ class ChunkCache(Forkable):
 
     def reset(self) -> None:
         self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Chunk, int, int]] = OrderedDict()
-        self._bytes = 0
+        self._entries: OrderedDict[tuple[Hashable, int], tuple[Chunk, int, int]] = OrderedDict()
+        self._arrays: set[Hashable] = set()
+        self.bytes = 0
 
     def close(self) -> None:
         """Stop the reads that are still under way."""
@@ -41,27 +45,38 @@ class ChunkCache(Forkable):
     def __reduce__(self) -> tuple[Any, ...]:
         return ChunkCache, (self.capacity,)
 
-    def claim(self, key: Hashable, size: int, stamp: int) -> tuple[Chunk, bool]:
+    def claim(self, key: tuple[Hashable, int], size: int, stamp: int) -> tuple[Chunk, bool]:
         """Return the chunk's future, and whether it falls to the caller to fulfil it."""
         with self._lock:
             chunk, _, before = self._entries.pop(key, None) or (None, 0, stamp)
             if chunk is None:
-                self._bytes += size
+                self.bytes += size
+                self._arrays.add(key[0])
             mine = chunk is None or (chunk.done() and chunk.exception() is not None)
             future: Chunk = Future() if chunk is None or mine else chunk
             self._entries[key] = future, size, max(stamp, before)
             return future, mine
+
+    def lacking(self, array: Hashable, chunks: Ints, stamp: int) -> Ints:
+        """The positions of the chunks that are not here. The others stay until that stamp."""
+        lacks = np.ones(len(chunks), bool)
+        with self._lock:
+            for at, chunk in enumerate(chunks.tolist() if array in self._arrays else ()):
+                if entry := self._entries.get((array, chunk)):
+                    self._entries[array, chunk] = *entry[:2], max(stamp, entry[2])
+                    lacks[at] = False
+        return np.flatnonzero(lacks)
 
     def trim(self, finished: int) -> None:
         """Shrink towards the capacity, now that the read stamped ``finished`` is done."""
         with self._lock:
             spent = []
             for key, (_, size, stamp) in self._entries.items():
-                if self._bytes <= self.capacity:
+                if self.bytes <= self.capacity:
                     break
                 if stamp < finished:
                     spent.append(key)
-                    self._bytes -= size
+                    self.bytes -= size
             for key in spent:
                 del self._entries[key]
 
@@ -74,6 +89,12 @@ class Visit:
     stamp: int = 0
     overlaps: bool = False  # later reads may want even chunks that this one uses whole
     eager: bool = False  # reading on is likely, so a round trip saved is worth surplus bytes
+    spool: Spool | None = None  # what has been fetched ahead
+
+    @property
+    def shared(self) -> "Visit":
+        """For a read whose chunks are all wanted again."""
+        return replace(self, overlaps=True)
 
     def check(self) -> None:
         if self.cache is not None and self.cache.closed:

@@ -58,9 +58,6 @@ class DraftArray:
         for segment in self.segments:
             segment.source.require_codecs()
 
-    def preload(self, selections: Sequence[Selection], visit: Visit) -> None:
-        """Only patches preload, and nobody takes patches of a plan."""
-
     def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
         wanted = [range(size) for size in self.spec.shape] if selection is None else list(selection)
         parts = []

@@ -17,7 +17,7 @@ from hubzarr.storage import blobs
 from hubzarr.storage.changes import is_metadata
 from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.hashes import File
-from hubzarr.storage.tree import Blob, Tree
+from hubzarr.storage.tree import RANGE_BYTES, Blob, Tree
 from hubzarr.stores.zip_directory import Directory
 from hubzarr.write.draft_arrays import DraftArray
 
@@ -69,9 +69,9 @@ class CopyTask(Task):
     def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
         tree, blob = blobs.seekable(self.tree, self.blob)
         end = blob.offset + blob.size
-        for start in range(blob.offset, end, blobs.RANGE_BYTES):
+        for start in range(blob.offset, end, RANGE_BYTES):
             tick()
-            out.write(tree.read(blob.path, start, min(start + blobs.RANGE_BYTES, end)))
+            out.write(tree.read(blob.path, start, min(start + RANGE_BYTES, end)))
 
 
 @dataclass(frozen=True, eq=False)

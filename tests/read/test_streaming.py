@@ -161,7 +161,7 @@ def test_a_stalled_prefetch_does_not_hang_the_exit(hub, arrays):
     hub.faults.append(Fault("stall", kind="cdn", path="/image/c/[1-9]", times=None, wait=600))
     script = f"""
 import hubzarr, hubzarr.storage.transport
-hubzarr.storage.transport.STALL_SECONDS = 600
+hubzarr.storage.transport.engine.STALL_SECONDS = 600
 rows = iter(hubzarr.load({REPO!r}, streaming=True))
 print(next(rows)["label"])
 """

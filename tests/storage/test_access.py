@@ -10,8 +10,9 @@ import trustme
 
 import hubzarr
 from hubzarr import HubzarrError, HubzarrWarning
-from hubzarr.storage import certificates, transport
+from hubzarr.storage import transport
 from hubzarr.storage.hub import links
+from hubzarr.storage.transport import routes
 from hubzarr.testing import Fault, LocalHub
 from hubzarr.testing._http import Refusal
 from support.network import mirror_of
@@ -108,18 +109,17 @@ def test_a_mirror_does_not_hide_a_changed_shard(hub, images, monkeypatch, stream
             hubzarr.load(REPO, streaming=streaming)["image"]
 
 
-@pytest.mark.parametrize("system_verifies", [False, True], ids=["bundle", "truststore"])
 class TestWithNoCertificateSettings:
-    @pytest.fixture(autouse=True)
-    def _unset(self, monkeypatch, system_verifies):
+    @pytest.fixture
+    def authority(self, monkeypatch, tmp_path):
+        """One that the system trusts."""
         for name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
             monkeypatch.delenv(name, raising=False)
-        monkeypatch.setattr(certificates, "SYSTEM_VERIFIES", system_verifies)
-
-    def trust(self, monkeypatch, authority):
-        monkeypatch.setattr(
-            ssl.SSLContext, "set_default_verify_paths", lambda own: authority.configure_trust(own)
-        )
+        (authority := trustme.CA()).cert_pem.write_to_path(bundle := str(tmp_path / "ca.pem"))
+        monkeypatch.setattr(routes, "SYSTEM_BUNDLES", (str(tmp_path / "absent.pem"), bundle))
+        routes._bundle.cache_clear()
+        yield authority
+        routes._bundle.cache_clear()
 
     def knock(self, context, threads=4):
         """What each of several requests at once gets: a status, or an error."""
@@ -133,8 +133,7 @@ class TestWithNoCertificateSettings:
         with LocalHub(ssl_context=context) as hub, ThreadPoolExecutor(threads) as pool:
             return list(pool.map(ask, range(threads)))
 
-    def test_handshakes_overlap_and_the_system_is_trusted(self, monkeypatch):
-        self.trust(monkeypatch, authority := trustme.CA())
+    def test_handshakes_overlap_and_the_system_is_trusted(self, authority):
         context, together = serving(authority), threading.Barrier(4, timeout=10)
 
         def meet(*_):
@@ -144,22 +143,10 @@ class TestWithNoCertificateSettings:
         assert self.knock(context) == [401] * 4
 
     @pytest.mark.parametrize("fault", ["unknown issuer", "other host"])
-    def test_a_bad_certificate_is_always_refused(self, monkeypatch, fault):
-        self.trust(monkeypatch, authority := trustme.CA())
+    def test_a_bad_certificate_is_always_refused(self, authority, fault):
         context = serving(authority, "other") if fault == "other host" else serving(trustme.CA())
 
-        assert all("CERTIFICATE_VERIFY_FAILED" in str(got) for got in self.knock(context, 16))
-
-
-def test_the_bundle_of_the_system_is_found_where_python_does_not_look(tmp_path, monkeypatch):
-    (authority := trustme.CA()).cert_pem.write_to_path(bundle := str(tmp_path / "ca.pem"))
-    monkeypatch.setattr(certificates, "chosen", tuple)
-    monkeypatch.setattr(certificates, "SYSTEM_VERIFIES", False)
-    monkeypatch.setattr(certificates, "SYSTEM_BUNDLES", (str(tmp_path / "absent.pem"), bundle))
-    monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", lambda _: None)
-
-    with LocalHub(ssl_context=serving(authority)) as hub:
-        assert transport.request("GET", f"{hub.endpoint}/api/whoami-v2", "me").status == 401
+        assert all("Point SSL_CERT_FILE" in str(got) for got in self.knock(context, 16))
 
 
 def serving(authority, host="127.0.0.1"):

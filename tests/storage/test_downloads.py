@@ -119,7 +119,7 @@ def test_a_server_that_ignores_ranges_still_serves_downloads(hub, large, monkeyp
 
 
 def test_a_download_goes_on_for_as_long_as_it_gets_further(hub, large, monkeypatch):
-    monkeypatch.setattr(transport, "ATTEMPTS", 2)
+    monkeypatch.setattr(transport.exchange, "ATTEMPTS", 2)
     hub.faults.append(Fault("short", "cdn", times=3))
 
     assert_loads(large)
@@ -216,7 +216,7 @@ def test_a_name_with_a_colon_is_downloaded(hub, tmp_path):
 
 
 def test_a_troubled_download_logs_no_secret(hub, images, monkeypatch, caplog):
-    monkeypatch.setattr(transport, "STALL_SECONDS", 1)
+    monkeypatch.setattr(transport.engine, "STALL_SECONDS", 1)
     monkeypatch.setattr(logging.getLogger("huggingface_hub"), "propagate", True)
     caplog.set_level(logging.DEBUG)
     hub.faults += [Fault("stall", "cdn", wait=600), *(Fault(a, "cdn") for a in (429, "short", 403))]

@@ -76,7 +76,7 @@ def test_a_listed_shard_that_is_gone_is_never_fill_values(hub, images, streaming
 
 
 def test_a_stall_is_retried(hub, images, monkeypatch):
-    monkeypatch.setattr(transport, "STALL_SECONDS", 1)
+    monkeypatch.setattr(transport.engine, "STALL_SECONDS", 1)
     hub.faults.append(Fault("stall", "cdn", wait=600))
 
     np.testing.assert_array_equal(streamed(), images)
@@ -178,5 +178,6 @@ def test_a_page_in_place_of_the_file_is_not_taken_for_it(announced):
         with pytest.raises(HubzarrError, match="200 with something else"):
             transport.request("GET", url, "chunk", span=transport.Span(0, 8, total=8))
         part = transport.Span(6, 9, total=20, may_be_whole=True)
-        assert transport.request("GET", url, "chunk", span=part).body == b"Log"
+        transport.request("GET", url, "chunk", span=part)
+        assert part.data == b"Log"
         server.shutdown()

@@ -33,6 +33,8 @@ class HubzarrBackend(BackendEntrypoint):
         revision: str | None = None,
         token: str | bool | None = None,
         index: Any = None,
+        disk_cache: Any = False,
+        cache_size: int | str = "50GB",
         tag: str | None = None,
     ) -> xr.Dataset:
         """``tag`` is only for xarray to hash: it names Dask arrays after these arguments.
@@ -43,9 +45,12 @@ class HubzarrBackend(BackendEntrypoint):
         from hubzarr.indexing import catalog
         from hubzarr.read.adapters.xarray import open_dataset
         from hubzarr.read.table import Table
+        from hubzarr.storage.disk_cache import DiskCache
         from hubzarr.storage.targets import open_repo
 
-        repo = open_repo(filename_or_obj, revision, token)
+        repo = open_repo(
+            filename_or_obj, revision, token, cache=DiskCache.at(disk_cache, cache_size)
+        )
         snapshot, chosen = catalog.open_split(repo, config, split, data_files, index)
         decoding = {
             "drop_variables": drop_variables,

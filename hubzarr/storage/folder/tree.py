@@ -57,20 +57,20 @@ class CheckedFile:
     """A file on disk that was found to be as an index says: by size, and a small one by hash."""
 
     def __init__(self, location: Path, expected: File | None, label: str) -> None:
-        self._location, self._label = str(location), label
-        self._version = _version(self._location)
+        self.location, self._label = str(location), label
+        self._version = _version(self.location)
         if self._version is None:
             raise changed(label, "is missing")
         actual = File("", self._version[0])
         if expected and actual.size <= limits.GIT_FILE_BYTES:
-            actual = File.of_bytes("", _read(self._location, 0, actual.size))
+            actual = File.of_bytes("", _read(self.location, 0, actual.size))
         if expected and expected.matches(actual) is False:
             raise changed(label, "has changed")
 
     def read(self, start: int, stop: int) -> bytes:
-        if _version(self._location) != self._version:
+        if _version(self.location) != self._version:
             raise changed(self._label, "was replaced after it was opened")
-        return _read(self._location, start, stop)
+        return _read(self.location, start, stop)
 
 
 def _version(location: str) -> tuple[int, int] | None:

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from huggingface_hub import constants
-from huggingface_hub.utils import WeakFileLock
 
 from hubzarr._common import jsonio
 from hubzarr._common.paths import is_safe
@@ -72,6 +71,11 @@ class Cache:
         blobs = (self._at("blobs", name) for name in (file.sha256, file.git) if name)
         return next(filter(None, (self._checked(blob, file.path) for blob in blobs)), None)
 
+    def doubt(self, location: Path) -> None:
+        """Have a copy hashed again when it is next looked for."""
+        with contextlib.suppress(OSError):
+            _note_of(location).unlink()
+
     def _checked(self, pointer: Path, path: str) -> Copy | None:
         try:
             location = pointer.resolve(strict=True)
@@ -93,6 +97,8 @@ class Cache:
 
     def add(self, commit: str, file: File, name: str | None, fill: Callable[[Path], File]) -> Copy:
         """Unless the blob ``name`` is here already, ``fill`` writes it and gives its hashes."""
+        from huggingface_hub.utils import WeakFileLock  # slow to import
+
         name = name or jsonio.fingerprint([commit, file.path])
         pointer, blob = self._at("snapshots", commit, file.path), self._at("blobs", name)
         with self.writing():
@@ -130,7 +136,7 @@ def _point(pointer: Path, blob: Path) -> None:
 
 def _named(pointer: Path, size: int) -> File | None:
     """What a file must be, by the name of its blob."""
-    name = pointer.readlink().name if pointer.is_symlink() else ""
+    name = pointer.resolve().name if pointer.is_symlink() or pointer.parent.name == "blobs" else ""
     if re.fullmatch(r"[0-9a-f]{64}", name):
         return File("", size, sha256=name)
     return File("", size, git=name) if re.fullmatch(r"[0-9a-f]{40}", name) else None

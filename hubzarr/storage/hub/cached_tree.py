@@ -1,35 +1,45 @@
 """Read a repo's files from the Hub cache, which serves them offline once they are downloaded."""
 
-import threading
-from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from huggingface_hub import constants
 
 from hubzarr._common import jsonio
-from hubzarr._common.threads import Memo, gather
-from hubzarr.arrays.frames import Buffer
+from hubzarr._common.threads import Memo
+from hubzarr.arrays.runs import Runs
 from hubzarr.errors import DataError, HubError, UnreachableError, warn
 from hubzarr.storage import transport
 from hubzarr.storage.folder.tree import CheckedFile
 from hubzarr.storage.hashes import File, changed
-from hubzarr.storage.hub.cache import Cache, Copy
+from hubzarr.storage.hub.cache import Copy
 from hubzarr.storage.hub.links import DOWNLOAD_ATTEMPTS, Resolver, arrives_damaged
 from hubzarr.storage.hub.survey import CachedSurvey
 from hubzarr.storage.hub.tree import HubTree
-from hubzarr.storage.tree import Receive, Tree
+from hubzarr.storage.tree import Demand, Segment, Tree
 
 LEAST_PART_BYTES = 64 * 2**20
 _MOST_PARTS = 8  # of one file, each on a connection of its own
-_PIECE_BYTES = 2**20
+
+
+@dataclass(kw_only=True)
+class _SavedSpan(transport.Span):
+    """Bytes that go straight into a file. One thread writes all spans, so none needs a lock."""
+
+    output: BinaryIO
+
+    def write(self, at: int, piece: bytes) -> None:
+        self.output.seek(at)
+        self.output.write(piece)
 
 
 class CachedTree(HubTree):
     """The files of one commit, each downloaded whole when it is first read."""
 
     remote = False
+    _copies: Memo[CheckedFile]  # type: ignore[assignment]
 
     def __init__(
         self, resolver: Resolver, revision: str, commit: str | None = None, *, patient: bool = True
@@ -37,14 +47,9 @@ class CachedTree(HubTree):
         """Unless ``patient``, a Hub that does not answer at all is given up on quickly."""
         super().__init__(resolver, revision, commit)
         self._patient, self._offline = patient, False
-        self._files: Memo[CheckedFile] = Memo(capacity=200_000)
-
-    @property
-    def _cache(self) -> Cache:
-        return Cache(self._resolver.address.repo_id)  # that of the machine we are unpickled on
 
     def at(self, commit: str | None = None) -> Self:
-        tree = super().at(commit)
+        tree = type(self)(self._resolver, self._revision, commit or self.pinned())
         tree._offline = self._offline
         return tree
 
@@ -60,7 +65,7 @@ class CachedTree(HubTree):
 
     def _pin(self, path: str) -> Copy | None:
         """Fetch the first file, and with it learn the commit: from the Hub, else from the cache."""
-        cache, revision, repo_id = self._cache, self._revision, self._resolver.address.repo_id
+        cache, revision, repo_id = self._hub_cache, self._revision, self._resolver.address.repo_id
         cached = cache.find(last := cache.commit_of(revision), path)
         try:
             link = self._resolver.find(revision, path, self._patient and not cached)
@@ -79,7 +84,7 @@ class CachedTree(HubTree):
         return copy
 
     def _small(self, commit: str, path: str) -> Copy | None:
-        if copy := self._cache.find(commit, path):
+        if copy := self._hub_cache.find(commit, path):
             return copy
         if (found := self._resolver.download(commit, path)) is None:
             return None
@@ -90,38 +95,46 @@ class CachedTree(HubTree):
             location.write_bytes(data)
             return file
 
-        return self._cache.add(commit, file, link.file.sha256 or link.file.git, fill)
+        return self._hub_cache.add(commit, file, link.file.sha256 or link.file.git, fill)
 
     def read(self, path: str, start: int, stop: int) -> bytes:
-        file = self._files.get(path, partial(self._open, path))
+        copy = self._copy(path)
         try:
-            return file.read(start, stop)
-        except DataError:  # the copy was damaged or deleted after it was opened
-            self._files.discard(path, file)
-            return self._files.get(path, partial(self._open, path)).read(start, stop)
+            return copy.read(start, stop)
+        except DataError:  # it was damaged or deleted after it was opened
+            self._copies.discard(path, copy)
+            return self._copy(path).read(start, stop)
 
-    def stream(self, path: str, start: int, cuts: Sequence[int], receive: Receive) -> None:
-        Tree.stream(self, path, start, cuts, receive)
+    def prepare(self, path: str) -> None:
+        pass
+
+    def at_hand(self, path: str, start: int, stop: int) -> bool:
+        return True
+
+    def fetch(self, path: str, wanted: Runs, held: Runs, demand: Demand) -> list[Segment]:
+        return Tree.fetch(self, path, wanted, held, demand)
+
+    def _copy(self, path: str) -> CheckedFile:
+        return self._copies.get(path, partial(self._open, path))
 
     def _open(self, path: str) -> CheckedFile:
         expected = self._expected.get(path)
-        copy = self._cache.find(self.pinned(), path)
+        copy = self._hub_cache.find(self.pinned(), path)
         if copy is None and expected and self._offline:  # it may have come with another commit
-            copy = self._cache.find_blob(expected)
+            copy = self._hub_cache.find_blob(expected)
         if copy is None or (expected and expected.matches(copy.file) is False):
-            copy = self._download(expected or self.identify(path))
+            try:
+                copy = self._add_copy(expected or self.identify(path))
+            except UnreachableError as error:
+                raise UnreachableError(
+                    f"{self.label(path)} is not in the cache, or was damaged there, and the Hub "
+                    "cannot be reached. Load it once while online; with columns=, only those "
+                    f"columns are downloaded. {error}"
+                ) from None
         return CheckedFile(copy.location, None, self.label(path))
 
-    def _download(self, expected: File) -> Copy:
-        label = self.label(expected.path)
-        try:
-            stated = self.link(expected.path).file
-        except UnreachableError as error:
-            raise UnreachableError(
-                f"{label} is not in the cache, or was damaged there, and the Hub cannot be "
-                "reached. Load it once while online; with columns=, only those columns are "
-                f"downloaded. {error}"
-            ) from None
+    def _add_copy(self, expected: File) -> Copy:
+        label, stated = self.label(expected.path), self.link(expected.path).file
         wanted = expected._replace(
             sha256=stated.sha256 or expected.sha256, git=stated.git or expected.git
         )
@@ -133,27 +146,26 @@ class CachedTree(HubTree):
                     return file
             raise arrives_damaged(label)
 
-        copy = self._cache.add(self.pinned(), wanted, stated.sha256 or stated.git, fill)
+        copy = self._hub_cache.add(self.pinned(), wanted, stated.sha256 or stated.git, fill)
         if expected.matches(copy.file) is False:  # the Hub states another kind of hash
             raise changed(label, "has changed")
         return copy
 
     def _save(self, file: File, location: Path) -> None:
-        step, turn = max(LEAST_PART_BYTES, -(-file.size // _MOST_PARTS)), threading.Lock()
-
-        def save_part(start: int) -> None:
-            def write(piece: Buffer) -> None:
-                with turn, self._cache.writing():  # or a full disk would pass for a bad network
-                    output.seek(span.start)
-                    output.write(piece)
-
-            stop = min(start + step, file.size)
-            cuts = [*range(start + _PIECE_BYTES, stop, _PIECE_BYTES), stop]
-            span = transport.Span(start, stop, may_be_whole=True, cuts=cuts, receive=write)
-            self._fetch(file.path, span)
-
+        path, size = file.path, file.size
+        step, link = max(LEAST_PART_BYTES, -(-size // _MOST_PARTS)), self.link(path)
         with location.open("wb") as output:
-            gather(save_part, range(0, file.size, step))
+            spans = [
+                _SavedSpan(at, min(at + step, size), may_be_whole=True, output=output)
+                for at in range(0, size, step)
+            ]
+            requests = [self._start(path, link, span) for span in spans]
+            try:
+                for span, sent in zip(spans, requests, strict=True):
+                    self._finish(path, link, span, sent)
+            finally:
+                for sent in requests:
+                    sent.cancel()
 
 
 def warn_offline(label: str) -> None:

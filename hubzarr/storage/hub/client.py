@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait as wait_for
@@ -34,6 +35,19 @@ _ADVICE = {
     "squashing loses what it replaces.",
     "too many files|file limit|number of files": "Pass a lower --max-files, or use another repo.",
 }
+
+
+class _NoSignedLinks(logging.Filter):
+    """The Hub's client logs the URLs that it uploads to, and a signed link is a credential."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if "?" in (message := record.getMessage()):
+            record.msg, record.args = without_secrets(message), ()
+        return True
+
+
+for _name in ("httpx", "httpx2", "huggingface_hub.utils._http"):
+    logging.getLogger(_name).addFilter(_NoSignedLinks())
 
 
 class Client:

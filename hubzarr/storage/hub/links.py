@@ -1,20 +1,24 @@
 """Ask the Hub where a file is: each time, that costs a rate-limited request."""
 
 import re
-from dataclasses import dataclass, field
+from concurrent.futures import Future
+from dataclasses import astuple, dataclass, field
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from huggingface_hub import constants
 
 from hubzarr import limits
+from hubzarr._common import jsonio
 from hubzarr._common.threads import Memo
 from hubzarr._common.version import VERSION
 from hubzarr.errors import DataError, HubError, UnreachableError
 from hubzarr.storage import transport
 from hubzarr.storage.hashes import File, changed
+from hubzarr.storage.hub import sharing
 from hubzarr.storage.hub.address import Address, NoSuchRevisionError
 from hubzarr.storage.retries import Retries
+from hubzarr.storage.transport import Reply
 
 PUBLIC_HUB = "https://huggingface.co"  # where a mirror sends what it does not serve itself
 DOWNLOAD_ATTEMPTS = 3
@@ -47,47 +51,60 @@ class Resolver:
     def label(self, path: str) -> str:
         return f"{self.address.repo_id}/{path}"
 
-    def _send(self, method: str, url: str, path: str, **options: Any) -> transport.Reply:
-        def send(secret: str | None) -> transport.Reply:
-            headers = {"User-Agent": f"hubzarr/{VERSION}"}
-            if secret:
-                headers["Authorization"] = f"Bearer {secret}"
-            return transport.request(method, url, self.label(path), headers=headers, **options)
+    def _is_hub(self, url: str) -> bool:
+        return _origin(url) in (_origin(self.address.endpoint), _origin(PUBLIC_HUB))
 
+    def _token(self) -> str | None:
+        return self._secret.get(None, self.address.secret)
+
+    def start(self, method: str, url: str, path: str, **options: Any) -> Future[Reply]:
+        """Send one request, without waiting for it."""
         if constants.HF_HUB_OFFLINE:
             raise UnreachableError(
                 f"Cannot read {self.label(path)}: HF_HUB_OFFLINE is set. Unset it, or use "
                 "streaming=False with files that were downloaded before."
             )
-        if _origin(url) not in (_origin(self.address.endpoint), _origin(PUBLIC_HUB)):
-            return send(None)
-        reply = send(secret := self._secret.get(None, self.address.secret))
-        if reply.status in (401, 403, 404):  # tokens expire, and the machine may have a new one
-            self._secret.discard(None, secret)
-            if (renewed := self._secret.get(None, self.address.secret)) != secret:
-                return send(renewed)
+        headers, on_hub = {"User-Agent": f"hubzarr/{VERSION}"}, self._is_hub(url)
+        if on_hub and (secret := self._token()):
+            if not (secret.isascii() and secret.isprintable()):
+                raise HubError("The token has characters that no token has. Copy it again.")
+            headers["Authorization"] = f"Bearer {secret}"
+        label = self.label(path)
+        return transport.start(method, url, label, headers=headers, rationed=on_hub, **options)
+
+    def _send(
+        self, method: str, url: str, path: str, sent: Future[Reply] | None = None, **options: Any
+    ) -> Reply:
+        secret = self._token() if self._is_hub(url) else None
+        reply = transport.wait_for(sent or self.start(method, url, path, **options))
+        if reply.status in (401, 403, 404) and self._is_hub(url):
+            self._secret.discard(None, secret)  # tokens expire, and the machine may have a new one
+            if self._token() != secret or sent:  # what was sent earlier may bear an older one
+                return transport.wait_for(self.start(method, url, path, **options))
         return reply
 
-    def fetch(self, url: str, path: str, **options: Any) -> transport.Reply:
-        """What a link leads to."""
+    def fetch(
+        self, url: str, path: str, sent: Future[Reply] | None = None, **options: Any
+    ) -> Reply:
+        """What a link leads to. Its request may have been ``sent`` already."""
         for _ in range(_REDIRECTS):
-            reply = self._send("GET", url, path, **options)
-            if not _redirects(reply):
+            reply = self._send("GET", url, path, sent, **options)
+            if not reply.redirects:
                 break
-            url = urljoin(url, reply.headers["Location"])
+            url, sent = urljoin(url, reply.headers["Location"]), None
         return reply
 
-    def ask_once(self, url: str, form: str | None) -> transport.Reply:
+    def ask_once(self, url: str, form: str | None) -> Reply:
         """The first answer of the Hub's API, be it a refusal, to a GET or to posting a form."""
         method, limit = "GET" if form is None else "POST", limits.METADATA_BYTES
         for _ in range(_REDIRECTS):
             reply = self._send(method, url, "", form=form, limit=limit, once=True)
-            if not _redirects(reply):
+            if not reply.redirects:
                 break
             url = urljoin(url, reply.headers["Location"])
         return reply
 
-    def refuse(self, reply: transport.Reply, revision: str, path: str) -> HubError:
+    def refuse(self, reply: Reply, revision: str, path: str) -> HubError:
         error = self.address.refusal(reply.status, reply.headers.get("X-Error-Code"), revision)
         if error is None or reply.status == 402:
             return HubError(
@@ -98,7 +115,7 @@ class Resolver:
 
     def _ask(
         self, method: str, revision: str, path: str, **options: Any
-    ) -> tuple[Link, transport.Reply] | None:
+    ) -> tuple[Link, Reply] | None:
         """The Hub's own answer, past any mirror or new name of the repo; None for no such file."""
         url = self.address.resolve_url(revision, path)
         for _ in range(_REDIRECTS):
@@ -106,7 +123,7 @@ class Resolver:
             commit = reply.headers.get("X-Repo-Commit")
             if reply.status == 200:
                 return Link(url, True, commit, _stated_file(path, reply)), reply
-            if not _redirects(reply):
+            if not reply.redirects:
                 break
             asked, url = url, urljoin(url, reply.headers["Location"])
             if commit or "X-Linked-Etag" in reply.headers:
@@ -121,8 +138,17 @@ class Resolver:
         answer = self._ask("HEAD", revision, path, patient=patient)
         return answer[0] if answer else None
 
-    def resolve(self, commit: str, path: str) -> Link:
-        """The link of a file that must be there."""
+    def resolve(self, commit: str, path: str, refused: Link | None = None) -> Link:
+        """The link of a file that must be there, from another process if that has asked for it."""
+
+        def ask() -> list[Any]:
+            return list(astuple(self._resolve(commit, path)))
+
+        key = jsonio.fingerprint([self.address.resolve_url(commit, path), self._token()])
+        url, on_hub, found, file = sharing.once(key, ask, refused and list(astuple(refused)))
+        return Link(url, on_hub, found, File(*file))
+
+    def _resolve(self, commit: str, path: str) -> Link:
         misses = Retries(_NOT_FOUND_ATTEMPTS, pace=2)
         try:
             while (link := self.find(commit, path)) is None:
@@ -160,11 +186,7 @@ def _origin(url: str) -> tuple[str, ...]:
     return urlsplit(url)[:2]
 
 
-def _redirects(reply: transport.Reply) -> bool:
-    return 300 <= reply.status < 400 and "Location" in reply.headers
-
-
-def _stated_file(path: str, reply: transport.Reply) -> File:
+def _stated_file(path: str, reply: Reply) -> File:
     tag, size = reply.headers.get("X-Linked-Etag"), reply.headers.get("X-Linked-Size")
     if reply.status == 200:
         if "Content-Encoding" not in reply.headers:

@@ -13,6 +13,7 @@ from hubzarr._common.progress import wait
 from hubzarr.errors import HubError, UsageError, warn
 from hubzarr.storage.attributes import ATTRIBUTES_FILE, with_rules
 from hubzarr.storage.changes import Change, Put
+from hubzarr.storage.disk_cache import DiskCache
 from hubzarr.storage.hashes import File
 from hubzarr.storage.hub.address import (
     Address,
@@ -52,9 +53,11 @@ class HubRepo(Repo):
         private: bool = False,
         create_pr: bool = False,
         scratch: str | None = None,
+        cache: DiskCache | None = None,
     ) -> None:
         """With ``create``, a missing repo or branch counts as empty, and ``prepare`` makes it."""
         self.address, self.revision = address, revision or "main"
+        self._cache = cache
         self.label, self.url = address.repo_id, address.url
         self.scratch = scratch or tempfile.gettempdir()
         self._creates, self._private = create and _can_name_a_branch(self.revision), private
@@ -73,7 +76,7 @@ class HubRepo(Repo):
         return client_of(self.address)
 
     def tree(self) -> Tree:
-        return HubTree(Resolver(self.address), self.revision)
+        return HubTree(Resolver(self.address), self.revision, cache=self._cache)
 
     def cached_tree(self, patient: bool) -> Tree:
         from hubzarr.storage.hub.cached_tree import CachedTree

@@ -1,22 +1,38 @@
 """Read a repo's files by range: resolve each once, then use its signed link."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import contextlib
+from collections.abc import Hashable, Mapping
+from concurrent.futures import Future
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from hubzarr._common.paths import join, parent, split_glob
-from hubzarr._common.threads import Memo
-from hubzarr.errors import HubError
+from hubzarr._common.threads import Later, Memo
+from hubzarr.arrays.frames import Buffer
+from hubzarr.arrays.ranges import Range, cut_large, plan_ranges
+from hubzarr.arrays.runs import Runs
+from hubzarr.errors import DataError, HubError, HubzarrError
 from hubzarr.storage import transport
+from hubzarr.storage.disk_cache import CachedFile, DiskCache
+from hubzarr.storage.folder.tree import CheckedFile
 from hubzarr.storage.hashes import File, changed
+from hubzarr.storage.hub import sharing
 from hubzarr.storage.hub.address import Address
+from hubzarr.storage.hub.cache import Cache
 from hubzarr.storage.hub.links import Link, Resolver
 from hubzarr.storage.hub.survey import HubSurvey
 from hubzarr.storage.retries import Retries
-from hubzarr.storage.tree import Blob, ListedTree, Place, Receive
+from hubzarr.storage.spool import Spool
+from hubzarr.storage.tree import PIECE_BYTES, Blob, Demand, ListedTree, Place, Segment
 
 if TYPE_CHECKING:
     from hubzarr.storage.hub.client import Client
+
+
+# Gaps between ranges are fetched too where that is quicker, up to a share of the bytes wanted.
+_FEW_RANGES = 64  # so many can all be under way at once
+_SURPLUS, _SURPLUS_AHEAD = 1.0, 0.08
 
 
 def client_of(address: Address) -> "Client":
@@ -31,13 +47,21 @@ class HubTree(ListedTree):
     remote = True
 
     def __init__(
-        self, resolver: Resolver, revision: str, commit: str | None = None, listed: str = ""
+        self,
+        resolver: Resolver,
+        revision: str,
+        commit: str | None = None,
+        listed: str = "",
+        cache: DiskCache | None = None,
     ) -> None:
         """Only the folder ``listed`` is ever listed."""
         self._resolver, self._revision, self._listed = resolver, revision, listed
         self.commit = commit
         self._expected: dict[str, File] = {}
         self._links: Memo[Link] = Memo(capacity=50_000)
+        self._disk = cache
+        self._copies: Memo[CheckedFile | None] = Memo(capacity=200_000)
+        sharing.volunteer()  # workers come and go, but the process that starts them stays
 
     def pinned(self) -> str:
         if self.commit is None:
@@ -45,7 +69,7 @@ class HubTree(ListedTree):
         return self.commit
 
     def at(self, commit: str | None = None) -> Self:
-        return type(self)(self._resolver, self._revision, commit or self.pinned())
+        return type(self)(self._resolver, self._revision, commit or self.pinned(), cache=self._disk)
 
     def survey(self) -> HubSurvey:
         return HubSurvey(self._resolver, self.pinned())
@@ -87,39 +111,133 @@ class HubTree(ListedTree):
         tree._expected = {path: self._expected[path] for path in paths if path in self._expected}
         return tree
 
-    def link(self, path: str) -> Link:
+    def link(self, path: str, refused: Link | None = None) -> Link:
         """Resolve the file, and raise unless it is the one that was expected."""
-        link = self._links.get(path, partial(self._resolver.resolve, self.pinned(), path))
+        if refused:
+            self._links.discard(path, refused)
+        link = self._links.get(path, partial(self._resolver.resolve, self.pinned(), path, refused))
         if path in self._expected and link.denies(self._expected[path]):
             raise changed(self.label(path), "has changed")
         return link
 
+    @property
+    def _hub_cache(self) -> Cache:
+        return Cache(self._resolver.address.repo_id)  # that of the machine we are unpickled on
+
+    def _copy(self, path: str) -> CheckedFile | None:
+        """The whole file, if the Hub's cache on this machine has it."""
+        return self._copies.get(path, partial(self._find_copy, path))
+
+    def _find_copy(self, path: str) -> CheckedFile | None:
+        stated = self.link(path).file
+        with contextlib.suppress(HubzarrError, OSError):  # the network serves as well
+            copy = self._hub_cache.find(self.pinned(), path) or self._hub_cache.find_blob(stated)
+            if copy and copy.file.matches(stated._replace(size=copy.file.size)):
+                return CheckedFile(copy.location, None, self.label(path))
+        return None
+
+    def _kept(self, path: str) -> CachedFile | None:
+        """What the disk cache has of the file. Its key is the hash that the Hub states."""
+        if self._disk is None:
+            return None
+        file = self.link(path).file
+        return self._disk.file(digest) if (digest := file.sha256 or file.git) else None
+
+    def prepare(self, path: str) -> None:
+        self._copy(path)
+
+    def at_hand(self, path: str, start: int, stop: int) -> bool:
+        if self._copy(path):
+            return True
+        kept = self._kept(path)
+        return kept is not None and not len(
+            Runs.of([start], [stop]).without(kept.held(start, stop))
+        )
+
+    def distrust(self, path: str) -> None:
+        if copy := self._copy(path):
+            self._hub_cache.doubt(Path(copy.location))
+            self._copies.discard(path, copy)
+        elif kept := self._kept(path):
+            kept.discard()
+
     def read(self, path: str, start: int, stop: int) -> bytes:
-        return self._fetch(path, transport.Span(start, stop)) if start < stop else b""
+        with Spool() as spool:
+            return bytes(spool.read_range(self, path, start, stop))
 
-    def stream(self, path: str, start: int, cuts: Sequence[int], receive: Receive) -> None:
-        self._fetch(path, transport.Span(start, cuts[-1], cuts=cuts, receive=receive))
+    def fetch(self, path: str, wanted: Runs, held: Runs, demand: Demand) -> list[Segment]:
+        near: list[Range] = []
+        if self._copy(path):
+            near = plan_ranges(wanted, held, PIECE_BYTES)
+        elif kept := self._kept(path):
+            on_disk = kept.held(wanted.starts.item(0), wanted.stops.item(-1))
+            near = plan_ranges(wanted.without(wanted.without(on_disk)), held, PIECE_BYTES)
+        if near:
+            held = Runs.concatenate([held, Runs.of(*zip(*near, strict=True))]).sorted()
+        pace = transport.pace_of(self.link(path).url)
+        scattered = len(wanted.merged().starts) > _FEW_RANGES
+        gaps = pace.gap_bytes * scattered, _SURPLUS_AHEAD if demand.ahead else _SURPLUS
+        far = cut_large(plan_ranges(wanted, held, pace.range_bytes, *gaps), pace.range_bytes)
+        return [
+            *(Segment(*at, Later(partial(self._from_disk, path, at, demand))) for at in near),
+            *(Segment(*at, self._download(path, at, demand)) for at in far),
+        ]
 
-    def _fetch(self, path: str, span: transport.Span) -> bytes:
+    def _from_disk(self, path: str, at: Range, demand: Demand) -> Buffer:
+        if copy := self._copy(path):
+            try:
+                return copy.read(*at)
+            except DataError:  # it was changed or deleted after it was found
+                self._copies.discard(path, copy)
+        elif (kept := self._kept(path)) and kept.read(
+            at[0], data := demand.allocate(at[1] - at[0])
+        ):
+            return data
+        return self._download(path, at, demand).result()
+
+    def _download(self, path: str, at: Range, demand: Demand) -> Later[Buffer]:
+        span, link = transport.Span(*at, allocate=demand.allocate), self.link(path)
+        sent = self._start(path, link, span, demand.ahead)
+
+        def finish() -> Buffer:
+            self._finish(path, link, span, sent)
+            if kept := self._kept(path):
+                kept.write(span.start, span.data)
+            return span.data
+
+        def mend_at_once(_: object) -> None:
+            if not (sent.cancelled() or sent.exception() or sent.result().status < 300):
+                later.start()
+
+        later = Later(finish, sent.cancel)
+        sent.add_done_callback(mend_at_once)
+        return later
+
+    def _start(
+        self, path: str, link: Link, span: transport.Span, ahead: bool = False
+    ) -> Future[transport.Reply]:
+        span.may_be_whole |= link.on_hub
         if path in self._expected:
             span.total = self._expected[path].size
-        retries, may_be_whole = Retries(), span.may_be_whole
-        while True:
-            link = self.link(path)
-            span.may_be_whole = may_be_whole or link.on_hub
-            reply = self._resolver.fetch(link.url, path, span=span)
-            if reply.status < 300:
-                return reply.body
+        return self._resolver.start("GET", link.url, path, span=span, ahead=ahead)
+
+    def _finish(
+        self, path: str, link: Link, span: transport.Span, sent: Future[transport.Reply]
+    ) -> None:
+        """Wait until the span has its bytes."""
+        retries = Retries()
+        while (reply := self._resolver.fetch(link.url, path, sent, span=span)).status >= 300:
             if reply.status == 416:
                 raise changed(self.label(path), "is shorter than it should be")
             if reply.status == 402:
                 raise self._resolver.refuse(reply, self.pinned(), path)
-            self._links.discard(path, link)  # most likely it has expired
             if not retries.again():
                 raise HubError(
                     f"Cannot read {self.label(path)}: its download link keeps answering "
                     f"{reply.status}. Check your access and try again."
                 )
+            link = self.link(path, refused=link)  # most likely it has expired
+            sent = self._start(path, link, span)
 
 
 def places(address: Address, revision: str | None, path: str) -> list[Place]:

@@ -33,6 +33,9 @@ class Recycler:
         weakref.finalize(lease, _give_back, weakref.ref(self), memory).atexit = False
         return lease.view(dtype).reshape(shape)
 
+    def bytes(self, size: int) -> memoryview:
+        return self.empty([size], np.dtype(np.uint8)).data
+
     def _take(self, size: int) -> Array:
         try:
             for _ in range(len(self._free)):
