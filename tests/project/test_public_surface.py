@@ -16,6 +16,7 @@ PACKING = (
     "shard_size='256MB' max_files=10000 chunks=None preview=None follow_references=False "
     "dry_run=False"
 )
+CACHE = "cache=False cache_size='50GB'"
 FUNCTIONS = {
     "upload": f"source repo_id * {PACKING} private=False revision=None create_pr=False "
     "token=None scratch_dir=None scheduler=None client=None",
@@ -27,9 +28,12 @@ FUNCTIONS = {
     "view": "target output=None * revision=None token=None",
     "remove": "target name * config=None split=None create_pr=False revision=None token=None",
     "load": "target config=None * split=None streaming=False columns=None data_files=None "
-    "revision=None token=None decode=True sparse=False max_memory='256MB' index=None",
-    "open_zarr": "target config=None * split=None store=None revision=None token=None index=None",
-    "open_xarray": "target config=None * split=None revision=None token=None options",
+    "revision=None token=None decode=True sparse=False max_memory='256MB' index=None "
+    f"{CACHE}",
+    "open_zarr": "target config=None * split=None store=None revision=None token=None index=None "
+    f"{CACHE}",
+    "open_xarray": "target config=None * split=None revision=None token=None cache=None "
+    "cache_size='50GB' options",
 }
 METHODS = {
     "iter": "batch_size drop_last_batch=False",
@@ -60,6 +64,7 @@ FLAGS = {
     "verify": "--source --follow-references --revision",
     "view": "--output --revision",
     "remove": "--split --config --revision --create-pr",
+    "cache": "--clear",
     "demo": "",
 }
 
