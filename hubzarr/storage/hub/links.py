@@ -138,14 +138,14 @@ class Resolver:
         answer = self._ask("HEAD", revision, path, patient=patient)
         return answer[0] if answer else None
 
-    def resolve(self, commit: str, path: str, refused: Link | None = None) -> Link:
+    def resolve(self, commit: str, path: str) -> Link:
         """The link of a file that must be there, from another process if that has asked for it."""
 
         def ask() -> list[Any]:
             return list(astuple(self._resolve(commit, path)))
 
         key = jsonio.fingerprint([self.address.resolve_url(commit, path), self._token()])
-        url, on_hub, found, file = sharing.once(key, ask, refused and list(astuple(refused)))
+        url, on_hub, found, file = sharing.once(key, ask)
         return Link(url, on_hub, found, File(*file))
 
     def _resolve(self, commit: str, path: str) -> Link:

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from hubzarr._common.threads import Forkable, Memo, waiting
 
@@ -36,8 +36,8 @@ class _Channel:
 
     def __init__(self, connection: socket.socket, file: BinaryIO) -> None:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
-        process, user, _ = _PEER.unpack(credentials)
-        if user != os.getuid() or not process:  # 0 is a process of another container
+        self.process, user, _ = _PEER.unpack(credentials)
+        if user != os.getuid() or not self.process:  # 0 is a process of another container
             raise PermissionError
         self._connection, self._file = connection, file
 
@@ -53,6 +53,14 @@ class _Channel:
             return json.loads(self._file.readline(_MOST_BYTES))
 
 
+class _Kept(NamedTuple):
+    """A link, and the processes that have had it."""
+
+    link: Any
+    since: float
+    holders: set[int]
+
+
 class _Keeper(Forkable):
     """Keeps the links for all, if this is the process that got the address."""
 
@@ -62,7 +70,7 @@ class _Keeper(Forkable):
         if self._listener:
             self._listener.close()
         self._listener, self.shunned_until = None, 0.0
-        self._links: Memo[tuple[float, Any]] = Memo(capacity=_MOST_LINKS)
+        self._links: Memo[_Kept] = Memo(capacity=_MOST_LINKS)
 
     def volunteer(self) -> None:
         if sys.platform != "linux" or self._listener:
@@ -84,17 +92,18 @@ class _Keeper(Forkable):
         connection.settimeout(_PATIENCE_SECONDS)
         with contextlib.suppress(OSError, ValueError), connection, connection.makefile("rb") as f:
             channel = _Channel(connection, f)
-            key, refused = channel.receive()
+            key = channel.receive()
 
-            def learn() -> tuple[float, Any]:
-                value = channel.ask(None)
-                return time.time(), value
+            def learn() -> _Kept:
+                return _Kept(channel.ask(None), time.time(), set())
 
-            since, value = kept = self._links.get(key, learn)
-            if value == refused or time.time() > since + _FRESH_SECONDS:
+            kept = self._links.get(key, learn)
+            # Who asks twice has found the link dead, or opens the repo anew and must hear the Hub.
+            if channel.process in kept.holders or time.time() > kept.since + _FRESH_SECONDS:
                 self._links.discard(key, kept)
-                _, value = self._links.get(key, learn)
-            channel.send(value)
+                kept = self._links.get(key, learn)
+            kept.holders.add(channel.process)
+            channel.send(kept.link)
 
 
 def _in_background(function: Callable[[socket.socket], None], connection: socket.socket) -> None:
@@ -106,8 +115,8 @@ _keeper = _Keeper()
 volunteer = _keeper.volunteer
 
 
-def once(key: str, compute: Callable[[], Any], refused: Any = None) -> Any:
-    """What ``compute`` gave here or in another process, unless that is ``refused``. It is JSON."""
+def once(key: str, compute: Callable[[], Any]) -> Any:
+    """What ``compute`` gave in another process, or else what it gives here. That must be JSON."""
     volunteer()
     with contextlib.ExitStack() as stack:
         channel = None
@@ -117,14 +126,14 @@ def once(key: str, compute: Callable[[], Any], refused: Any = None) -> Any:
                 connection.settimeout(2 * _PATIENCE_SECONDS)
                 connection.connect(_address())
                 channel = _Channel(connection, stack.enter_context(connection.makefile("rb")))
-                if (value := channel.ask([key, refused])) is not None:
+                if (value := channel.ask(key)) is not None:
                     return value
             except TimeoutError:
                 _keeper.shunned_until = time.monotonic() + _SHUNNED_SECONDS
             except (OSError, ValueError):
                 channel = None
         value = compute()
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             if channel:
-                channel.send(value)
+                channel.ask(value)
         return value

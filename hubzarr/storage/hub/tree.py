@@ -115,7 +115,7 @@ class HubTree(ListedTree):
         """Resolve the file, and raise unless it is the one that was expected."""
         if refused:
             self._links.discard(path, refused)
-        link = self._links.get(path, partial(self._resolver.resolve, self.pinned(), path, refused))
+        link = self._links.get(path, partial(self._resolver.resolve, self.pinned(), path))
         if path in self._expected and link.denies(self._expected[path]):
             raise changed(self.label(path), "has changed")
         return link
