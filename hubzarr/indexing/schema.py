@@ -47,6 +47,14 @@ class Schema:
         """Whether the store as a whole is one row, so that its arrays have no row axis."""
         return any(r.array is not None and r.axis is None for r in self.columns.values())
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether the rows are steps of time, which must never repeat."""
+        if self.coordinate is None:
+            return False
+        recipe = self.columns[self.coordinate]
+        return recipe.is_time or recipe.dtype.kind in "Mm" or "time" in self.coordinate.lower()
+
     def axes(self) -> dict[str, int]:
         """The row axis of each array that has one."""
         return {

@@ -1,6 +1,6 @@
 """An array as it will be, made of the arrays that supply its values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,8 +12,10 @@ from hubzarr.arrays.codecs import FlatCodec
 from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.grid import Indices, Selection, as_ints, boxed, overlapping, padded
+from hubzarr.arrays.grid import Grid, Indices, Selection, Shape, as_ints, boxed, overlapping, padded
+from hubzarr.arrays.moves import Moves
 from hubzarr.arrays.spec import ArraySpec
+from hubzarr.storage.hashes import File
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.visit import ONCE, Visit
 
@@ -35,13 +37,20 @@ class Segment:
 
     source: ZarrArray
     copy: bool  # whether its stored chunks are valid as they are, but for a checksum
-    offset: int = 0  # along the axis that segments follow each other on
+    rows: Moves | None = None  # where its rows go; None if it is the whole array
     convert: Callable[[Array], Array] | None = None
-    tail: ZarrArray | None = None  # the source, less the shards that an append leaves in place
+    rewritten: ZarrArray | None = None  # if the source is in the repo: it, less the kept shards
 
     @property
     def unwritten(self) -> ZarrArray:
-        return self.tail or self.source
+        return self.rewritten or self.source
+
+
+class Kept(NamedTuple):
+    """The shards in the repo that stay as they are, and so fix the shape of the rest."""
+
+    counts: Shape  # of the chunks in a shard
+    files: Mapping[Shape, File | None]  # by their coordinates; None for one that is empty
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +62,7 @@ class DraftArray:
     segments: Sequence[Segment]
     reason: str | None = None  # why it is encoded anew
     axis: int = 0  # of its rows, if it has any
+    kept: Kept | None = None
 
     def require_codecs(self) -> None:
         for segment in self.segments:
@@ -60,91 +70,114 @@ class DraftArray:
 
     def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
         wanted = [range(size) for size in self.spec.shape] if selection is None else list(selection)
-        parts = []
+        if (whole := self.segments[0]).rows is None:
+            values = whole.source.read(wanted, visit)
+            return whole.convert(values) if whole.convert else values
+        out, rows = np.empty([*map(len, wanted)], self.spec.dtype), as_ints(wanted[self.axis])
         for segment in self.segments:
+            assert segment.rows is not None
+            at, here, _, shift = segment.rows.inverse.cut(rows, rows + 1)
+            order = np.argsort(here + shift)
             local: list[Indices] = [*wanted]
-            if len(self.segments) > 1:
-                rows = as_ints(wanted[self.axis]) - segment.offset
-                local[self.axis] = rows[(rows >= 0) & (rows < segment.source.spec.shape[self.axis])]
+            local[self.axis] = (here + shift)[order]
             values = segment.source.read(local, visit)
-            parts.append(segment.convert(values) if segment.convert else values)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, self.axis)
-
-    def _shift(self, segment: Segment) -> Ints:
-        return np.where(np.arange(len(self.spec.shape)) == self.axis, segment.offset, 0)
-
-    @property
-    def extends_shards(self) -> bool:
-        """Whether shards that exist already stay, and so fix the shape of the rest."""
-        return self.segments[0].tail is not None
+            if values.size:
+                values = segment.convert(values) if segment.convert else values
+                out[(slice(None),) * self.axis + (at[order],)] = values
+        return out
 
     def _added_bytes(self, segment: Segment) -> int:
         """What each of a segment's chunks grows by, if it lacks the checksum that ours have."""
         lacks = self.spec.codec.checksummed and not segment.source.spec.codec.checksummed
         return steps.CRC_BYTES if lacks else 0
 
+    def used(self, segment: Segment) -> tuple[Ints, Ints]:
+        """The stored chunks of a segment that the ones to write are made from, and their sizes."""
+        ids, sizes = segment.unwritten.census()
+        if segment.rows is None:
+            return ids, sizes
+        needed = np.isin(ids, self._needed(segment, self.ids))
+        return ids[needed], sizes[needed]
+
     @cached_property
     def stored_bytes(self) -> int:
         """The size of the sources' chunks, which is an estimate if they are encoded anew."""
-        sizes = (s.unwritten.census()[1] + self._added_bytes(s) for s in self.segments)
-        return sum(int(each.sum()) for each in sizes)
+        total = 0
+        for segment in self.segments:
+            ids, sizes = self.used(segment)
+            sizes = sizes + self._added_bytes(segment)
+            if segment.rows is not None:  # a chunk counts by the share of its rows that is taken
+                low, high = (ends[:, self.axis] for ends in segment.source.spec.grid.boxes(ids))
+                chunk, start, stop, _ = segment.rows.cut(low, high)
+                sizes = sizes[chunk] * ((stop - start) / (high - low)[chunk])
+            total += int(sizes.sum())
+        return total
 
     @cached_property
     def ids(self) -> Ints:
         """The chunks to write: those that hold anything which a source has stored."""
-        found = []
+        found, grid = [], self.spec.grid
         for segment in self.segments:
             source, ids = segment.source.spec, segment.unwritten.census()[0]
-            if source.grid == self.spec.grid and len(self.segments) == 1 and not segment.convert:
+            if source.grid == grid and segment.rows is None and not segment.convert:
                 return ids
             low, high = source.grid.boxes(ids)
             if segment.convert or not same_bits(source.fill, self.spec.fill):
                 # What it leaves unwritten does not read as our fill value.
                 high = np.array([source.shape], np.int64)
                 low = np.zeros_like(high)
-            shift = self._shift(segment)
-            found.append(overlapping(self.spec.grid, low + shift, high + shift))
-        return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
+            if segment.rows is not None:
+                low, high = segment.rows.boxes(low, high, self.axis)
+            found.append(overlapping(grid, low, high))
+        ids = np.unique(np.concatenate([np.empty(0, np.int64), *found]))
+        if self.kept is None or not self.kept.files:
+            return ids
+        shards = Grid(grid.counts, self.kept.counts)
+        cells = shards.ids(grid.coords(ids) // np.array(self.kept.counts, np.int64))
+        return ids[~np.isin(cells, shards.ids(np.array([*self.kept.files], np.int64)))]
 
     def _needed(self, segment: Segment, ids: Ints) -> Ints:
         """The chunks of a segment's source that these chunks are made from."""
         source = segment.source.spec
-        if source.grid == self.spec.grid:
+        if source.grid == self.spec.grid and segment.rows is None:
             return ids
         if not source.grid.regular:
             return segment.source.census()[0]
-        low, high = (
-            np.clip(c - self._shift(segment), 0, source.shape) for c in self.spec.grid.boxes(ids)
-        )
+        low, high = self.spec.grid.boxes(ids)
+        if segment.rows is not None:
+            low, high = segment.rows.inverse.boxes(low, high, self.axis)
         return overlapping(source.grid, low, high)
 
     def subset(self, ids: Ints) -> "DraftArray":
         """An array that can make these chunks, and pickles small."""
+        needed = ((segment, self._needed(segment, ids)) for segment in self.segments)
         segments = [
-            replace(s, source=s.source.subset(self._needed(s, ids)), tail=None)
-            for s in self.segments
+            replace(s, source=s.source.subset(chunks), rewritten=None) for s, chunks in needed
         ]
-        return replace(self, segments=segments)
+        return replace(self, segments=segments, kept=None)
 
     def copies(self, ids: Ints) -> list[tuple[Segment | None, Ints, Ints]]:
         """Cut chunks into runs: the segment that each is copied from, if any, and its ids there."""
-        if len(self.segments) == 1:
-            return [(self.segments[0] if self.segments[0].copy else None, ids, ids)]
+        if (whole := self.segments[0]).rows is None:
+            return [(whole if whole.copy else None, ids, ids)]
         grid, step = self.spec.grid, self.spec.chunks[self.axis]
         low, high = (corner[:, self.axis] for corner in grid.boxes(ids))
-        owner = np.full(len(ids), -1)
+        owner, coords = np.full(len(ids), -1), grid.coords(ids)
         for number, segment in enumerate(self.segments):
-            stop = segment.offset + segment.source.spec.shape[self.axis]
-            if segment.copy and segment.offset % step == 0:
-                owner[(low >= segment.offset) & (high <= stop)] = number
+            if segment.copy and segment.rows is not None:
+                at, start, stop, shift = segment.rows.inverse.cut(low, high)
+                end = np.minimum(start + shift + step, segment.source.spec.shape[self.axis])
+                same = (stop - start == (high - low)[at]) & (shift % step == 0)
+                same &= stop + shift == end  # or rows that are not taken would come along
+                owner[at[same]] = number
+                coords[at[same], self.axis] += shift[same] // step
         runs: list[tuple[Segment | None, Ints, Ints]] = []
         for run in np.split(np.arange(len(ids)), np.flatnonzero(np.diff(owner)) + 1):
             if owner[run[0]] < 0:
                 runs.append((None, ids[run], ids[run]))
                 continue
             segment = self.segments[owner[run[0]]]
-            coords = grid.coords(ids[run]) - self._shift(segment) // step
-            runs.append((segment, ids[run], segment.source.spec.grid.ids(coords)))
+            runs.append((segment, ids[run], segment.source.spec.grid.ids(coords[run])))
         return runs
 
     def known_sizes(self, ids: Ints) -> Ints | None:

@@ -10,22 +10,21 @@ from hubzarr import limits
 from hubzarr._common.paths import as_folder, join, stem
 from hubzarr._common.text import listed
 from hubzarr.arrays.spec import NODE_FILES
-from hubzarr.errors import DataError, UsageError, warn
+from hubzarr.errors import UsageError, warn
 from hubzarr.indexing import grouping
 from hubzarr.indexing.agreement.differences import Comparison, roundings
 from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.agreement.refusing import refusal
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT, Entry
-from hubzarr.indexing.schema import Schema
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.repo import Repo
 from hubzarr.stores.record import FORMAT_VERSION, SUFFIX, ZIP_FOLDER, Record
 from hubzarr.stores.sources import Source
-from hubzarr.write import appending, repeats
-from hubzarr.write.drafts import Draft, draft_of, make_draft, row_dim_of
+from hubzarr.write.drafts import Draft, draft_of, row_dim_of
+from hubzarr.write.growing.appending import append
 from hubzarr.write.options import Options, is_valid_name
 from hubzarr.write.replacing import over_unindexed, taken
-from hubzarr.write.uploads import Action, StoreUpload
+from hubzarr.write.uploads import StoreUpload
 
 _ROOMY_FOLDER = limits.FOLDER_ENTRIES * 9 // 10
 
@@ -135,83 +134,17 @@ def _append(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options
         )
     version = members[0].schema.format_version if members else None
     drafts = {source: _in_format(version, source, drafts[source], options) for source in drafts}
-    old, draft, notes = next(iter(candidates), None), None, []
-    if old is not None:
-        draft, record = _reopen(old, snapshot)
+    old: Entry | Record
+    if candidates:
+        (old,) = candidates
     else:
-        first = next(iter(drafts))
+        source, first = next(iter(drafts.items()))
         position = max(((entry.position or 0) + 1 for entry in members), default=0)
-        name, side_files = _name(options.name or first.name), (*drafts[first].side_files,)
-        record = Record(
-            name,
-            config,
-            split,
-            position,
-            options.row_dim,
-            (),
-            side_files,
-            drafts[first].format_version,
+        name, side_files = _name(options.name or source.name), (*first.side_files,)
+        old = Record(
+            name, config, split, position, options.row_dim, (), side_files, first.format_version
         )
-    before, packed = record.appended, draft
-    for new in drafts.values():
-        _require_appendable(new.schema, new.label)
-        if draft is not None and new.schema.dim != draft.schema.dim and options.row_dim is None:
-            has_dim = any(draft.schema.dim in array.spec.dim_names for array in new.arrays.values())
-            new = make_draft(new, draft.schema.dim if has_dim else None)
-        digest = repeats.content_digest(new)
-        if not options.force and (
-            digest in record.appended or (packed and repeats.began_with(packed, new, record))
-        ):
-            hint = "" if appending.is_timed(new.schema) else " Pass --force to add its rows again."
-            notes.append(f"{new.label} has been appended already, so nothing is added.{hint}")
-            continue
-        if draft is not None and record.row_dim is None and draft.schema.convention == "xarray":
-            record = replace(record, row_dim=draft.schema.dim)  # or growth might change the guess
-        if draft is not None and new.side_files:
-            notes.append(
-                f"An append adds rows only, not {listed(new.side_files, 3)} from {new.label}."
-            )
-        if not record.appended:
-            record = replace(record, packed_rows=draft.schema.count if draft else 0)
-        if draft is not None and (kept := appending.statistics(new.schema)):
-            notes.append(
-                f"The store keeps its own {listed(kept, 3)} and attributes, which do not cover "
-                f"the rows from {new.label}."
-            )
-        draft = new if draft is None else appending.extend(draft, new, record.row_dim)
-        record = replace(record, appended=(*record.appended, digest))
-    assert draft is not None
-    if old is None:
-        return StoreUpload(draft, record, None, "add", notes)
-    action: Action = "unchanged" if record.appended == before else "append"
-    return StoreUpload(draft, record, old, action, notes, appending.unchanged_files(old, draft))
-
-
-def _require_appendable(schema: Schema, label: str) -> None:
-    if schema.convention not in appending.APPENDABLE:
-        raise UsageError(
-            f"--append extends plain, xarray and replay stores, but {label} is "
-            f"{schema.convention}. {appending.WAY_OUT}: it then joins the split."
-        )
-
-
-def _reopen(old: Entry, snapshot: Snapshot) -> tuple[Draft, Record]:
-    label = snapshot.repo.label
-    _require_appendable(old.schema, f"{old.name!r} in {label}")
-    if not old.managed or old.zips:
-        kind = "is kept in zips" if old.managed else "was not written by hubzarr"
-        raise UsageError(
-            f"The store {old.name!r} in {label} {kind}, so it cannot be extended. "
-            f"{appending.WAY_OUT}."
-        )
-    snapshot.require_current(old)
-    draft = appending.draft_of_packed(snapshot.open(old), old)
-    file = old.all_files().get(stem(old.path) + SUFFIX)
-    if file is None:
-        raise DataError(
-            f"The index of {label} lacks the record of {old.name!r}. Run `hubzarr index`."
-        )
-    return draft, Record.loads(snapshot.tree_of(old).read(file.path, 0, file.size), file.path)
+    return append([*drafts.values()], old, snapshot, options)
 
 
 def _folder(record: Record) -> str:

@@ -27,6 +27,17 @@ Action = Literal["add", "replace", "append", "unchanged"]
 _NOT_LAID_OUT = Layout({}, (), (), 0)
 
 
+@dataclass(frozen=True)
+class Tally:
+    """What an append or an update does to the rows of a store."""
+
+    added: int = 0
+    replaced: int = 0
+    skipped: int = 0  # that it has already
+    compared_bytes: int = 0  # of the store, read to find that out
+    steady: int = 0  # how many of its first rows stay as they are
+
+
 @dataclass(frozen=True, eq=False)
 class StoreUpload:
     """A draft with its action and its path, and once it is laid out, the files to write."""
@@ -40,6 +51,7 @@ class StoreUpload:
     base: str = ""  # its path in the repo, without an extension
     layout: Layout = _NOT_LAID_OUT
     unindexed: Entry | None = None  # a store at its path that the index does not list
+    tally: Tally | None = None
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -63,7 +75,7 @@ class StoreUpload:
         before = self.old.arrays if self.old and self.old.managed else {}
         arrays = {}
         for path, array in draft.arrays.items():
-            spec, frozen = array.spec, array.extends_shards
+            spec, frozen = array.spec, array.kept is not None
             old = parse_spec(before[path].metadata, path) if path in before else None
             # An appended array whose one shard is written again anyway may as well grow.
             alike = old and old.chunks == spec.chunks and (frozen or not appending)

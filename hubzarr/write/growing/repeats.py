@@ -19,7 +19,7 @@ from hubzarr.write.drafts import Draft
 _READ_BYTES = 64 * 2**20
 
 
-def boxes(array: ZarrArray) -> Iterator[list[range]]:
+def _boxes(array: ZarrArray) -> Iterator[list[range]]:
     """All that an array has stored, a little at a time."""
     spec = array.spec
     for _, box in boxed(spec.grid, array.census()[0], _READ_BYTES // spec.chunk_bytes):
@@ -34,7 +34,7 @@ def content_digest(draft: Draft) -> str:
         recipe = draft.schema.columns.get(path) or draft.schema.static.get(path)
         coding = recipe.coding.to_json() if recipe and recipe.coding else None
         digest.update(jsonio.dumps([path, fields, coding]))
-        for box in boxes(source := array.segments[0].source):
+        for box in _boxes(source := array.segments[0].source):
             values = source.read(box)
             digest.update(repr(box).encode())
             digest.update(
@@ -80,10 +80,10 @@ def _starts_with(old: DraftArray, recipe: Recipe, new: DraftArray, new_recipe: R
         return same_values(decoded(old.read(box), recipe), decoded(source.read(box), new_recipe))
 
     # The first value tells nearly all other data apart, for the price of one chunk.
-    if not agree([range(1)] * len(shape)) or not all(map(agree, boxes(source))):
+    if not agree([range(1)] * len(shape)) or not all(map(agree, _boxes(source))):
         return False
     if len(source.census()[0]) == source.spec.grid.size:
         return True
     return same_values(old.spec.fill, new.spec.fill) and all(
-        map(agree, boxes(old.segments[0].source))
+        map(agree, _boxes(old.segments[0].source))
     )

@@ -1,0 +1,203 @@
+"""Fit a source to a store: its meaning must agree, and its values take the store's encoding."""
+
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from hubzarr._common.jsonio import Json
+from hubzarr.arrays import dtypes
+from hubzarr.arrays.cf import Coding
+from hubzarr.arrays.comparing import lost, same_values
+from hubzarr.arrays.dtypes import Array, holds_bytes
+from hubzarr.arrays.spec import parse_spec
+from hubzarr.errors import DataError
+from hubzarr.indexing.agreement.differences import Comparison, Difference
+from hubzarr.indexing.agreement.members import Member
+from hubzarr.indexing.conventions import anemoi
+from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.schema import Schema
+from hubzarr.storage.tree import MemoryTree
+from hubzarr.stores.cells import ListedBlobs
+from hubzarr.stores.reading import Readable, ZarrArray
+from hubzarr.write import metadata
+from hubzarr.write.draft_arrays import DraftArray, Segment, same_bits
+from hubzarr.write.drafts import Draft, make_draft
+from hubzarr.write.recoding import InexactError, Recode, finer_units
+
+_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+
+
+class MisfitError(DataError):
+    """Why a source does not go into a store, as a clause, and perhaps what would make it fit."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+
+@contextmanager
+def refusing(refusal: str, way_out: str) -> Iterator[None]:
+    try:
+        yield
+    except MisfitError as error:
+        remedy = f"{error.remedy} Or: " if error.remedy else ""
+        raise DataError(f"{refusal}: {error}. {remedy}{way_out}.") from None
+
+
+def along(new: Draft, dim: str) -> Draft:
+    """A source with its rows on the store's dimension, where the guess for it alone was another."""
+    if new.schema.dim == dim:
+        return new
+    has_dim = any(dim in array.spec.dim_names for array in new.arrays.values())
+    return make_draft(new, dim if has_dim else None)
+
+
+def differences(old: Draft, new: Draft) -> Iterator[Difference]:
+    first = Member.of_store("the store", old, old.schema)
+    return Comparison().between(first, Member.of_store(new.label, new, new.schema))
+
+
+def labels(draft: Draft) -> set[str]:
+    """The static arrays that a join compares."""
+    profile = Comparison().profile(Member.of_store(draft.label, draft, draft.schema))
+    return {each.static for each in profile.labels.values()}
+
+
+def statistics(schema: Schema) -> list[str]:
+    """anemoi's are for a period that its attributes name, so they stay true as a store grows."""
+    return [n for n in schema.static if n not in anemoi.GRID] if anemoi.recognises(schema) else []
+
+
+def require_same_static(old: Draft, new: Draft, but: Container[str]) -> None:
+    """What has no rows holds for the old ones too, so it cannot change."""
+    compared = labels(new) & old.schema.static.keys()
+    for name in new.schema.static:
+        if name in but or name in compared:
+            continue
+        if name not in old.schema.static or not same_values(_static(old, name), _static(new, name)):
+            raise MisfitError(f"{name!r}, which has no rows, differs between them")
+
+
+def _static(draft: Draft, name: str) -> Array:
+    recipe = draft.schema.static[name]
+    return decoded(draft.arrays[recipe.paths["array"]], recipe)
+
+
+def decoded(array: Readable, recipe: Recipe, like: Recipe | None = None) -> Array:
+    values = array.read()
+    return recipe.coding.decode(values, (like or recipe).dtype) if recipe.coding else values
+
+
+def fitted(old: DraftArray, recipe: Recipe, new: DraftArray, new_recipe: Recipe) -> Segment:
+    """``new``, read as ``old`` stores its values."""
+    if recipe.axis != new_recipe.axis:
+        raise MisfitError(f"the rows of {new.label} lie on another axis", "Transpose it.")
+    spec, convert = old.spec, None
+    if holds_bytes(spec.dtype) != holds_bytes(new.spec.dtype):
+        raise MisfitError(f"one of {new.label} and {old.label} is text, the other bytes")
+    if recipe.coding != new_recipe.coding or spec.dtype != new.spec.dtype:
+        convert = Recode(new_recipe.coding, recipe.coding, spec.dtype)
+    alike = all(new.spec.document[key] == spec.document[key] for key in ("chunk_grid", "codecs"))
+    (segment,) = new.segments
+    copy = segment.copy and alike and not convert and same_bits(new.spec.fill, spec.fill)
+    return Segment(segment.source, copy, convert=convert)
+
+
+def cannot_hold(name: str, old: DraftArray, error: InexactError) -> MisfitError:
+    attrs = old.spec.attrs
+    packing = [f"{key}={attrs[key]!r}" for key in _PACKING[:2] if key in attrs]
+    return MisfitError(
+        f"the dtype, scale and mask of {name!r} cannot hold the new value {error} exactly",
+        "Write the new data with the old encoding "
+        f"({', '.join([f'dtype={old.spec.dtype}', *packing])}).",
+    )
+
+
+def missing_value(array: DraftArray, recipe: Recipe) -> Array | None:
+    """What to store for a value that is not known, if the array has a way to say so."""
+    spec, coding = array.spec, recipe.coding
+    if spec.dtype.kind in "OSU":
+        text = str(coding.mask[-1]) if coding and coding.mask else ""
+        return np.array(text.encode("latin-1") if holds_bytes(spec.dtype) else text, spec.dtype)
+    if recipe.dtype.kind not in "fcMmO":
+        return None
+    fill = spec.fill.reshape(1).copy()
+    if is_missing(fill, coding).all():
+        return spec.fill
+    try:
+        return Recode(None, coding, spec.dtype)(np.array([None], recipe.dtype)).reshape(())
+    except InexactError:
+        return None
+
+
+def is_missing(stored: Array, coding: Coding | None) -> Array:
+    """Which numbers, of a flat array that may be overwritten, stand for no value."""
+    values = coding.decode(stored) if coding else stored
+    return np.asarray(values == np.array(None) if values.dtype.hasobject else values != values)
+
+
+def with_fill(array: DraftArray, fill: Array) -> DraftArray:
+    document = array.spec.document | {"fill_value": dtypes.fill_to_v3(fill, array.spec.dtype)}
+    return replace(array, spec=parse_spec(document, array.label))
+
+
+def constant(array: DraftArray, value: Array) -> Segment:
+    """This value for every element of the array."""
+    spec = with_fill(array, value).spec
+    return Segment(ZarrArray(array.label, spec, MemoryTree({}), ListedBlobs({})), False)
+
+
+def concatenated(parts: Sequence[Array], label: str) -> Array:
+    """One after another in a dtype that holds them all."""
+    try:
+        dtype = np.result_type(*parts)
+        alike = len({part.dtype.kind in "OSU" for part in parts}) == 1
+    except TypeError:
+        alike = False
+    if not alike or any(lost(part, dtype).any() for part in parts):
+        raise MisfitError(
+            f"no dtype holds both the {parts[0].dtype} values of {label} and the new "
+            f"{parts[1].dtype} ones exactly"
+        )
+    return np.concatenate(parts)
+
+
+def rewritten(old: DraftArray, values: Array, attrs: Json, reason: str) -> DraftArray:
+    """A small array with new values in all of its rows."""
+    source = ZarrArray.in_memory(old.label, values)
+    same_type = values.dtype == old.spec.dtype
+    spec = replace(
+        source.spec, fill=old.spec.fill if same_type else source.spec.fill, dims=old.spec.dims
+    )
+    codecs = old.spec.document["codecs"] if same_type else metadata.default_codecs(values.dtype)
+    if old.spec.codec.checksummed:
+        codecs = metadata.with_checksum(codecs)
+    document = metadata.array_document(spec, old.spec.chunks, codecs) | {"attributes": attrs}
+    spec = parse_spec(document, old.label)
+    return DraftArray(old.label, spec, [Segment(source, False)], reason, old.axis)
+
+
+def refined(old: Draft, sources: Sequence[Draft], units: str) -> Draft:
+    """The store with its times in units that suit the sources. Bounds follow their coordinate."""
+    columns, arrays = dict(old.schema.columns), dict(old.arrays)
+    codings = {n: r.coding for n, r in columns.items() if r.coding and r.coding.units == units}
+    times = [
+        decoded(draft.arrays[name], draft.schema.columns[name], columns[name])
+        for draft in (old, *sources)
+        for name in codings
+        if name in draft.schema.columns
+    ]
+    for (name, before), values in zip(codings.items(), times, strict=False):
+        after = Coding(before.decoded, units=finer_units(before, times), calendar=before.calendar)
+        try:
+            stored = Recode(None, after, np.dtype(np.int64))(values)
+        except InexactError as error:
+            raise MisfitError(f"no units of {name!r} can hold {error}") from None
+        attrs = {k: value for k, value in arrays[name].spec.attrs.items() if k not in _PACKING}
+        attrs |= {"units": after.units} | ({"calendar": after.calendar} if after.calendar else {})
+        reason = f"the new times need finer units: {after.units}"
+        arrays[name] = rewritten(arrays[name], stored, attrs, reason)
+        columns[name] = replace(columns[name], coding=after, stored=stored.dtype)
+    return replace(old, arrays=arrays, schema=replace(old.schema, columns=columns))
