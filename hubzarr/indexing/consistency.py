@@ -7,9 +7,10 @@ import numpy as np
 
 from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import as_folder, join
-from hubzarr.arrays import cf, dtypes
-from hubzarr.arrays.spec import ArraySpec, is_array, parse_spec
+from hubzarr.arrays.spec import is_array, parse_spec
 from hubzarr.errors import DataError
+from hubzarr.indexing import format_1
+from hubzarr.indexing.fields import require
 from hubzarr.indexing.model import (
     Detail,
     Entry,
@@ -20,7 +21,7 @@ from hubzarr.indexing.model import (
     digest_of_stores,
 )
 from hubzarr.indexing.recipes import Recipe
-from hubzarr.indexing.schema import Column, Schema
+from hubzarr.indexing.schema import Schema
 from hubzarr.storage.hashes import File
 from hubzarr.stores.record import FORMAT_VERSION
 
@@ -30,11 +31,6 @@ _ROLES = {
     "csr": {"data", "indices", "indptr"},
     "episode": {"ends"},
 }
-
-
-def require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(otherwise)
 
 
 def check_summary(stated: StorePage, entries: list[Entry]) -> None:
@@ -79,9 +75,7 @@ def _is_member(schema: Schema, split: Split) -> bool:
     if schema.convention == "ome":  # images may differ in everything, and labels may be absent
         return schema.columns.keys() <= types.keys()
     return schema.columns.keys() == types.keys() and all(
-        recipe.shape == types[name].shape
-        and (schema.format_version > 1 or np.can_cast(recipe.dtype, types[name].dtype))
-        for name, recipe in schema.columns.items()
+        recipe.shape == types[name].shape for name, recipe in schema.columns.items()
     )
 
 
@@ -110,7 +104,7 @@ class ListedArray:
     entry: Entry
     path: str
     metadata: Json
-    recipe: Recipe | None  # to compare with the metadata
+    recipe: Recipe | None  # that reads it, in format 1
 
     def check(self, pieces: Mapping[int, Piece]) -> None:
         """Each piece lies at the key of its cell, and covers its rows."""
@@ -120,8 +114,8 @@ class ListedArray:
         except DataError as error:
             cause = str(error).rpartition(". ")[0]  # without its advice, which is for a store
             raise ValueError(f"it holds unusable metadata ({cause})") from None
-        fits = self.recipe is None or _reads(self.recipe, spec)
-        require(fits, f"it decodes {label} otherwise than that array's metadata says")
+        if self.recipe:
+            format_1.check_recipe(self.recipe, spec, label)
         keys, zips = spec.keys, set(entry.zips)
         require(max(pieces, default=-1) < keys.grid.size, f"a cell is outside the grid of {label}")
         cells = np.array([*pieces], np.int64)
@@ -134,24 +128,3 @@ class ListedArray:
                 placed = entry.folder is not None and blob.path == join(entry.folder, name)
             if not placed or (rows and rows not in zip(*box, strict=True)):
                 raise ValueError(f"{blob.path} is not the cell of {label} that it is listed as")
-
-
-def unguarded_recipes(schema: Schema) -> dict[str | None, Recipe]:
-    """By their arrays, the recipes that were written when an index had no checksum."""
-    recipes = [*schema.columns.values(), *schema.static.values()]
-    return {recipe.array: recipe for recipe in recipes if schema.format_version == 1}
-
-
-def _reads(recipe: Recipe, spec: ArraySpec) -> bool:
-    if recipe.encoding not in ("dense", "cf"):
-        return True
-    stored = Column.of(recipe, decode=False).dtype
-    if dtypes.to_numpy_json(stored) != dtypes.to_numpy_json(spec.dtype):
-        return False
-    if (coding := recipe.coding) is None:
-        return "coding" not in recipe.written
-    # Bounds inherit their units, and the values of times have a say in their dtype.
-    stated = cf.coding_of(spec, 1) or cf.Coding(coding.decoded)
-    numbers = [(c.view, c.mask, c.scale, c.offset) for c in (coding, stated)]
-    dated = not stated.units or coding.units == stated.units
-    return numbers[0] == numbers[1] and dated and recipe.dtype == np.dtype(coding.decoded)

@@ -11,6 +11,11 @@ T = TypeVar("T")
 _HASH = re.compile("[0-9a-f]{32,64}")
 
 
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
+
+
 def _unlike(value: Any, kind: str) -> ValueError:
     return ValueError(f"{value!r:.80} is not {kind}")
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
 from hubzarr.errors import DataError, HubzarrError, StaleIndexError
-from hubzarr.indexing import consistency, fields
-from hubzarr.indexing.consistency import ListedArray, require
-from hubzarr.indexing.fields import count, each, items, mapping, optional, text
+from hubzarr.indexing import consistency, fields, format_1
+from hubzarr.indexing.consistency import ListedArray
+from hubzarr.indexing.fields import count, each, items, mapping, optional, require, text
 from hubzarr.indexing.model import (
     PAGE_FOLDER,
     ArrayEntry,
@@ -48,7 +48,7 @@ _MALFORMED = (
 
 
 def parse_index(data: bytes, label: str, read_file: ReadFile) -> Index:
-    """``read_file`` fetches a page by its path in the repo, whenever one is needed."""
+    """``read_file`` fetches a file by its path in the repo, whenever a page is needed."""
     try:
         root = jsonio.loads(data, label)
     except DataError:
@@ -237,7 +237,8 @@ class _Document:
             path: _pieces([item for item in items(given["shards"]) if "page" not in item])
             for path, given in arrays.items()
         }
-        recipes, opened = consistency.unguarded_recipes(schema), {}
+        old, opened = schema.format_version == 1, {}
+        recipes = {r.array: r for r in [*schema.columns.values(), *schema.static.values()] if old}
         for path, given in arrays.items():
             metadata = {**self._defined(given["metadata"]), "shape": each(count, given["shape"])}
             listed = ListedArray(entry, path, metadata, recipes.get(path))
@@ -253,6 +254,9 @@ class _Document:
         if not any(array.pages for array in detail.arrays.values()):
             files = (p.file for pieces in at_hand.values() for p in pieces.values() if p.file)
             consistency.check_files(entry, [*detail.other_files, *files])
+        if old:
+            format_1.check_types(entry, detail, split)
+            format_1.check_metadata(entry, detail, self.read_file)
         return detail
 
     def _array(
