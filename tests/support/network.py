@@ -7,7 +7,7 @@ import threading
 from hubzarr.testing._http import Exchange
 
 
-def flip_bits(monkeypatch, part_of_url, times=1):
+def flip_bits(monkeypatch, part_of_url, times=1, flip=None):
     """Flip a bit in the stand-in's next replies with that file. Returns the URLs that were hit."""
     send, hit = Exchange.send, []
 
@@ -19,7 +19,7 @@ def flip_bits(monkeypatch, part_of_url, times=1):
                 with part.file as file:
                     file.seek(part.start)
                     reply.body = file.read(part.length)
-            reply.body = flipped(reply.body)
+            reply.body = (flip or flipped)(reply.body)
         send(exchange, reply, *arguments, **options)
 
     monkeypatch.setattr(Exchange, "send", damaged)

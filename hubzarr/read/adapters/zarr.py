@@ -20,7 +20,7 @@ from hubzarr.arrays.codecs import serializer
 from hubzarr.arrays.grid import Grid, Keys, padded
 from hubzarr.arrays.sharding import named
 from hubzarr.arrays.spec import ArraySpec, consolidated, sibling_order
-from hubzarr.errors import DataError, UsageError, warn
+from hubzarr.errors import DataError, HubzarrError, UsageError, warn
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.serving import read_checked
 from hubzarr.stores.store import Store
@@ -167,6 +167,17 @@ class HubzarrStore(ZarrStore):
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
     ) -> list[Buffer | None]:
         return await asyncio.gather(*(self.get(key, prototype, part) for key, part in key_ranges))
+
+    async def get_ranges(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
+        """Zarr after 3.1 would hand our errors over in a group, which ``except`` passes by."""
+        inherited: Any = super()
+        try:
+            async for batch in inherited.get_ranges(*arguments, **options):
+                yield batch
+        except ExceptionGroup as group:
+            raise next(
+                (e for e in group.exceptions if isinstance(e, HubzarrError)), group
+            ) from None
 
     def _keys(self, prefix: str) -> list[str]:
         keys = list(self._metadata)
