@@ -90,7 +90,9 @@ def test_shards_on_their_way(packed, kind, hub):
         shard, times = draw.choice(shards_of(packed)), draw.choice([1, 1000])
         with pytest.MonkeyPatch.context() as patch:
             hits.append(flip_bits(patch, shard, times, partial(flipped_bit, draw=draw)))
+            refusals = judge.refusals
             judge.check((seed, shard))
+        assert times > 1 or judge.refusals == refusals, "one bad reply is fetched again"
     assert any(hits)
 
 
