@@ -62,7 +62,7 @@ def view(
         snapshot, index = catalog.open_index(open_repo(target, revision, token))
     overview = Overview(snapshot.repo, index, snapshot.open)
     page = render_page(overview, overview.repo_id or os.path.basename(name))
-    with scratch.writing(os.fspath(output or tempfile.gettempdir())):
+    with scratch.writing(os.fspath(output or scratch.temporary_folder())):
         path = Path(output or os.path.join(tempfile.mkdtemp(prefix="hubzarr-"), "view.html"))
         path.write_text(page, encoding="utf-8")
     if output is None:

@@ -16,6 +16,14 @@ from hubzarr.errors import HubzarrError
 _HOST = re.sub(r"\W", "_", socket.gethostname())
 
 
+def temporary_folder() -> str:
+    """On a full or read-only disk there is none, which must fail only what writes there."""
+    try:
+        return tempfile.gettempdir()
+    except FileNotFoundError:
+        return os.environ.get("TMPDIR", "/tmp")
+
+
 def new_run() -> str:
     return f"hubzarr-{_HOST}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
 

@@ -228,10 +228,11 @@ def test_a_troubled_download_logs_no_secret(hub, images, monkeypatch, caplog):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
-def test_a_full_disk_is_named_as_the_cause(hub, large):
+@pytest.mark.parametrize("room", [3_000_000, 0])
+def test_a_full_disk_is_named_as_the_cause(hub, large, room):
     script = f"""
 import resource, hubzarr
-resource.setrlimit(resource.RLIMIT_FSIZE, (3_000_000, 3_000_000))
+resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
 try:
     hubzarr.load({REPO!r})
 except hubzarr.HubzarrError as error:
@@ -240,5 +241,5 @@ except hubzarr.HubzarrError as error:
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 
     assert f"The disk that holds {constants.HF_HUB_CACHE} is full" in result.stdout, result.stderr
-    assert len(requests_of(hub, "cdn")) == 1
+    assert len(requests_of(hub, "cdn")) == bool(room)
     assert_cache_is_sound(hub)

@@ -2,7 +2,6 @@
 
 import copy
 import re
-import tempfile
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -26,6 +25,7 @@ from hubzarr.storage.hub.links import Resolver
 from hubzarr.storage.hub.tree import HubTree, client_of
 from hubzarr.storage.repo import MovedError, Repo, retried
 from hubzarr.storage.retries import Retries
+from hubzarr.storage.scratch import temporary_folder
 from hubzarr.storage.tree import MemoryTree, Tree
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class HubRepo(Repo):
         self.address, self.revision = address, revision or "main"
         self._cache = cache
         self.label, self.url = address.repo_id, address.url
-        self.scratch = scratch or tempfile.gettempdir()
+        self.scratch = scratch or temporary_folder()
         self._creates, self._private = create and _can_name_a_branch(self.revision), private
         self._opens_pr = create_pr and not self.revision.startswith("refs/pr/")
         self._commit_times: deque[float] = deque(maxlen=COMMITS_PER_HOUR)
