@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hubzarr._common.text import parse_size
-from hubzarr.errors import needs
+from hubzarr.errors import needs, warn
 from hubzarr.indexing import catalog
 from hubzarr.indexing.catalog import DataFiles
 from hubzarr.read.dataset import Dataset
@@ -96,6 +96,8 @@ def open_zarr(
     entry = catalog.choose_store(found, repo.label, config, split, store)
     opened = snapshot.open(entry)
     snapshot.require_current(entry)  # zarr hands over attributes at once
+    for note in entry.schema.unreadable:
+        warn(note)
     return open_node(opened, entry.digest)
 
 

@@ -12,6 +12,7 @@ from hubzarr.indexing.conventions import describe
 from hubzarr.indexing.corrections import corrected
 from hubzarr.indexing.entries import entry_of
 from hubzarr.indexing.model import Entry
+from hubzarr.indexing.schema import LEFT_OUT
 from hubzarr.storage.hashes import File
 from hubzarr.stores.record import FORMAT_VERSION
 from hubzarr.stores.scanning import Scanner
@@ -53,9 +54,7 @@ def build_entries(
         store = corrected(source.open(scanner), (before or {}).get(source.path), source.tree)
         store = replace(store, format_version=version)
         schema = describe(store, source.record.row_dim if source.record else None)
-        notes = [
-            f"{p or 'The array'} is left out. {_cause(e)}" for p, e in store.unreadable.items()
-        ]
+        notes = [(p or "The array") + LEFT_OUT + _cause(e) for p, e in store.unreadable.items()]
         warnings.extend(store.warnings)
         entry = entry_of(source, store, replace(schema, notes=[*schema.notes, *notes]), identify)
         return entry, Member.of_entry(entry, lambda _: store)

@@ -26,6 +26,9 @@ class Column(NamedTuple):
         return cls(dtype, kind.shape, kind.dims, kind.encoding)
 
 
+LEFT_OUT = " is left out. "
+
+
 @dataclass(frozen=True)
 class Schema:
     """The rows of one store: their dimension, their number and their columns."""
@@ -41,6 +44,11 @@ class Schema:
     anchors: dict[str, str] = field(default_factory=dict)  # digests that joined stores must share
     notes: list[str] = field(default_factory=list)
     format_version: int = 1
+
+    @property
+    def unreadable(self) -> list[str]:
+        """The notes on arrays that are left out altogether, not only of the rows."""
+        return [note for note in self.notes if LEFT_OUT in note]
 
     @property
     def is_one_step(self) -> bool:

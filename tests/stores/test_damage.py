@@ -136,3 +136,12 @@ def test_huge_shard_table_is_refused(tmp_path):
     zarr.create_array(tmp_path / "a.zarr", shape=(10**9,), dtype="u1", chunks=(1,), shards=(10**9,))
 
     assert "table is past the limit" in refusal("pack", tmp_path / "a.zarr", tmp_path / "out")
+
+
+@pytest.mark.parametrize("opened", [hubzarr.load, hubzarr.open_zarr, hubzarr.open_xarray])
+def test_every_reader_names_an_array_that_it_leaves_out(tmp_path, opened):
+    files = GROUP | v2_files(VALUES, folder="w/") | {"v/.zarray": zarray([2], [2], "nonsense")}
+    write_files(tmp_path / "a.zarr", files)
+
+    with pytest.warns(hubzarr.HubzarrWarning, match="v is left out"):
+        assert len(opened(tmp_path)["w"][:]) == len(VALUES)

@@ -42,6 +42,7 @@ class HubzarrBackend(BackendEntrypoint):
         Two opens of a repo that has changed in between need different tags, or Dask takes the
         arrays of one for those of the other.
         """
+        from hubzarr.errors import warn
         from hubzarr.indexing import catalog
         from hubzarr.read.adapters.xarray import open_dataset
         from hubzarr.read.table import Table
@@ -62,6 +63,8 @@ class HubzarrBackend(BackendEntrypoint):
             "use_cftime": use_cftime,
         }
         table = Table.of(snapshot, chosen)
+        for note in table.first.entry.schema.unreadable:
+            warn(note)
         dataset = open_dataset(table, group, decoding)
         # Its attributes are the first store's. Reading a coordinate to index it waits as well.
         if not any(dataset.sizes[dim] and dim in dataset.coords for dim in dataset.sizes):
