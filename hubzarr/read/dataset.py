@@ -119,7 +119,10 @@ class Dataset:
         return self._with(self._query.select(column_names))
 
     def take(self, n: int) -> "Dataset":
-        """The first ``n`` rows. After a shuffle, later epochs reorder these same rows."""
+        """The first ``n`` rows. After a shuffle, later epochs reorder these same rows.
+
+        Which rows a shuffle puts first also depends on the columns and on ``max_memory``.
+        """
         return self._with(self._query.slice(self.epoch, 0, _whole(n, "n", 0)))
 
     def skip(self, n: int) -> "Dataset":
