@@ -88,7 +88,9 @@ _preview = click.option(
     help="Write the tables for the Hub's viewer, or turn it off.  [default: as last time, else on]",
 )
 _follow = click.option(
-    "--follow-references", is_flag=True, help="Let a reference file point outside its own folder."
+    "--follow-references",
+    is_flag=True,
+    help="Let references and HDF5 links lead outside their folder.",
 )
 _packing: Callable[[Any], Any] = _options(
     click.option("--name", help="The store's name.  [default: the source's base name]"),
@@ -165,6 +167,7 @@ def upload(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Upload Zarr stores as sharded, consolidated v3, with an index, a card and a preview.
 
     A SOURCE is a folder, a zip, a file of references, a URL, a glob or a folder of stores.
+    It may also be NetCDF, HDF5 or .h5ad.
     After an interruption, the same command goes on where it stopped.
 
     \b

@@ -14,6 +14,7 @@ SHARD_DECODED_BYTES = 512 * 10**6  # a soft one, since stock xarray makes a shar
 METADATA_BYTES = 100 * 10**6
 JSON_DEPTH = 100
 GROUP_DEPTH = 64
+GROUP_LINKS = 50_000  # in HDF5, each of which makes a copy of the group
 DIMENSIONS = 63  # NumPy allows 64, and a shard's table or a window adds one
 VALUE_BYTES = 64 * 10**6
 RECORD_FIELDS = 100_000

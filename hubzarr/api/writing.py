@@ -48,8 +48,8 @@ def upload(
     Repeating a finished upload sends nothing, and repeating an interrupted one resumes it.
 
     Args:
-        source: A folder, zip, reference file, glob or URL; a zarr Group, Array or Store; or a
-            list of these.
+        source: A folder, zip, reference file, glob or URL; NetCDF, HDF5 or .h5ad; a zarr
+            Group, Array or Store; an xarray Dataset or DataTree; an AnnData; or a list of these.
         repo_id: ``"org/repo"``. The repo is created if need be.
         name: The store's name; by default, the source's base name.
         split: The split to put it in; by default, ``"train"``.
@@ -62,7 +62,7 @@ def upload(
         max_files: The most files that the whole repo may hold.
         chunks: New chunk lengths by dimension, such as ``{"time": 1}``.
         preview: Whether to write the viewer's tables; by default, as last time, else yes.
-        follow_references: Let a reference file point outside its own folder.
+        follow_references: Let references and HDF5 links lead outside their own folder.
         dry_run: Only make the plan.
         private: Create the repo as a private one.
         revision: The branch to write to, which is created if need be.

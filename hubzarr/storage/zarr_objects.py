@@ -61,8 +61,8 @@ def place(source: object) -> Place:
     store, root = (source.store, source.path) if isinstance(source, StorePath) else (source, "")
     if not isinstance(store, Store):
         raise UsageError(
-            f"A source is a path, a URL, or a zarr Group, Array or Store, not {type(source)}. "
-            "Write other data to Zarr first."
+            "A source is a path, a URL, a zarr Group, Array or Store, an xarray Dataset or "
+            f"DataTree, or an AnnData, not {type(source)}. Write other data to Zarr first."
         )
     root = root.strip("/")
     if isinstance(store, LocalStore):

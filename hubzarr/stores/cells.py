@@ -1,7 +1,7 @@
 """Which stored object holds each cell of an array's grid of files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,6 +64,28 @@ class KeyedBlobs(Blobs):
         sizes = look_up(self.ids, self.sizes, ids).tolist()
         paths = zip(self.keys.names(ids, self.folder), sizes, strict=True)
         return [self.tree.blob(path, size) if size >= 0 else None for path, size in paths]
+
+
+@dataclass(frozen=True, eq=False)
+class RangeBlobs(Blobs):
+    """Ranges of a few files, at 32 bytes of memory each."""
+
+    paths: Sequence[str]
+    files: Ints  # positions in ``paths``
+    ids: Ints
+    offsets: Ints
+    sizes: Ints
+
+    @property
+    def census(self) -> tuple[Ints, Ints]:
+        return self.ids, self.sizes
+
+    def find(self, ids: Ints) -> list[Blob | None]:
+        found = (look_up(self.ids, c, ids).tolist() for c in (self.files, self.offsets, self.sizes))
+        return [
+            Blob(self.paths[file], offset, size) if size >= 0 else None
+            for file, offset, size in zip(*found, strict=True)
+        ]
 
 
 def look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:

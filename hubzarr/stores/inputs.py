@@ -9,20 +9,21 @@ from typing import Any
 
 from hubzarr._common import jsonio
 from hubzarr._common.paths import ancestors, stem
-from hubzarr._common.text import natural_key, without_secrets
-from hubzarr.errors import DataError, UsageError
+from hubzarr._common.text import listed, natural_key, without_secrets
+from hubzarr.errors import DataError, HubzarrError, UsageError, warn
 from hubzarr.storage.hub.address import Token
 from hubzarr.storage.repo import INDEX_FILE
 from hubzarr.storage.targets import open_places
 from hubzarr.storage.tree import Place
 from hubzarr.stores.archive import ZipTree
 from hubzarr.stores.discovery import find_in_zip, find_stores
+from hubzarr.stores.formats import finding, kinds
 from hubzarr.stores.references import ReferenceTree, holds_references
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source
 
 Sources = Any
-"""A path, a glob, a URL, a zarr Group, Array or Store, or a list of these."""
+"""A path, a glob, a URL, an object of zarr, xarray or anndata, or a list of these."""
 
 _REFERENCE_BYTES = 2 * 10**9
 
@@ -31,16 +32,14 @@ def find_sources(
     scanner: Scanner, sources: Sources, token: Token, follow_references: bool
 ) -> list[Source]:
     def find(source: object) -> list[Source]:
+        if held := finding.in_object(source):
+            return [held]
         places = open_places(source, token)
-        found = [each for place in places for each in _at(scanner, place, follow_references)]
-        # A wildcard also matches the groups inside a store, which are no stores of their own.
-        outer = {each.location for each in found}
-        found = [each for each in found if outer.isdisjoint(ancestors(each.location))]
+        found = _in_places(scanner, places, follow_references)
         if not found:
             raise DataError(
-                f"There is no Zarr store at {without_secrets(source)}: found no zarr.json, .zgroup "
-                "or .zarray. Give the folder, zip or JSON references of a store, or a folder of "
-                "stores."
+                f"There is no Zarr store at {without_secrets(source)}, nor any NetCDF or HDF5: "
+                + finding.what_is_there(places)
             )
         several_of_a_repo = len(found) > 1 and places[0].tree.commit is not None
         return [replace(each, keeps_split=several_of_a_repo) for each in found]
@@ -53,6 +52,25 @@ def find_sources(
         distinct = {each.location: each for each in found}
         found = [distinct[location] for location in sorted(distinct, key=natural_key)]
     return [replace(each, name=name) for each, name in zip(found, _names(found), strict=True)]
+
+
+def _in_places(scanner: Scanner, places: Sequence[Place], trusted: bool) -> list[Source]:
+    """The Zarr stores there or, only if there are none, the files of other formats."""
+    try:
+        found = [each for place in places for each in _at(scanner, place, trusted)]
+    except HubzarrError:  # only the server knows whether a URL is a folder or a file
+        if not (file := finding.file_at_url(places[0])):
+            raise
+        places, found = [file], []
+    # A wildcard also matches the groups inside a store, which are no stores of their own.
+    outer = {each.location for each in found}
+    found = [each for each in found if outer.isdisjoint(ancestors(each.location))]
+    if not found:
+        return finding.in_places(places, trusted)
+    beside = [p.location for p in places if p.size is not None and kinds.has_suffix(p.location)]
+    if beside := [location for location in beside if location not in outer]:
+        warn(f"Only Zarr is taken where there is any. To add {listed(beside, 3)}, name it too.")
+    return found
 
 
 def _at(scanner: Scanner, place: Place, follow_references: bool) -> list[Source]:
@@ -75,23 +93,25 @@ def _at(scanner: Scanner, place: Place, follow_references: bool) -> list[Source]
 
 
 def _in_file(scanner: Scanner, place: Place, size: int, follow_references: bool) -> list[Source]:
-    """Tell a file's format by its first bytes. Each format is a tree of Zarr keys."""
+    """The stores in a file that is a tree of Zarr keys."""
     tree, path = place.tree, place.path
-    start = tree.read(path, 0, min(size, 64))
-    if start.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"{":
+    kind = kinds.kind_of(tree.read(path, 0, min(size, 64)))
+    if kind == kinds.JSON:
         jsonio.check_size(size, tree.label(path), _REFERENCE_BYTES)
         document = jsonio.loads(tree.read(path, 0, size), tree.label(path))
         if holds_references(document):
             references = ReferenceTree(document, place, follow_references)
             return [Source("", references, path, folder="", in_repo=False)]
-    elif start[:2] == b"PK" or place.location.lower().endswith(".zip"):
+    elif kind == kinds.ZIP or place.location.lower().endswith(".zip"):
         return find_in_zip(scanner, ZipTree(tree, path, size))
     return []
 
 
 def _names(sources: Sequence[Source]) -> list[str]:
     """Each base name, with as much of its parent path as tells it from the others."""
-    paths = [_name_parts(each.location) for each in sources]
+    paths = [
+        _name_parts(kinds.without_suffix(s.location) if s.convert else s.location) for s in sources
+    ]
     names: list[str | None] = [None] * len(paths)
     for depth in range(1, max(map(len, paths)) + 1):
         endings = ["/".join(path[-depth:]) for path in paths]

@@ -57,7 +57,7 @@ class ReferenceTree(BlobTree):
 
     def __init__(self, document: Json, place: Place, trusted: bool) -> None:
         """``trusted`` lets references lead anywhere, not just below their file's folder."""
-        self._place, self._label, self._trusted = place, place.location, trusted
+        self._place, self._label = place, place.location
         if document.get("gen"):
             raise DataError(f"{self._label} generates references with 'gen'. Expand them first.")
         templates = document.get("templates")
@@ -66,7 +66,9 @@ class ReferenceTree(BlobTree):
         urls = {
             ref[0] for ref in refs.values() if isinstance(ref, list) and ref and type(ref[0]) is str
         }
-        self._resolved = {url: self._locate(self._expand(url)) for url in sorted(urls)}
+        self._resolved = {
+            url: locate(self._expand(url), self._label, trusted) for url in sorted(urls)
+        }
         targets = sorted(set(self._resolved.values()))
         self._targets = dict(zip(targets, gather(open_file, targets, 16), strict=True))
         self._blobs = {key: self._parse(key, reference) for key, reference in refs.items()}
@@ -135,21 +137,23 @@ class ReferenceTree(BlobTree):
     def _expand(self, url: str) -> str:
         return re.sub(r"{{\s*(\w+)\s*}}", lambda m: str(self._templates.get(m[1], m[0])), url)
 
-    def _locate(self, url: str) -> str:
-        if url.startswith("file://"):
-            path = url.removeprefix("file://")
-            url = path if os.path.exists(path) else unquote(path)
-        if "://" in self._label:
-            base = urlsplit(self._label)._replace(query="").geturl().rpartition("/")[0]
-            target = url if "://" in url or url[:1] == "/" else f"{base}/{url.removeprefix('./')}"
-            inside = target.startswith(f"{base}/") and is_safe(target[len(base) + 1 :])
-        else:
-            base = os.path.dirname(os.path.abspath(self._label))
-            target = url if "://" in url else os.path.normpath(os.path.join(base, url))
-            inside = target.startswith(os.path.join(base, ""))
-        if not inside and not self._trusted:
-            raise DataError(
-                f"{self._label} refers to {without_secrets(url)}, outside its own folder. If you "
-                "trust it to read and publish from there, pass --follow-references."
-            )
-        return target
+
+def locate(url: str, label: str, trusted: bool) -> str:
+    """Where the file at ``label`` leads with ``url``: below its own folder, unless ``trusted``."""
+    if url.startswith("file://"):
+        path = url.removeprefix("file://")
+        url = path if os.path.exists(path) else unquote(path)
+    if "://" in label:
+        base = urlsplit(label)._replace(query="").geturl().rpartition("/")[0]
+        target = url if "://" in url or url[:1] == "/" else f"{base}/{url.removeprefix('./')}"
+        inside = target.startswith(f"{base}/") and is_safe(target[len(base) + 1 :])
+    else:
+        base = os.path.dirname(os.path.abspath(label))
+        target = url if "://" in url else os.path.normpath(os.path.join(base, url))
+        inside = target.startswith(os.path.join(base, ""))
+    if not inside and not trusted:
+        raise DataError(
+            f"{label} refers to {without_secrets(url)}, outside its own folder. If you "
+            "trust it to read and publish from there, pass --follow-references."
+        )
+    return target

@@ -1,6 +1,6 @@
 """A store that was found, but not yet read."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ REPO_FILES = (INDEX_FILE, "README.md", ".gitattributes", ".gitignore", ".hubzarr
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A store that was found, with its name. It lies in a folder, in zips, or in both."""
+    """A store that was found, with its name: in a folder, in zips or both, or in another format."""
 
     name: str
     tree: Tree
@@ -33,9 +33,12 @@ class Source:
     in_repo: bool = True  # else a README.md at the root, or a group named "viewer", is its own
     location: str = ""  # its whole path or URL, if a user gave it
     keeps_split: bool = False  # it is one of several from a repo, so its path tells its split
+    convert: Callable[[], Store[ZarrArray]] | None = None
 
     def open(self, scanner: Scanner) -> Store[ZarrArray]:
         """Read its folder and its zips as a single hierarchy."""
+        if self.convert:
+            return self.convert()
         parts: list[tuple[Tree, str, list[str]]] = [(z, self.root_in_zip, []) for z in self.zips]
         if self.folder is not None:
             beside = REPO_FILES if self.in_repo and not self.folder else ()
@@ -53,6 +56,8 @@ class Source:
         )
 
     def _paths(self) -> list[str]:
+        if self.convert:
+            return [self.path]
         return [path for path in (self.folder, *(z.path for z in self.zips)) if path is not None]
 
     def stamp(self, skim: bool) -> Hashable:

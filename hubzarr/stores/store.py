@@ -31,6 +31,7 @@ class Store(Generic[A]):
     consolidated: bool = False
     warnings: Sequence[str] = ()
     passed_over: Sequence[str] = ()  # nodes that are named as litter is
+    converted: bool = False  # from another format, whose chunks were not chosen with rows in mind
     format_version: int = FORMAT_VERSION  # by whose rules its rows are worked out
     read_whole: Callable[[Readable], Array] = field(default=methodcaller("read"))
     differing_copies: Mapping[str, Json] = field(default_factory=dict)

@@ -1,27 +1,28 @@
 """An array as it will be, made of the arrays that supply its values."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from hubzarr._common.threads import Memo
 from hubzarr.arrays import steps
-from hubzarr.arrays.codecs import FlatCodec
 from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.grid import Grid, Indices, Selection, Shape, as_ints, boxed, overlapping, padded
+from hubzarr.arrays.grid import Grid, Indices, Selection, Shape, as_ints, overlapping
 from hubzarr.arrays.moves import Moves
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.storage.hashes import File
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.visit import ONCE, Visit
+from hubzarr.write import encoding
 
 _COPY_BYTES = {False: 2 * 2**20, True: 32 * 2**20}  # at a time: in the CPU's cache, or in flight
 _COPY_CHUNKS = 2048
-_DECODE_BYTES = 96 * 2**20
 
 
 class Encoded(NamedTuple):
@@ -63,6 +64,7 @@ class DraftArray:
     reason: str | None = None  # why it is encoded anew
     axis: int = 0  # of its rows, if it has any
     kept: Kept | None = None
+    _expected: Memo[int] = field(default_factory=Memo, init=False, repr=False)
 
     def require_codecs(self) -> None:
         for segment in self.segments:
@@ -186,11 +188,11 @@ class DraftArray:
         sizes = [s.unwritten.sizes(there) + self._added_bytes(s) for s, _, there in runs if s]
         return np.concatenate(sizes) if len(sizes) == len(runs) else None
 
-    def encoded(self, ids: Ints) -> Iterator[Encoded]:
+    def encoded(self, ids: Ints, scratch: Path) -> Iterator[Encoded]:
         """The stored bytes of these chunks, in their order, a batch at a time."""
         for segment, here, there in self.copies(ids):
             if segment is None:
-                yield from self._encoded_anew(here)
+                yield from self._encoded_anew(here, scratch)
                 continue
             added = self._added_bytes(segment)
             for chunks in _copied(segment.unwritten, there):
@@ -199,18 +201,29 @@ class DraftArray:
                 joined = [b"".join(parts)] if len(chunks) > 1 else parts
                 yield Encoded([len(chunk) + added for chunk in chunks], joined)
 
-    def _encoded_anew(self, ids: Ints) -> Iterator[Encoded]:
-        spec = self.spec
-        assert isinstance(spec.codec, FlatCodec)
-        for batch, box in boxed(spec.grid, ids, _DECODE_BYTES // spec.chunk_bytes):
-            values, corner = self.read(box), np.array([side.start for side in box], np.int64)
-            low, high = (ends - corner for ends in spec.grid.boxes(batch))
-            for start, stop in zip(low.tolist(), high.tolist(), strict=True):
-                cell: Any = (*map(slice, start, stop), ...)
-                chunk = values[cell]
-                data = spec.codec.encode(padded(chunk, spec.chunks, spec.fill))
-                yield Encoded([len(data)], [data])
-            del values, chunk  # before the next box is read
+    def _encoded_anew(self, ids: Ints, scratch: Path) -> Iterator[Encoded]:
+        chunks = encoding.encode(self, ids, self._source_chunks, self.axis)
+        for ready in encoding.in_order(chunks, scratch):
+            yield Encoded([*map(len, ready)], ready)
+
+    @property
+    def _source_chunks(self) -> Shape:
+        return self.segments[-1].source.spec.chunks
+
+    def expected_bytes(self) -> int:
+        """The size of the chunks to write. Of those that are encoded anew, a sample is."""
+
+        def estimate() -> int:
+            if all(segment.copy for segment in self.segments) or not len(self.ids):
+                return self.stored_bytes
+            runs = self.copies(self.ids)
+            anew = np.concatenate([self.ids[:0], *(ids for s, ids, _ in runs if s is None)])
+            copied = (s.unwritten.sizes(there) + self._added_bytes(s) for s, _, there in runs if s)
+            return int(sum(map(np.sum, copied))) + encoding.estimate(
+                self, anew, self._source_chunks
+            )
+
+        return self._expected.get(None, estimate)
 
 
 def same_bits(first: Array, second: Array) -> bool:

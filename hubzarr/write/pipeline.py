@@ -52,8 +52,9 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
         if any(upload.moves for upload in uploads):
             doing = "Uploading to" if repo.remote else "Packing into"
             log.info("%s %s: %s.", doing, repo.label, plan.summary())
-        sent = Sender(uploads, workers).publish(snapshot, options.preview, require_unchanged)
-    return carried_out(plan, repo, uploads[0], sent)
+        sender = Sender(uploads, workers)
+        sent = sender.publish(snapshot, options.preview, require_unchanged)
+    return carried_out(plan, repo, uploads, sender.entries, sent)
 
 
 def _look(repo: Repo, dry_run: bool) -> Snapshot:

@@ -47,7 +47,7 @@ class StorePlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """What ``upload`` and ``pack`` return. Sizes of re-encoded arrays are estimates."""
+    """What ``upload`` and ``pack`` return. A dry run estimates the re-encoded sizes."""
 
     target: str
     url: str | None

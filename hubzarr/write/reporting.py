@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from hubzarr import limits
@@ -13,7 +13,7 @@ from hubzarr.arrays.dtypes import dtype_name
 from hubzarr.card.snippets import dask_chunks
 from hubzarr.errors import DataError
 from hubzarr.indexing.grouping import split_in
-from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
+from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT, Entry
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.attributes import ATTRIBUTES_FILE, with_rules
 from hubzarr.storage.hashes import File
@@ -70,15 +70,48 @@ def make_plan(
 
 
 def _count_files(store: Store[ZarrArray]) -> int:
+    if store.converted:
+        return len(store.metadata_files)
     chunks = sum(len(array.blobs.census[0]) for array in store.arrays.values())
     return chunks + len(store.metadata_files) + len(store.side_files)
 
 
-def carried_out(plan: Plan, repo: Repo, first: StoreUpload, sent: Sequence[File]) -> Plan:
+def carried_out(
+    plan: Plan,
+    repo: Repo,
+    uploads: Sequence[StoreUpload],
+    entries: Mapping[tuple[str, str, str], Entry],
+    sent: Sequence[File],
+) -> Plan:
     """The plan with what really happened. A pull request has its own URL and revision."""
-    done = replace(plan, dry_run=False, url=repo.url, load=_load_line(repo, first))
-    size = sum(file.size for file in sent)
-    return replace(done, commits=repo.commits, sent_files=len(sent), sent_bytes=size)
+    stores, written = [], 0
+    for store, upload in zip(plan.stores, uploads, strict=True):
+        if upload.moves:
+            files = entries[upload.key].all_files()
+            written += sum(file.size for path, file in files.items() if path not in upload.kept)
+        entry = entries[upload.key] if upload.moves else upload.old
+        stores.append(_measured(store, entry, upload.kept) if entry else store)
+    return replace(
+        plan,
+        dry_run=False,
+        url=repo.url,
+        load=_load_line(repo, uploads[0]),
+        stores=stores,
+        bytes=written,
+        commits=repo.commits,
+        sent_files=len(sent),
+        sent_bytes=sum(file.size for file in sent),
+    )
+
+
+def _measured(store: StorePlan, entry: Entry, kept: Collection[str]) -> StorePlan:
+    def size(array: ArrayPlan) -> int:
+        blobs = (piece.blob for piece in entry.arrays[array.path].pieces().values())
+        return sum(blob.size for blob in blobs if blob.path not in kept)
+
+    return replace(
+        store, arrays=[replace(a, bytes=size(a)) if a.reason else a for a in store.arrays]
+    )
 
 
 def _warnings(
@@ -86,7 +119,7 @@ def _warnings(
 ) -> list[str]:
     losses = [f"Replacing {u.record.name!r} loses {lost}." for u in uploads if (lost := loss(u))]
     notes = _first(losses)
-    notes += [warning for draft in drafts for warning in draft.warnings][:_MOST_WARNINGS]
+    notes += _first([warning for draft in drafts for warning in draft.warnings])
     if snapshot.assumed:
         notes.append(
             f"The Hub cannot be reached, so this plan takes {snapshot.repo.label} to be empty."
@@ -129,7 +162,7 @@ def _advice(upload: StoreUpload) -> list[str]:
         if (array := draft.arrays.get(recipe.paths.get("array", "/"))) and len(array.ids):
             grid, axis = array.spec.grid, recipe.axis
             chunks = grid.size if axis is None else grid.size // grid.counts[axis]
-            cost = array.stored_bytes / len(array.ids) * min(chunks, len(array.ids))
+            cost = array.expected_bytes() / len(array.ids) * min(chunks, len(array.ids))
             if 2 * cost > stored:
                 longest = 1 if axis is None else array.spec.chunks[axis]
             stored, decoded = stored + cost, decoded + chunks * array.spec.chunk_bytes
@@ -155,7 +188,7 @@ def _store_plan(upload: StoreUpload) -> StorePlan:
     def array_plan(path: str) -> ArrayPlan:
         array, spec = upload.draft.arrays[path], upload.specs[path]
         files = upload.outline.arrays[path].files(upload.layout.counts[path])
-        size = array.stored_bytes + (files * spec.sharding.table_bytes if spec.sharding else 0)
+        size = array.expected_bytes() + (files * spec.sharding.table_bytes if spec.sharding else 0)
         dtype, mode = dtype_name(spec.dtype), "re-encode" if array.reason else "copy"
         return ArrayPlan(
             path, spec.shape, dtype, spec.chunks, spec.shards, files, size, mode, array.reason

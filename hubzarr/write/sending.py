@@ -10,6 +10,7 @@ from hubzarr._common.paths import stem
 from hubzarr._common.text import counted, listed
 from hubzarr.card.presenting import Presenter
 from hubzarr.errors import HubzarrError
+from hubzarr.indexing.model import Entry
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.changes import INLINE_BYTES, Put, puts
 from hubzarr.storage.hashes import File
@@ -65,6 +66,7 @@ class Sender:
         self._moving = [upload for upload in uploads if upload.moves]
         self._name = jsonio.fingerprint([self._repo.revision, sorted(u.base for u in uploads)])[:12]
         self._sent: list[File] = []
+        self.entries: dict[tuple[str, str, str], Entry] = {}  # of the stores that it has sent
 
     def publish(
         self, snapshot: Snapshot, preview: bool | None, require_unchanged: Callable[[], None]
@@ -111,7 +113,7 @@ class Sender:
             old_commit = (upload.old and upload.old.commit) or snapshot.tree.commit
             files = [found(file, old_commit) for file in upload.kept.values()]
             files += [*(delivered[task.path] for task in upload.tasks), *puts(upload.documents)]
-            after = entry_after(upload, written)
+            after = self.entries[upload.key] = entry_after(upload, written)
             by_path = {put.path: put for put in files}
             return StoreChange(upload.key, after.path, upload.old, after, by_path)
 

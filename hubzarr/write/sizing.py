@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hubzarr._common.threads import CORES, gather
 from hubzarr.arrays.grid import ceil_div
 from hubzarr.card.repo_files import has_preview
 from hubzarr.indexing.model import PAGE_FOLDER
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.attributes import ATTRIBUTES_FILE
 from hubzarr.storage.repo import INDEX_FILE
+from hubzarr.write.draft_arrays import DraftArray
 from hubzarr.write.layout import fit
 from hubzarr.write.options import Options
 from hubzarr.write.uploads import StoreUpload
@@ -20,6 +22,9 @@ def lay_out(
     uploads: Sequence[StoreUpload], snapshot: Snapshot, options: Options
 ) -> tuple[list[StoreUpload], set[str]]:
     """The uploads with their layouts, and all the paths that the repo will then hold."""
+    gather(
+        DraftArray.expected_bytes, [a for u in uploads for a in u.draft.arrays.values()], CORES + 1
+    )
     around, outlines = _surroundings(uploads, snapshot, options), [u.outline for u in uploads]
     pages = 0
     while True:

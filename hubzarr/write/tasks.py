@@ -87,7 +87,7 @@ class ShardTask(Task):
     def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> str | None:
         array, sharding = self.array, self.array.spec.sharding
         if sharding is None:  # the array is a single chunk
-            out.writelines(next(array.encoded(self.ids)).parts)
+            out.writelines(next(array.encoded(self.ids, scratch)).parts)
             return None
         coords = array.spec.grid.coords(self.ids)
         order = np.argsort(coords[:, array.axis], kind="stable")  # chunks lie in row order
@@ -95,7 +95,7 @@ class ShardTask(Task):
         if (known := array.known_sizes(ids)) is not None:  # one pass writes and hashes it
             digest = hashlib.sha256(table := sharding.build_table(coords, known))
             out.write(table)
-            for chunks in array.encoded(ids):
+            for chunks in array.encoded(ids, scratch):
                 tick()
                 for part in chunks.parts:
                     out.write(part)
@@ -103,7 +103,7 @@ class ShardTask(Task):
             return digest.hexdigest()
         out.write(bytes(sharding.table_bytes))
         sizes: list[int] = []
-        for chunks in array.encoded(ids):
+        for chunks in array.encoded(ids, scratch):
             tick()
             out.writelines(chunks.parts)
             sizes += chunks.sizes

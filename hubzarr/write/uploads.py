@@ -81,8 +81,10 @@ class StoreUpload:
             alike = old and old.chunks == spec.chunks and (frozen or not appending)
             counts = old.sharding.counts if old and old.sharding and alike else None
             ids = None if len(array.ids) == spec.grid.size else array.ids
+            # Format 1 went by the source's size, and a repeat must come to the same shards.
+            size = array.expected_bytes() if draft.format_version > 1 else array.stored_bytes
             arrays[path] = Footprint(
-                spec.grid, spec.chunk_bytes, array.stored_bytes, ids, array.axis, counts, frozen
+                spec.grid, spec.chunk_bytes, size, ids, array.axis, counts, frozen
             )
         sizes = {path: blob.size for path, (_, blob) in draft.side_files.items()}
         return Outline(draft.label, [*draft.groups], arrays, sizes, may_zip=not appending)
@@ -115,7 +117,7 @@ class StoreUpload:
         array = replace(draft, spec=spec)
         table = spec.sharding.table_bytes if spec.sharding else 0
         for cell, ids in self._shards(path):
-            size = table + draft.stored_bytes * len(ids) // len(draft.ids)
+            size = table + draft.expected_bytes() * len(ids) // len(draft.ids)
             yield ShardTask(join(folder, path, spec.keys.name(cell)), size, array, ids)
 
     def _metadata(

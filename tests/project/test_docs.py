@@ -27,6 +27,8 @@ def weather(path, start, hours):
     values = np.random.default_rng(0).normal(280, 5, (hours, 32, 32)).astype("f4")
     coords = {"time": pd.date_range(start, periods=hours, freq="h"), "y": range(32), "x": range(32)}
     data = xr.Dataset({"t2m": (("time", "y", "x"), values, {"units": "K"})}, coords)
+    if path.endswith(".nc"):
+        return data.to_netcdf(path)
     data.to_zarr(path, zarr_format=2, encoding={"t2m": {"chunks": (6, 32, 32)}})
     return path
 
@@ -42,7 +44,9 @@ def cells(path):
     types = pd.DataFrame(
         {"cell_type": pd.Categorical(["B", "T"] * 50)}, [f"c{k}" for k in range(100)]
     )
-    anndata.AnnData(scipy.sparse.random(100, 20, 0.2, "csr", rng=0), types).write_zarr(path)
+    data = anndata.AnnData(scipy.sparse.random(100, 20, 0.2, "csr", rng=0), types)
+    data.write_zarr(path)
+    data.write_h5ad(path.replace(".zarr", ".h5ad"))
     return path
 
 
@@ -51,7 +55,9 @@ def world(hub, tmp_path, monkeypatch):
     """The stores and repos that the manual speaks of."""
     monkeypatch.chdir(tmp_path)
     weather("today.zarr", "2024-01-05", 24)
+    Path("era5").mkdir()
     for day in (1, 2, 3):
+        weather(f"era5/day_{day}.nc", f"2024-01-0{day}", 24)
         weather(f"days/day_{day}.zarr", f"2024-01-0{day}", 24)
     hub.put("their/repo", tmp_path / "days")
     robot = {"data/action": np.ones((8, 2)), "meta/episode_ends": np.array([3, 8])}

@@ -11,6 +11,7 @@ from hubzarr import HubzarrError
 from hubzarr.testing import Fault, LocalHub
 from hubzarr.write import jobs
 from hubzarr.write.tasks import ShardTask
+from support.files import month, weather
 from support.publishing import (
     SMALL,
     folder_files,
@@ -21,6 +22,7 @@ from support.publishing import (
     snapshot,
     source,
 )
+from support.single_cell import cells
 from support.stores import REPO, run
 
 distributed = pytest.importorskip("distributed")
@@ -49,6 +51,19 @@ def test_the_command_appends_through_a_scheduler(hub, client, tmp_path):
     for store in (first, second):
         assert run("upload", store, "org/daily", *options).exit_code == 0
     assert same(loaded("org/daily"), joined(old, new))
+
+
+def test_other_formats_on_a_cluster_give_the_same_folder(client, tmp_path):
+    cells().write_h5ad(tmp_path / "cells.h5ad")
+    months = [month(tmp_path / "1.nc", 1), month(tmp_path / "2.nc", 2, "NETCDF4", zlib=True)]
+    sources = [months, tmp_path / "cells.h5ad", cells(), weather(), weather().chunk(time=5)]
+
+    for number, given in enumerate(sources):
+        options = {"config": f"c{number}", "chunks": "0=3", "preview": False, **SMALL}
+        hubzarr.pack(given, tmp_path / "here", **options)
+        hubzarr.pack(given, tmp_path / "there", client=client, **options)
+
+    assert folder_files(tmp_path / "there") == folder_files(tmp_path / "here")
 
 
 def test_packing_on_a_cluster_gives_the_same_folder(client, tmp_path):

@@ -1,0 +1,119 @@
+"""Find the sources that are not Zarr, without importing their libraries yet."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+
+from hubzarr import limits
+from hubzarr._common.paths import as_folder, basename, join
+from hubzarr._common.text import natural_key
+from hubzarr._common.threads import gather
+from hubzarr.errors import DataError, HubzarrError, needs
+from hubzarr.storage.tree import MemoryTree, Place
+from hubzarr.stores.formats import kinds, netcdf3
+from hubzarr.stores.formats.files import SourceFile
+from hubzarr.stores.reading import ZarrArray
+from hubzarr.stores.sources import Source
+from hubzarr.stores.store import Store
+
+_OBJECT_NAME = "data"
+
+
+def in_object(given: object) -> Source | None:
+    def is_a(package: str, name: str) -> bool:
+        return isinstance(given, getattr(sys.modules.get(package), name, ()))
+
+    if any(is_a("xarray", name) for name in ("Dataset", "DataTree", "DataArray")):
+        from hubzarr.stores.formats import xarray
+
+        convert = partial(xarray.convert, given)
+    elif is_a("anndata", "AnnData"):
+        from hubzarr.stores.formats import anndata
+
+        convert = partial(anndata.convert, given)
+    else:
+        return None
+    return Source("", MemoryTree({}), "", None, location=_OBJECT_NAME, convert=convert)
+
+
+def in_places(places: Sequence[Place], trusted: bool) -> list[Source]:
+    """Files go by their first bytes, but those in a folder by their names first."""
+
+    def source_at(file: Place) -> Source | None:
+        head = _head(file)
+        if (kind := kinds.kind_of(head)) in (kinds.HDF5, kinds.NETCDF3):
+            found = SourceFile(file.tree, file.path, file.size or 0, file.location)
+            convert = partial(_convert, found, kind, trusted)
+            return Source("", file.tree, file.path, None, location=file.location, convert=convert)
+        if kinds.has_suffix(file.location):  # a download that failed must not leave a gap
+            raise DataError(f"{file.location} is no NetCDF or HDF5: it {kinds.looks(head)}")
+        return None
+
+    files = [place for place in places if place.size is not None]
+    for folder in (place for place in places if place.size is None):
+        url = file_at_url(folder)
+        files += [url] if url else _files_in(folder, named=True)
+    return [source for source in gather(source_at, files, places[0].tree.width) if source]
+
+
+def _convert(file: SourceFile, kind: str, trusted: bool) -> Store[ZarrArray]:
+    if kind == kinds.NETCDF3:
+        return netcdf3.convert(file)
+    with needs(f"Reading {file.label}", "h5py"):
+        import_module("h5py")
+    from hubzarr.stores.formats import hdf5
+
+    if not hdf5.is_early_h5ad(file):
+        return hdf5.convert(file, trusted)
+    with needs(f"Reading {file.label}, which is from before anndata 0.7,", "anndata"):
+        from hubzarr.stores.formats import anndata
+    return anndata.convert_early(file, trusted)
+
+
+def file_at_url(place: Place) -> Place | None:
+    """What was taken for a folder on a web server, if it is a file and no page."""
+    with suppress(HubzarrError):
+        if place.size is None and "://" in place.location and (size := place.tree.size(place.path)):
+            file = place._replace(size=size)
+            if kinds.has_suffix(place.location) or kinds.kind_of(_head(file)) not in kinds.PAGES:
+                return file
+    return None
+
+
+def _head(file: Place) -> bytes:
+    return file.tree.read(file.path, 0, min(file.size or 0, kinds.HEAD_BYTES))
+
+
+def _files_in(place: Place, named: bool, depth: int = 0) -> list[Place]:
+    """Those below a folder that are ``named`` as NetCDF or HDF5, or else just the first of any."""
+    tree = place.tree
+    if depth > limits.GROUP_DEPTH or not tree.has_folder(place.path):
+        return []
+
+    def below(name: str, is_file: bool) -> Place:
+        path = join(place.path, name)
+        return Place(tree, path, f"{place.location}/{name}", tree.size(path) if is_file else None)
+
+    files, folders = (
+        sorted((name for name in names if name[0] != "."), key=natural_key)
+        for names in tree.listdir(as_folder(place.path))
+    )
+    found = [
+        below(name, True) for name in (filter(kinds.has_suffix, files) if named else files[:1])
+    ]
+    for name in folders:
+        found += _files_in(below(name, False), named, depth + 1) if named or not found else []
+    return found
+
+
+def what_is_there(places: Sequence[Place]) -> str:
+    """The rest of a message on places that hold no source."""
+    place = places[0]
+    itself = place if place.size is not None else file_at_url(place)
+    file = itself or next(iter(_files_in(place, named=False)), None)
+    if file is None:
+        return f"found no files. {kinds.TAKEN}"
+    subject = "it" if itself and not place.matched else f"{basename(file.location)} there"
+    return f"{subject} {kinds.looks(_head(file))}"

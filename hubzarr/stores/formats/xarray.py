@@ -1,0 +1,136 @@
+"""A Dataset, a DataTree or a DataArray of xarray. Lazy variables are read a box at a time."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hubzarr._common.paths import join
+from hubzarr.arrays import dtypes
+from hubzarr.arrays.dtypes import BLOBS, TEXT, Array, Unsupported
+from hubzarr.arrays.grid import Shape
+from hubzarr.stores.formats.computed import Box, Sliced, Values
+from hubzarr.stores.formats.conversion import Conversion, child
+from hubzarr.stores.reading import ZarrArray
+from hubzarr.stores.store import Store
+
+_LOADED_BYTES = 64 * 2**20
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_RELATIONS = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms", "geometry")
+
+
+def convert(given: Any) -> Store[ZarrArray]:
+    conversion = Conversion(f"xarray.{type(given).__name__}")
+    if isinstance(given, xr.DataArray):
+        given = given.to_dataset(name="data" if given.name is None else given.name)
+    if isinstance(given, xr.Dataset):
+        _add_dataset(conversion, "", given)
+    else:
+        _add_tree(conversion, "", given, inherit=True)
+    return conversion.store()
+
+
+def _add_tree(conversion: Conversion, path: str, tree: Any, inherit: bool = False) -> None:
+    _add_dataset(conversion, path, tree.to_dataset(inherit=inherit))
+    for name, subtree in tree.children.items():
+        with conversion.or_left_out(join(path, name)):
+            _add_tree(conversion, child(path, name), subtree)
+
+
+def _add_dataset(conversion: Conversion, group: str, dataset: Any) -> None:
+    # The levels of a MultiIndex stay, as coordinates.
+    stacked = [
+        dim for dim in dataset.dims if dim in dataset.xindexes and dataset.xindexes.is_multi(dim)
+    ]
+    variables, attrs = xr.conventions.encode_dataset_coordinates(dataset.reset_index(stacked))
+    conversion.add_group(group, attrs)
+    for name, variable in variables.items():
+        with conversion.or_left_out(join(group, str(name))):
+            _add_variable(conversion, child(group, str(name)), variable)
+
+
+def _add_variable(conversion: Conversion, path: str, variable: Any) -> None:
+    """Values are stored as they are. An encoding may be that of only the first of many files."""
+    chunks = _chunks(variable)
+    attrs = {key: variable.encoding[key] for key in _RELATIONS if key in variable.encoding}
+    variable = variable.to_base_variable()
+    variable.encoding = {}
+    if not isinstance(variable.dtype, np.dtype):  # one of pandas
+        variable = variable.copy(data=np.asarray(variable))
+    corner = (slice(0, 1),) * variable.ndim
+    is_object = variable.dtype.kind in "OT"
+    first = Sliced.of(variable).read(corner).item() if is_object and variable.size else ""
+    if hasattr(first, "timetuple") or (
+        variable.dtype.kind in "Mm" and variable.nbytes <= _LOADED_BYTES
+    ):
+        variable = _in_coarsest_units(variable.compute())
+    values: Values = Sliced.of(variable)
+    attrs, dtype = attrs | variable.attrs, variable.dtype
+    if dtype.kind in "Mm":
+        attrs |= _tick_attributes(dtype)
+        dtype = np.dtype(np.int64)
+    elif dtype.kind in "OT":
+        if not isinstance(first, str | bytes) and not _is_missing(first):
+            raise Unsupported(
+                "it holds Python objects other than text, which Zarr v3 cannot express"
+            )
+        dtype = BLOBS if isinstance(first, bytes) else TEXT
+        values = _Strings(values, first[:0] if isinstance(first, bytes) else "")
+    dims = list(map(str, variable.dims))
+    spec = conversion.spec(path, variable.shape, dtypes.native(dtype), attrs, dims, chunks)
+    conversion.add_array(path, spec, values, "it comes from xarray", chunked=chunks is not None)
+
+
+def _chunks(variable: Any) -> Shape | None:
+    """Dask's, or else those of the file that it was opened from."""
+    if variable.chunks:
+        return tuple(max(*lengths, 1) for lengths in variable.chunks)
+    if preferred := variable.encoding.get("preferred_chunks"):
+        sizes = variable.sizes.items()
+        return tuple(max(min(int(np.max(preferred.get(d, n))), n), 1) for d, n in sizes)
+    return None
+
+
+def _in_coarsest_units(variable: Any) -> Any:
+    is_duration = variable.dtype.kind == "m"
+    coder = xr.coders.CFTimedeltaCoder() if is_duration else xr.coders.CFDatetimeCoder()
+    with warnings.catch_warnings(action="ignore"):
+        return coder.encode(variable)
+
+
+def _tick_attributes(dtype: np.dtype[Any]) -> dict[str, str]:
+    """What the integers of NumPy's times mean, for times too many to look at first."""
+    unit = _UNITS[np.datetime_data(dtype)[0]]
+    if dtype.kind == "m":
+        return {"units": unit, "dtype": dtype.name}
+    return {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
+
+
+def _is_missing(item: object) -> bool:
+    import pandas as pd
+
+    return pd.isna(item) is True
+
+
+@dataclass(frozen=True)
+class _Strings(Values):
+    """Objects that must be text. What is missing becomes ``empty``, as when xarray writes it."""
+
+    objects: Values
+    empty: str | bytes
+
+    def read(self, box: Box) -> Array:
+        def string(item: object) -> object:
+            if isinstance(item, type(self.empty)):
+                return item
+            if _is_missing(item):
+                return self.empty
+            raise TypeError(f"it mixes text with {type(item).__name__}")
+
+        found = self.objects.read(box)
+        return np.fromiter(map(string, found.ravel().tolist()), object).reshape(found.shape)
+
+    def within(self, box: Box) -> Values:
+        return replace(self, objects=self.objects.within(box))

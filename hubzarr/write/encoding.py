@@ -1,0 +1,95 @@
+"""Encode chunks anew, decoding each chunk of their source about once, in bounded memory."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hubzarr._common.threads import CORES, gather
+from hubzarr.arrays.codecs import FlatCodec
+from hubzarr.arrays.dtypes import Ints, item_bytes
+from hubzarr.arrays.grid import Shape, boxed, ceil_div, padded
+from hubzarr.arrays.spec import ArraySpec
+from hubzarr.stores.reading import Readable
+
+_BLOCK_BYTES = 16 * 2**20
+_DECODE_BYTES = 96 * 2**20  # at once, however large the source's chunks are
+_PARALLEL_BYTES = 2**15  # with smaller chunks, a second thread loses more to the GIL than it wins
+_SPOOL_BYTES = 8 * 2**20
+_SAMPLE_CHUNKS, _SAMPLE_BYTES, _SAMPLE_SHARE = 16, 2**20, 1 / 64
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[tuple[int, bytes]]:
+    """The position and the bytes of each chunk, in the order that suits chunks of ``source``."""
+    spec, codec = array.spec, array.spec.codec
+    assert isinstance(codec, FlatCodec)
+    for block in _blocks(spec, ids, source, axis):
+        positions = iter(block.tolist())
+        for batch, box in boxed(spec.grid, ids[block], _DECODE_BYTES // spec.chunk_bytes):
+            yield from ((next(positions), data) for data in _encode_box(array, codec, batch, box))
+
+
+def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) -> list[bytes]:
+    spec, values = array.spec, array.read(box)
+    corner = np.array([side.start for side in box], np.int64)
+    low, high = ((ends - corner).tolist() for ends in spec.grid.boxes(ids))
+
+    def encode_chunk(at: int) -> bytes:
+        cell: Any = (*map(slice, low[at], high[at]), ...)
+        return codec.encode(padded(values[cell], spec.chunks, spec.fill))
+
+    return gather(encode_chunk, range(len(ids)), CORES if spec.chunk_bytes > _PARALLEL_BYTES else 1)
+
+
+def _blocks(spec: ArraySpec, ids: Ints, source: Shape, axis: int) -> list[Ints]:
+    """The positions of the chunks, by the block of the source's chunks that they start in."""
+    if len(ids) <= 1:
+        return [np.arange(len(ids))]
+    block = list(map(max, source, spec.chunks))
+    inner_first = [*(at for at in reversed(range(len(block))) if at != axis), axis]
+    for at in inner_first:
+        size = math.prod(map(min, block, spec.shape)) * item_bytes(spec.dtype)
+        block[at] *= min(max(_BLOCK_BYTES // size, 1), ceil_div(spec.shape[at], block[at]))
+    keys = (spec.grid.boxes(ids)[0] // block)[:, inner_first]
+    order = np.lexsort(keys.T)
+    return np.split(order, np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1)
+
+
+def estimate(array: Readable, ids: Ints, source: Shape) -> int:
+    """About how many bytes these chunks come to, by a sample that is always the same."""
+    spec = array.spec
+    if not len(ids):
+        return 0
+    cost = math.prod(map(max, source, spec.chunks)) * item_bytes(spec.dtype)
+    budget = max(len(ids) * spec.chunk_bytes * _SAMPLE_SHARE, _SAMPLE_BYTES)
+    count = min(max(int(budget / cost), 1), _SAMPLE_CHUNKS, len(ids))
+    low, high = spec.grid.boxes(ids)
+    ends = np.cumsum(values := (high - low).prod(axis=1))
+    # Even steps might all hit the same tile, and the middle is more typical than the start.
+    places = (np.arange(count) + (0.5 + np.arange(count) * _GOLDEN) % 1) / count
+    chosen = np.arange(count) if count == len(ids) else np.searchsorted(ends, places * ends[-1])
+    size = sum(len(data) for at in chosen for _, data in encode(array, ids[[at]], source, 0))
+    return round(size * int(ends[-1]) / int(values[chosen].sum()))
+
+
+def in_order(chunks: Iterator[tuple[int, bytes]], scratch: Path) -> Iterator[list[bytes]]:
+    """Chunks by their positions. One that comes too early waits on disk, and gives none yet."""
+    waiting: dict[int, tuple[int, int]] = {}
+    due = 0
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(scratch)) as spool:
+        for position, data in chunks:
+            if position != due:
+                waiting[position] = spool.seek(0, 2), spool.write(data)
+                yield []
+                continue
+            yield [data]
+            while (due := due + 1) in waiting:
+                offset, size = waiting.pop(due)
+                spool.seek(offset)
+                yield [spool.read(size)]
+                if not waiting:
+                    spool.truncate(0)
