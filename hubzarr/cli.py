@@ -87,6 +87,11 @@ _preview = click.option(
     default=None,
     help="Write the tables for the Hub's viewer, or turn it off.  [default: as last time, else on]",
 )
+_join = click.option(
+    "--join",
+    type=click.Choice(["exact", "inner", "outer", "position"], case_sensitive=False),
+    help="How stores that differ are read together.  [default: as last time, else exact]",
+)
 _follow = click.option(
     "--follow-references",
     is_flag=True,
@@ -95,7 +100,13 @@ _follow = click.option(
 _packing: Callable[[Any], Any] = _options(
     click.option("--name", help="The store's name.  [default: the source's base name]"),
     click.option("--split", help="The split to put it in.  [default: train]"),
+    click.option(
+        "--splits",
+        metavar="NAME=FROM..TO,...",
+        help="Divide the rows by their coordinate, as in train=1979..2018,test=2019..",
+    ),
     click.option("--config", help="The config to put it in.  [default: default]"),
+    _join,
     click.option(
         "--row-dim",
         metavar="NAME|AXIS",
@@ -193,6 +204,7 @@ def pack(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.argument("target", default=".")
 @click.option("--check", is_flag=True, help="Write nothing, and fail if the index is out of date.")
 @click.option("--output", metavar="FILE", help="Write only the index, for load(..., index=FILE).")
+@_join
 @_preview
 @_revision
 @_create_pr

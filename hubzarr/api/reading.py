@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from hubzarr._common.text import parse_size
 from hubzarr.errors import needs, warn
 from hubzarr.indexing import catalog
-from hubzarr.indexing.catalog import DataFiles
+from hubzarr.indexing.choosing import DataFiles, choose_store
 from hubzarr.read.dataset import Dataset
 from hubzarr.read.loading import download, tell_what_is_missing
 from hubzarr.read.query import Query
@@ -93,7 +93,7 @@ def open_zarr(
 
     repo = open_repo(target, revision, token, cache=DiskCache.at(cache, cache_size))
     snapshot, found = catalog.open_index(repo, index)
-    entry = catalog.choose_store(found, repo.label, config, split, store)
+    entry = choose_store(found, repo.label, config, split, store)
     opened = snapshot.open(entry)
     snapshot.require_current(entry)  # zarr hands over attributes at once
     for note in entry.schema.unreadable:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hubzarr.errors import UsageError
+from hubzarr.indexing.choices import parse_mode
 from hubzarr.storage.folder.repo import FolderRepo
 from hubzarr.storage.hub.address import Token
 from hubzarr.storage.hub.repo import HubRepo
@@ -26,6 +27,8 @@ def upload(
     split: str | None = None,
     config: str | None = None,
     row_dim: str | int | None = None,
+    join: str | None = None,
+    splits: str | Mapping[str, slice | str] | None = None,
     append: bool = False,
     overwrite: bool = False,
     force: bool = False,
@@ -55,6 +58,10 @@ def upload(
         split: The split to put it in; by default, ``"train"``.
         config: The config to put it in; by default, ``"default"``.
         row_dim: The dimension, by name or number, whose steps are the rows.
+        join: How stores that differ are read together: ``"exact"``, ``"inner"``, ``"outer"`` or
+            ``"position"``. By default, as the split has it, else ``"exact"``.
+        splits: Ranges of the row coordinate, such as ``{"train": slice("1979", "2018"), "test":
+            slice("2019", None)}``. They are kept, and divide later rows too.
         append: Extend the split's store along its rows.
         overwrite: Replace the whole store that has the same name, with a warning if rows are lost.
         force: Append even what has been appended before.
@@ -97,6 +104,8 @@ def pack(
     split: str | None = None,
     config: str | None = None,
     row_dim: str | int | None = None,
+    join: str | None = None,
+    splits: str | Mapping[str, slice | str] | None = None,
     append: bool = False,
     overwrite: bool = False,
     force: bool = False,
@@ -119,6 +128,7 @@ def index(
     *,
     check: bool = False,
     output: Target | None = None,
+    join: str | None = None,
     preview: bool | None = None,
     create_pr: bool = False,
     revision: str | None = None,
@@ -130,6 +140,7 @@ def index(
         target: A folder, or ``"org/repo"``.
         check: Write nothing, and raise if the index is out of date.
         output: Write only the index, to this file, for ``load(..., index=output)``.
+        join: How the stores of each split are joined, as in :func:`upload`; by default, as before.
         preview: Whether to write the viewer's tables; by default, as last time, else yes.
         create_pr: Open a pull request instead of committing.
         revision: The branch to index.
@@ -137,7 +148,9 @@ def index(
     """
     if sum((check, output is not None, create_pr)) > 1:
         raise UsageError("--check, --output and --create-pr exclude each other. Choose one.")
-    return reindex(open_repo(target, revision, token, create_pr), check, output, preview)
+    return reindex(
+        open_repo(target, revision, token, create_pr), check, output, preview, parse_mode(join)
+    )
 
 
 def remove(

@@ -56,6 +56,9 @@ class Runs:
             np.maximum(self.starts[part], shift + start), np.minimum(self.stops[part], shift + stop)
         )
 
+    def shifted(self, by: int) -> "Runs":
+        return Runs(self.starts + by, self.stops + by)
+
     def merged(self) -> "Runs":
         """The same sequence, with runs that touch joined."""
         apart = self.starts[1:] != self.stops[:-1]

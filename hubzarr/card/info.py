@@ -3,7 +3,9 @@
 from typing import Any
 
 from hubzarr._common.text import counted, format_size, listed, row_meaning, table
+from hubzarr.indexing.choices import OUTCOMES
 from hubzarr.indexing.model import Index, Split
+from hubzarr.indexing.ranges import offered, rows_by_store
 from hubzarr.indexing.recipes import ColumnType
 from hubzarr.indexing.schema import Column, describe_column
 from hubzarr.indexing.snapshot import Snapshot
@@ -16,18 +18,20 @@ def dataset_info(snapshot: Snapshot, index: Index) -> dict[str, Any]:
         "target": snapshot.repo.label,
         "commit": snapshot.tree.commit,
         "format_version": index.format_version,
-        "splits": [_split_info(split) for split in index.splits],
+        "splits": [_split_info(split) for split in offered(index)],
         "pending": index.pending.get(),
     }
 
 
 def _split_info(split: Split) -> dict[str, Any]:
-    stores = split.stores()
+    stores, ranges = split.stores(), {each.name: str(each) for each in split.choices.ranges}
     return {
         "config": split.config,
         "split": split.name,
         "convention": split.convention,
         "row_dim": split.row_dim,
+        **({} if split.choices.join == "exact" else {"join": split.choices.join}),
+        **({"range": ranges[split.name]} if ranges else {}),
         "rows": split.rows,
         "bytes": split.bytes,
         "files": split.files,
@@ -35,10 +39,10 @@ def _split_info(split: Split) -> dict[str, Any]:
             name: {key: kind.to_json()[key] for key in ("dtype", "shape", "dims", "encoding")}
             for name, kind in split.columns.get().items()
         },
-        "static": list(stores[0].schema.static),
+        "static": [name for name in stores[0].schema.static if name not in split.columns.get()],
         "stores": [
-            {"name": s.name, "path": s.path, "rows": s.rows, "bytes": s.bytes, "files": s.files}
-            for s in stores
+            {"name": s.name, "path": s.path, "rows": len(rows), "bytes": s.bytes, "files": s.files}
+            for s, rows in zip(stores, rows_by_store(split), strict=True)
         ],
     }
 
@@ -66,6 +70,8 @@ def format_info(facts: dict[str, Any]) -> str:
             f"config {split['config']}, split {split['split']}: {counted(split['rows'], 'row')}, "
             f"{format_size(split['bytes'])} in {counted(split['files'], 'file')}",
             f"  a row is {row_meaning(split['convention'], split['row_dim'])}",
+            *([f"  rows in the range {split['range']}"] if "range" in split else []),
+            *([f"  {split['join']} join: {OUTCOMES[split['join']]}"] if "join" in split else []),
             "",
             *_cut([("column", "one row"), *columns], _MOST_COLUMNS),
             *([f"  static: {listed(split['static'])}"] if split["static"] else []),

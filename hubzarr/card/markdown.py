@@ -9,6 +9,7 @@ from hubzarr.card.overview import ArrayFacts, Overview, arrays_of, first_columns
 from hubzarr.card.snippets import load_snippet, stock_snippet
 from hubzarr.card.tables import Tables
 from hubzarr.card.thumbnails import picture_axes
+from hubzarr.indexing.choices import OUTCOMES
 from hubzarr.indexing.model import Split
 
 _MAX_SPLITS = 20
@@ -32,6 +33,8 @@ def render_card(overview: Overview, tables: Tables) -> str:
     return render(
         "card.md",
         splits=splits,
+        outcomes=OUTCOMES,
+        stored=overview.stored,
         several_configs=overview.several_configs,
         shown=tables.shown,
         has_arrays=bool(tables.files),

@@ -9,6 +9,7 @@ from typing import Any
 from hubzarr.arrays.dtypes import dtype_name
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.indexing.model import Entry, Index, Split
+from hubzarr.indexing.ranges import offered
 from hubzarr.indexing.recipes import ColumnType
 from hubzarr.read.dataset import Dataset
 from hubzarr.read.query import Query
@@ -27,9 +28,9 @@ class Overview:
         self, repo: Repo, index: Index, open_store: Callable[[Entry], Store[Readable]]
     ) -> None:
         self.repo_id = repo.label if repo.remote else None
-        self.splits = index.splits
+        self.splits, self.stored = offered(index), index.splits  # ranges share their stores
         self.several_configs = len({split.config for split in index.splits}) > 1
-        self._tables = {(s.config, s.name): Table(repo.label, s, open_store) for s in index.splits}
+        self._tables = {(s.config, s.name): Table(repo.label, s, open_store) for s in self.splits}
 
     def head(self, split: Split, names: Sequence[str], count: int) -> Mapping[str, Any]:
         """Read the first rows of some columns, as one batch of ``hubzarr.load``."""

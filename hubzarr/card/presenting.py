@@ -1,6 +1,7 @@
 """Bring the card and the viewer's tables up to date, as part of a commit."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from hubzarr.card.overview import Overview
 from hubzarr.card.repo_files import viewer_files
@@ -22,15 +23,14 @@ class Presenter:
         self._preview, self._unpublished = preview, unpublished or {}
         self._told: set[str] = set()
 
+    def open_store(self, snapshot: Snapshot, entry: Entry) -> Store[Readable]:
+        return self._unpublished.get(entry.key) or snapshot.open(entry)
+
     def __call__(
         self, snapshot: Snapshot, index: Index, changed: bool
     ) -> tuple[Mapping[str, bytes], Sequence[str]]:
         """The card and the tables to write, and the files to drop."""
-
-        def open_store(entry: Entry) -> Store[Readable]:
-            return self._unpublished.get(entry.key) or snapshot.open(entry)
-
-        overview = Overview(snapshot.repo, index, open_store)
+        overview = Overview(snapshot.repo, index, partial(self.open_store, snapshot))
         made = viewer_files(
             overview, readme=snapshot.readme, repo_paths=snapshot.sizes, preview=self._preview
         )

@@ -60,7 +60,7 @@ def viewer_files(
     if old.viewer_off and viewer is False:
         viewer = None
 
-    stores = [store for split in overview.splits for store in split.stores()]
+    stores = [store for split in overview.stored for store in split.stores()]
     tables, notes = Tables(), []
     if configs or _OVERRIDES in paths:
         notes += _notes_on_configs(configs)

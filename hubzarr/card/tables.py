@@ -16,6 +16,8 @@ from hubzarr.card import arrow
 from hubzarr.card.cells import STATISTICS, Cells
 from hubzarr.card.overview import ArrayFacts, Overview, arrays_of
 from hubzarr.card.sample import Sample, read_sample
+from hubzarr.indexing.model import Split
+from hubzarr.indexing.ranges import names_in
 
 # The viewer's limits.
 _MAX_CONFIGS = 100  # it shows more, but writes snippets for no more
@@ -38,7 +40,7 @@ class Tables:
 def build_tables(overview: Overview, reserved: Collection[str]) -> Tables:
     """Write the tables, at paths that are not ``reserved``."""
     tables, splits = Tables(), overview.splits
-    arrays = [array for split in splits for array in arrays_of(split)]
+    arrays = [array for split in overview.stored for array in arrays_of(split)]
     if not arrays:
         return tables
     # In lower case, for the file systems that ignore it.
@@ -56,7 +58,7 @@ def build_tables(overview: Overview, reserved: Collection[str]) -> Tables:
         tables.configs.append({"config_name": config, **options, "data_files": data_files})
 
     # As the default, it keeps load_dataset(repo) from passing the sample off as the data.
-    add("arrays", {"arrays": _arrays_table(arrays)}, default=True)
+    add("arrays", {"arrays": _arrays_table(arrays, overview.stored)}, default=True)
 
     for config, by_split in _previews(overview, tables).items():
         name = f"preview_{_word(config)}" if overview.several_configs else "preview"
@@ -157,11 +159,12 @@ def _to_arrow(column: Cells) -> pa.Array:
             return arrow.structs(shapes, {"shape": arrow.shapes(shapes), **statistics})
 
 
-def _arrays_table(arrays: Sequence[ArrayFacts]) -> pa.Table:
+def _arrays_table(arrays: Sequence[ArrayFacts], splits: Sequence[Split]) -> pa.Table:
+    names = {split.key: ", ".join(names_in(split)) for split in splits}
     dims = [array.spec.dim_names for array in arrays]
     columns = {
         "config": arrow.strings([array.store.config for array in arrays]),
-        "split": arrow.strings([array.store.split for array in arrays]),
+        "split": arrow.strings([names[array.store.key[:2]] for array in arrays]),
         "store": arrow.strings([array.store.name for array in arrays]),
         "path": arrow.strings([array.path for array in arrays]),
         "rows": arrow.integers([array.rows for array in arrays]),

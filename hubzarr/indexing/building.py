@@ -1,13 +1,14 @@
 """Make the entries of the stores that a repo holds."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from hubzarr import limits
 from hubzarr._common.threads import gather
 from hubzarr.indexing import grouping
 from hubzarr.indexing.agreement.members import Member
+from hubzarr.indexing.choices import Choices, Mode, SplitKey
 from hubzarr.indexing.conventions import describe
 from hubzarr.indexing.corrections import corrected
 from hubzarr.indexing.entries import entry_of
@@ -27,13 +28,14 @@ def build_entries(
     before: Mapping[str, Entry] | None = None,
     hashed: bool = True,
     foreign_version: int = FORMAT_VERSION,
+    foreign_join: Mode = "exact",
 ) -> tuple[list[Entry], list[str]]:
     """The entries of the sources, and the warnings that reading them gave.
 
     ``known`` files, from an earlier index, supply the hashes that a listing lacks. Its entries,
     by path in ``before``, tell which metadata was edited since. Without ``hashed``, files are
     known by their size alone. Stores that have no record to say their format are indexed in
-    ``foreign_version``.
+    ``foreign_version``, and share a config if ``foreign_join`` takes them.
     """
     warnings: list[str] = []
 
@@ -66,11 +68,29 @@ def build_entries(
         {source: member for source, (entry, member) in built.items() if not entry.managed},
         [(entry.config, entry.split, member) for entry, member in managed],
         foreign_version,
+        foreign_join,
     )
     foreign = [
         replace(built[s][0], config=config, split=split) for s, (config, split) in places.items()
     ]
     return [entry for entry, _ in managed] + foreign, notes + warnings
+
+
+def kept_join(
+    chosen: Mapping[SplitKey, Choices], sources: Sequence[Source], before: Iterable[Entry] = ()
+) -> Mode:
+    """The mode by which the stores that hubzarr did not write were last put together."""
+    ours = {(s.record.config, s.record.split) for s in sources if s.record}
+    ours -= {entry.key[:2] for entry in before if not entry.managed}
+    return next((choices.join for key, choices in chosen.items() if key not in ours), "exact")
+
+
+def with_join(
+    chosen: Mapping[SplitKey, Choices], entries: Iterable[Entry], mode: Mode
+) -> dict[SplitKey, Choices]:
+    """The choices with this mode for the splits of these stores."""
+    keys = (entry.key[:2] for entry in entries)
+    return {**chosen, **{key: replace(chosen.get(key, Choices()), join=mode) for key in keys}}
 
 
 def _cause(error: Exception) -> str:

@@ -72,6 +72,8 @@ def check_detail(entry: Entry, detail: Detail, split: Split) -> None:
 
 def _is_member(schema: Schema, split: Split) -> bool:
     types = split.columns.get()
+    if split.choices.join != "exact":  # reading checks each column as it aligns it
+        return True
     if schema.convention == "ome":  # images may differ in everything, and labels may be absent
         return schema.columns.keys() <= types.keys()
     return schema.columns.keys() == types.keys() and all(

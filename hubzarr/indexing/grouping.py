@@ -1,14 +1,18 @@
 """Give splits and configs to stores that came without any."""
 
+import contextlib
 import itertools
+import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 
 from hubzarr._common.paths import basename, parent
 from hubzarr._common.text import unique
 from hubzarr.indexing.agreement.members import Member
-from hubzarr.indexing.agreement.refusing import kind_in_format_1
+from hubzarr.indexing.agreement.modes import Join, UnalignedError
+from hubzarr.indexing.agreement.refusing import kind_in_format_1, other_modes
 from hubzarr.indexing.agreement.sorting import agreeing
+from hubzarr.indexing.choices import Mode
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
 from hubzarr.stores.record import FORMAT_VERSION
 from hubzarr.stores.sources import Source
@@ -50,6 +54,7 @@ def assign(
     members: Mapping[Source, Member],
     placed: Sequence[tuple[str, str, Member]] = (),
     format_version: int = FORMAT_VERSION,
+    mode: Mode = "exact",
 ) -> tuple[dict[Source, tuple[str, str]], list[str]]:
     """A config and a split for each store, beside others that have theirs; and warnings.
 
@@ -58,7 +63,7 @@ def assign(
     if not members:
         return {}, []
     defaults = {split: each for config, split, each in placed if config == DEFAULT_CONFIG}
-    kinds, notes = _kinds([*defaults.values(), *members.values()], format_version)
+    kinds, notes = _kinds([*defaults.values(), *members.values()], format_version, mode)
     groups: dict[Hashable, list[Source]] = {}
     for source, member in members.items():
         groups.setdefault(kinds[member], []).append(source)
@@ -77,12 +82,35 @@ def assign(
     return places, notes
 
 
-def _kinds(members: list[Member], format_version: int) -> tuple[dict[Member, Hashable], list[str]]:
-    if format_version == 1:
+def _kinds(
+    members: list[Member], format_version: int, mode: Mode
+) -> tuple[dict[Member, Hashable], list[str]]:
+    if format_version == 1 and mode == "exact":
         return {member: kind_in_format_1(member.schema) for member in members}, []
-    groups, reasons = agreeing(members)
-    notes = [f"Stores that differ are kept apart, in several configs: {r}." for r in reasons]
-    return {member: number for number, group in enumerate(groups) for member in group}, notes
+    groups = agreeing(members, mode)
+    kinds = {member: number for number, group in enumerate(groups) for member in group}
+    return dict[Member, Hashable](kinds), _reasons(groups, mode)
+
+
+def _reasons(groups: Sequence[Sequence[Member]], mode: Mode) -> list[str]:
+    """Why groups are apart, for those whose largest column is the same."""
+    alike: dict[Hashable, list[Sequence[Member]]] = {}
+    for group in groups:
+        schema = group[0].schema
+        sizes = {n: math.prod(size or 1 for size in r.shape) for n, r in schema.columns.items()}
+        largest = max(sorted(sizes), key=sizes.__getitem__, default=None)
+        alike.setdefault((schema.convention, schema.dim, largest), []).append(group)
+    notes = []
+    for first, second, *_ in (each for each in alike.values() if len(each) > 1):
+        pair = [first[0], second[0]]
+        with contextlib.suppress(UnalignedError):
+            if found := Join(mode).among(pair):
+                modes = other_modes(pair, mode)
+                notes.append(
+                    f"Stores that differ are kept apart, in several configs: {found[0]}."
+                    + (f" To join them, pass {modes}." if modes else "")
+                )
+    return notes
 
 
 def _config_name(names: list[str], taken: set[str]) -> str:

@@ -27,6 +27,25 @@ def join_columns(schemas: Sequence[Schema]) -> dict[str, ColumnType]:
     return columns
 
 
+def with_missing(kind: ColumnType, convention: str) -> ColumnType:
+    """A type that can also say that a value is missing. In a sparse matrix, that is a zero."""
+    if kind.encoding in ("csr", "image", "nullable"):
+        return kind
+    if kind.encoding == "categorical":
+        return replace(kind, stored=_promoted(Column.of(kind, False).dtype, np.dtype(np.int8)))
+    counts = kind.dtype.kind in "iu" and not kind.shape and convention != "xarray"
+    if counts or kind.dtype.kind in "bV":
+        return replace(kind, encoding="nullable")
+    stored = None if kind.stored is None else _holding_missing(kind.stored)
+    return replace(kind, dtype=_holding_missing(kind.dtype), stored=stored)
+
+
+def _holding_missing(dtype: DType) -> DType:
+    if dtype.kind in "iu":
+        return _promoted(dtype, np.dtype(np.float32))
+    return np.dtype(object) if dtype.kind in "SU" else dtype
+
+
 def _widened(first: ColumnType, second: ColumnType) -> ColumnType:
     wide = max(first, second, key=lambda kind: len(kind.dims))
     encoding, stored = first.encoding, None

@@ -1,15 +1,17 @@
 """The index in memory. Parts that lie in pages are loaded when they are first asked for."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar, cast
 
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
-from hubzarr._common.text import listed, natural_key
+from hubzarr._common.text import natural_key
 from hubzarr._common.threads import Memo, gather
-from hubzarr.errors import DataError, UnknownNameError, UsageError
+from hubzarr.arrays.dtypes import Array
+from hubzarr.arrays.runs import Runs
+from hubzarr.indexing.choices import Choices, SplitKey
 from hubzarr.indexing.joining import join_columns
 from hubzarr.indexing.recipes import ColumnType
 from hubzarr.indexing.schema import Schema
@@ -180,6 +182,12 @@ class Split:
     digest: str
     columns: Lazy[dict[str, ColumnType]]
     pages: Sequence[StorePage]
+    _: KW_ONLY
+    choices: Choices = field(default_factory=Choices)
+    labels: Lazy[dict[str, Array]] = field(default_factory=lambda: Lazy({}))
+    """Those of each axis along which the stores are aligned."""
+    range_rows: Lazy[dict[str, Runs]] = field(default_factory=lambda: Lazy({}))
+    selection: Runs | None = None  # for one of those ranges, its rows among those of its stores
 
     @classmethod
     def of(cls, config: str, name: str, entries: list[Entry]) -> "Split":
@@ -199,8 +207,14 @@ class Split:
             pages=[StorePage.of(entries)],
         )
 
+    @property
+    def key(self) -> SplitKey:
+        return self.config, self.name
+
     @cached_property
     def rows(self) -> int:
+        if self.selection is not None:
+            return len(self.selection)
         return sum(page.rows for page in self.pages)
 
     @property
@@ -235,28 +249,12 @@ class Index:
     @property
     def format_version(self) -> int:
         """No newer than its stores need, so that a repo that nobody adds to stays as it is."""
-        return max((entry.schema.format_version for entry in self.stores()), default=1)
+        versions = (entry.schema.format_version for entry in self.stores())
+        return max(*versions, 2 if self.chosen else 1, 1)
 
-    def choose(self, label: str, config: str | None, split: str | None) -> Split:
-        configs = list(dict.fromkeys(each.config for each in self.splits))
-        if not configs:
-            raise DataError(
-                f"{label} holds no finished Zarr store. Upload one, or run an interrupted "
-                "upload again."
-            )
-        config = _choose(label, "config", configs, config, DEFAULT_CONFIG)
-        splits = {each.name: each for each in self.splits if each.config == config}
-        return splits[_choose(label, "split", list(splits), split, DEFAULT_SPLIT)]
-
-
-def _choose(label: str, noun: str, names: list[str], wanted: str | None, default: str) -> str:
-    if wanted is None and len(names) == 1:
-        return names[0]
-    if wanted is None and default not in names:
-        raise UsageError(f"{label} has several {noun}s: pass {noun}= one of {listed(names, 30)}.")
-    if wanted is not None and wanted not in names:
-        raise UnknownNameError(f"{label} has no {noun} {wanted!r}. It has {listed(names, 30)}.")
-    return default if wanted is None else str(wanted)
+    @property
+    def chosen(self) -> dict[SplitKey, Choices]:
+        return {split.key: split.choices for split in self.splits if split.choices}
 
 
 def _store_order(entry: Entry) -> tuple[object, ...]:

@@ -8,10 +8,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
+from hubzarr.arrays import label_sets
+from hubzarr.arrays.dtypes import Array
+from hubzarr.arrays.runs import Runs
 from hubzarr.errors import DataError, HubzarrError, StaleIndexError
 from hubzarr.indexing import consistency, fields, format_1
+from hubzarr.indexing.choices import Choices
 from hubzarr.indexing.consistency import ListedArray
 from hubzarr.indexing.fields import count, each, items, mapping, optional, require, text
 from hubzarr.indexing.model import (
@@ -164,6 +170,12 @@ class _Document:
             digest=text(given["digest"]),
             columns=self.lazy(given["columns"], _Document.types),
             pages=(),
+            choices=(choices := Choices.from_json(given)),
+            labels=self.lazy(given.get("labels", {"content": {}}), _Document.labels),
+            range_rows=self.lazy(
+                given.get("range_rows", {"content": {}}),
+                partial(_Document.range_rows, choices=choices, rows=count(given["rows"])),
+            ),
         )
         pages, stores = [], each(mapping, given["stores"])
         for paged, run in itertools.groupby(stores, lambda item: "page" in item):
@@ -182,6 +194,18 @@ class _Document:
         stated = StorePage(size, rows, episodes, extent, Lazy([]))
         parse = partial(_Document.stores, split=split, stated=stated)
         return replace(stated, stores=self.lazy(given, parse))
+
+    def labels(self, content: Json) -> dict[str, Array]:
+        return {name: label_sets.from_json(given) for name, given in mapping(content).items()}
+
+    def range_rows(self, content: Json, choices: Choices, rows: int) -> dict[str, Runs]:
+        found = {}
+        for name, pairs in mapping(content).items():
+            edges = np.array([each(count, pair) for pair in items(pairs)], np.int64).reshape(-1, 2)
+            require((np.diff(edges.ravel(), append=rows) >= 0).all(), "a range has no such rows")
+            found[name] = Runs.of(*edges.T)
+        require([*found] == [r.name for r in choices.ranges], "the rows of a range are missing")
+        return found
 
     def types(self, content: Json) -> dict[str, ColumnType]:
         return {name: ColumnType.from_json(d) for name, d in self._all_defined(content).items()}

@@ -1,5 +1,6 @@
 """A repo at one version: its files, its index and its stores."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,11 @@ from typing import Any
 
 from hubzarr._common.paths import ancestors, as_folder, join, stem
 from hubzarr._common.threads import Memo
+from hubzarr.errors import DataError
+from hubzarr.indexing import choices
 from hubzarr.indexing.building import build_entries
 from hubzarr.indexing.checking import Batch, Check, require_unchanged
+from hubzarr.indexing.choices import CHOICES_FILE, Choices, SplitKey
 from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.opening import open_entry
 from hubzarr.indexing.parsing import parse_index
@@ -104,6 +108,15 @@ class Snapshot:
             return []
         scanner = Scanner()
         return build_entries(scanner, [s for s in find_stores(scanner, self.tree) if s.record])[0]
+
+    @cached_property
+    def chosen(self) -> dict[SplitKey, Choices]:
+        """What was chosen for the splits, by the file that outlives the index."""
+        if self.tree.size(CHOICES_FILE) is not None and (data := self.tree.get(CHOICES_FILE)):
+            return choices.loads(data, f"{self.repo.label}/{CHOICES_FILE}")
+        with contextlib.suppress(DataError):  # `index` mends a damaged one
+            return self.index.chosen if self.index else {}
+        return {}
 
     @property
     def pending(self) -> list[str]:

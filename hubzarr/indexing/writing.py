@@ -6,9 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from hubzarr._common import jsonio
 from hubzarr._common.batching import batches
 from hubzarr._common.jsonio import Json
+from hubzarr.arrays import label_sets
+from hubzarr.indexing import choices
 from hubzarr.indexing.model import (
     PAGE_FOLDER,
     ArrayEntry,
@@ -60,10 +64,11 @@ def _size(value: object) -> int:
 
 
 def index_files(index: Index) -> dict[str, bytes]:
-    """The root and its pages, by their paths in the repo."""
+    """The root, its pages and the choices, by their paths in the repo."""
     writer = _Writer(index.format_version, paged=True)
     root = writer.root(index)
-    return {**writer.pages, INDEX_FILE: root}
+    chosen = {choices.CHOICES_FILE: choices.dumps(index.chosen)} if index.chosen else {}
+    return {**writer.pages, **chosen, INDEX_FILE: root}
 
 
 def single_file(index: Index) -> bytes:
@@ -151,8 +156,19 @@ class _Writer:
             "files": split.files,
             "digest": split.digest,
             "columns": self.unless_large(_columns(split.columns.get()), ROOT_BYTES),
+            **self.chosen(split),
             "stores": bodies,
         }
+
+    def chosen(self, split: Split) -> Json:
+        fields = split.choices.to_json()
+        if labels := split.labels.get():
+            written = {name: label_sets.to_json(values) for name, values in labels.items()}
+            fields["labels"] = self.unless_large(written, _FIRST_STORES_BYTES)
+        if rows := split.range_rows.get():
+            pairs = {n: np.stack([r.starts, r.stops], 1).tolist() for n, r in rows.items()}
+            fields["range_rows"] = self.unless_large(pairs, _FIRST_STORES_BYTES)
+        return fields
 
     def entry(self, entry: Entry) -> Json:
         return _without_none(

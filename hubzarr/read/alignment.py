@@ -7,7 +7,6 @@ import numpy as np
 
 from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import UsageError, warn
-from hubzarr.read.columns import Region
 from hubzarr.read.images import LazyImage, array_of, placement_of
 from hubzarr.stores.visit import Visit
 
@@ -21,7 +20,7 @@ class Overlay:
     pixels: LazyImage
     spans: Mapping[str, range] = field(default_factory=dict)  # the image's extent, in its indices
 
-    def box(self, region: Region) -> list[range]:
+    def box(self, region: Mapping[str, range]) -> list[range]:
         """The indices under a region of the image, which may reach past its edges."""
         box = []
         for dim, size in _sizes(self.pixels).items():

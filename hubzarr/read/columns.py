@@ -28,7 +28,7 @@ from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
 from hubzarr.stores.visit import ONCE, Visit
 
-Region = Mapping[str, range]
+Region = Mapping[str, Indices]
 """The part of a row to read, by the names of its dimensions."""
 
 _CSR_CHUNKS_IN_A_BLOCK = 4  # rows straddle chunks, so a short run of rows wastes its two ends

@@ -1,11 +1,8 @@
 """Find rows by the values of a column: ranges of time, and gaps in it."""
 
 import bisect
-import datetime
 import itertools
 import math
-import numbers
-import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
@@ -15,9 +12,8 @@ import numpy as np
 from hubzarr._common.memory import require_memory
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
-from hubzarr.arrays import times
-from hubzarr.arrays.dates import Date
-from hubzarr.arrays.dtypes import Array, DType, Ints
+from hubzarr.arrays import bounds
+from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.times import Ordinals
 from hubzarr.errors import UnknownNameError, UsageError
@@ -28,7 +24,6 @@ from hubzarr.read.values import objects
 from hubzarr.stores.visit import ONCE
 
 GAP_FACTOR = 1.5
-_DURATION = re.compile(r"\s*([+-]?\d+(?:\.\d*)?)\s*([a-zA-Z]+)\s*")
 
 
 class Coordinate:
@@ -65,8 +60,7 @@ class Coordinate:
         return all(later[1] < earlier[0] for earlier, later in itertools.pairwise(extents))
 
     def read(self, part: Part, rows: Ints) -> Array:
-        recipe = part.entry.schema.columns.get(self.name)
-        values = self.table.reader_for(part, recipe, self.column, decode=True).read(rows, ONCE)
+        values = self.table.reader(part, self.name, decoded=True).read(rows, ONCE)
         assert isinstance(values, np.ndarray)
         return values.astype(self.column.dtype, copy=False)
 
@@ -86,10 +80,10 @@ class Coordinate:
             if hasattr(label, "__array__"):  # such as a scalar of xarray's
                 label = np.asarray(label).reshape(())[()]
             if self.calendar:
-                return _instant(label, self.calendar, upper)
+                return bounds.instant(label, self.calendar, upper)
             if self.is_time:
-                return _nanoseconds(label)
-            return _number(label, self.column.dtype)
+                return bounds.nanoseconds(label)
+            return bounds.number(label, self.column.dtype)
         except (OverflowError, TypeError, ValueError) as error:
             example = (
                 "a date such as '2020-01-31T06:00'" if self.calendar else "a value of its type"
@@ -97,47 +91,6 @@ class Coordinate:
             raise UsageError(
                 f"Cannot look up {label!r} in {self.name!r} ({error}). Give {example}."
             ) from None
-
-
-def _number(label: Any, dtype: DType) -> float:
-    if isinstance(label, bool | np.bool_ | np.timedelta64) or not isinstance(label, numbers.Number):
-        raise ValueError("it is not a number")
-    # A float32 coordinate holds 0.1 as float32 rounds it.
-    with np.errstate(over="ignore"):
-        number: float = np.array(label, dtype if dtype.kind == "f" else None).item()
-    if math.isnan(number):
-        raise ValueError("it is not a number")
-    return number
-
-
-def _instant(label: Any, calendar: str, upper: bool) -> int:
-    text = label if isinstance(label, str) else getattr(label, "isoformat", label.__str__)()
-    date = Date.parse(text) if not isinstance(label, numbers.Number) else None
-    if date is None:
-        raise ValueError("it is not a date, or could be more than one")
-    start = date.since_1970(calendar)
-    if not upper or not isinstance(label, str) or date.precision == 7:
-        return start
-    # As in xarray, "2020-01" as an end includes the whole month.
-    year, month = date.fields[:2]
-    if date.precision > 2:
-        unit = ("days", "hours", "minutes", "seconds")[date.precision - 3]
-        return start + times.NANOSECONDS[unit] - 1
-    following = (year + 1, 1) if date.precision == 1 or month == 12 else (year, month + 1)
-    return Date((*following, 1, 0, 0, 0), 0, 6).since_1970(calendar) - 1
-
-
-def _nanoseconds(duration: Any) -> int:
-    if isinstance(duration, str) and (match := _DURATION.fullmatch(duration)):
-        if step := times.step_of(match[2]):
-            return round(float(match[1]) * step)
-    elif isinstance(duration, datetime.timedelta):
-        finer: int = getattr(duration, "nanoseconds", 0)  # pandas has them
-        return duration // datetime.timedelta(microseconds=1) * 1000 + finer
-    elif isinstance(duration, np.timedelta64) and not np.isnat(duration):
-        tick = np.ones((), duration.dtype).astype("m8[ns]")
-        return int(duration.astype(np.int64)) * int(tick.astype(np.int64))
-    raise ValueError("it is not a duration such as '6h' or numpy.timedelta64(6, 'h')")
 
 
 def select(table: Table, rows: Runs, name: str, key: Any) -> Runs:
@@ -307,7 +260,7 @@ def _clock(table: Table, max_gap: Any) -> Coordinate | None:
 
 
 def _gap_size(max_gap: Any, coordinate: Coordinate) -> float:
-    convert: Callable[[Any], float] = _nanoseconds if coordinate.is_time else float
+    convert: Callable[[Any], float] = bounds.nanoseconds if coordinate.is_time else float
     try:
         return convert(max_gap)
     except (TypeError, ValueError) as error:

@@ -2,9 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from hubzarr._common.progress import byte_bar
 from hubzarr._common.threads import gather
 from hubzarr.errors import DataError, warn
+from hubzarr.indexing import ranges
+from hubzarr.indexing.agreement.labels import labels_of
+from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.model import Entry, Split
 from hubzarr.indexing.schema import Schema
 from hubzarr.indexing.snapshot import Snapshot
@@ -39,15 +44,23 @@ def download(snapshot: Snapshot, split: Split, columns: Sequence[str] | None) ->
     """Fetch the files of these columns and of what orders the rows; with None, of everything."""
     wanted: dict[tuple[Tree, str], tuple[Entry, int]] = {}
     snapshot.check_together(entries := split.stores())
-    for entry in entries:
+    held = ranges.rows_by_store(split)
+    for entry, rows in zip(entries, held, strict=True):
         store, files, schema = snapshot.open(entry), entry.all_files(), entry.schema
         recipes = [*schema.columns.values(), *schema.static.values()]
         if columns is not None:
             names = (*columns, schema.coordinate, "episode")
             recipes = [schema.columns[name] for name in names if name in schema.columns]
-        for array in (store.arrays[path] for recipe in recipes for path in recipe.arrays):
-            for blob in array.blobs.all().values():
-                wanted[array.tree, blob.path] = entry, files[blob.path].size
+            if split.choices.join != "exact":  # what aligns them, or stands in for them
+                labels = (each.static for each in labels_of(Member.of_entry(entry, None)).values())
+                recipes += [schema.static[n] for n in (*labels, *columns) if n in schema.static]
+        for recipe in recipes:
+            for path in recipe.arrays:
+                array, pieces = store.arrays[path], entry.arrays[path].pieces()
+                for cell, blob in array.blobs.all().items():
+                    span = pieces[cell].rows if recipe.shape else None
+                    if span is None or np.ptp(rows.rank(np.array(span))):
+                        wanted[array.tree, blob.path] = entry, files[blob.path].size
     with byte_bar("Downloading", sum(size for _, size in wanted.values())) as advance:
 
         def fetch(item: tuple[Tree, str]) -> None:

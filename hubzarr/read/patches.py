@@ -61,7 +61,7 @@ class Patches(Items):
     def _counts(self, lengths: Mapping[str, int]) -> list[int]:
         return [max((lengths[d] - size) // self.stride[d] + 1, 0) for d, size in self.size.items()]
 
-    def _region(self, counts: Sequence[int], number: int) -> Region:
+    def _region(self, counts: Sequence[int], number: int) -> Mapping[str, range]:
         cells = zip(self.size, np.unravel_index(number, counts), strict=True)
         starts = {dim: int(cell) * self.stride[dim] for dim, cell in cells}
         return {dim: range(start, start + self.size[dim]) for dim, start in starts.items()}

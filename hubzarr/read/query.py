@@ -16,6 +16,7 @@ from hubzarr.arrays.runs import Runs
 from hubzarr.errors import DataError, UsageError, warn
 from hubzarr.indexing.schema import Column
 from hubzarr.read import coordinates, prefetch
+from hubzarr.read.aligned_static import static_of
 from hubzarr.read.cursor import Progress
 from hubzarr.read.items import Items
 from hubzarr.read.order import Arrangement, Order
@@ -50,8 +51,8 @@ class Query:
         sparse: bool = False,
     ) -> "Query":
         fields = {name: Field(name) for name in table.schema}
-        everything = Arrangement(Runs.of([0], [len(table)]))
-        query = cls(Items(table), everything, fields, Static(table), Budget(max_memory), sparse)
+        everything = Arrangement(table.rows)
+        query = cls(Items(table), everything, fields, static_of(table), Budget(max_memory), sparse)
         if columns is not None:
             query = query.select(columns)
         table.first.entry.detail.get()  # a damaged index must not pass for a missing codec

@@ -57,11 +57,14 @@ class Static(Mapping[str, Array]):
         if self._table.decode and first.entry.schema.anchors.get(name, UNREAD) != UNREAD:
             return  # the index has compared the grids already
         if dissenter := self._dissenters.get(name, lambda: self._dissenter(name)):
-            raise DataError(
-                f"{name!r} differs between the stores {first.entry.name!r} and {dissenter!r}, so "
-                "it has no single value. Load one of them with data_files=, or use "
-                "open_zarr(store=...)."
-            )
+            raise self._differs(name, first.entry.name, dissenter)
+
+    @staticmethod
+    def _differs(name: str, first: str, second: str) -> DataError:
+        return DataError(
+            f"{name!r} differs between the stores {first!r} and {second!r}, so it has no single "
+            "value. Load one of them with data_files=, or use open_zarr(store=...)."
+        )
 
     def _dissenter(self, name: str) -> str | None:
         first = self._table.first.entry
@@ -80,8 +83,8 @@ class Static(Mapping[str, Array]):
         parts = list(distinct.values())
         return next((p.entry.name for p in compress(parts, gather(differs, parts, 16))), None)
 
-    def _values(self, part: Part, name: str) -> Array:
-        recipe, decode = part.entry.schema.static[name], self._table.decode
+    def _values(self, part: Part, name: str, decode: bool = False) -> Array:
+        recipe, decode = part.entry.schema.static[name], decode or self._table.decode
         reader = self._table.reader_for(part, recipe, Column.of(recipe, decode), decode)
         assert isinstance(reader, Dense)
         return reader.read(None, ONCE)

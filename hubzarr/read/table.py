@@ -21,7 +21,8 @@ from hubzarr.indexing.schema import Column
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.read import values as value_ops
 from hubzarr.read.columns import READERS, Absent, Reader, Region, Setting
-from hubzarr.read.joins import JoinWatch
+from hubzarr.read.joins.readers import Alignment
+from hubzarr.read.joins.watch import JoinWatch
 from hubzarr.read.values import Csr, Values
 from hubzarr.stores.needs import Need
 from hubzarr.stores.reading import Readable
@@ -60,7 +61,7 @@ class Table:
         self.trust_extents = snapshot is None or snapshot.repo.versioned
         self.remote = snapshot is not None and snapshot.tree.remote
         self._open_store, self._snapshot = open_store, snapshot
-        self.joins = JoinWatch(label, split)
+        self.joins, self.alignment = JoinWatch(label, split), Alignment(split, open_store)
         self._page_starts = [0, *itertools.accumulate(page.rows for page in split.pages)]
         self._pages: Memo[list[Part]] = Memo()
         self._stores: Memo[Store[Readable]] = Memo()
@@ -73,7 +74,13 @@ class Table:
         return table
 
     def __len__(self) -> int:
-        return self.split.rows
+        return self._page_starts[-1]
+
+    @property
+    def rows(self) -> Runs:
+        """Those that belong to the split: a range has only some of its stores' rows."""
+        selection = self.split.selection
+        return Runs.of([0], [len(self)]) if selection is None else selection
 
     @cached_property
     def schema(self) -> dict[str, Column]:
@@ -141,12 +148,17 @@ class Table:
         if self._snapshot:
             self._snapshot.require_current(part.entry)
 
-    def reader(self, part: Part, name: str) -> Reader:
-        def open_reader() -> Reader:
-            recipe = part.entry.schema.columns.get(name)
-            return self.reader_for(part, recipe, self.schema[name], self.decode)
+    def reader(self, part: Part, name: str, decoded: bool = False) -> Reader:
+        """With ``decoded``, it decodes even if the table does not."""
+        decode, entry = decoded or self.decode, part.entry
 
-        return self._readers.get((part.entry.key, name), open_reader)
+        def open_reader() -> Reader:
+            column = Column.of(self.split.columns.get()[name], decode)
+            own = self.reader_for(part, self.alignment.recipe(entry, name), column, decode)
+            widen = partial(self.joins.widened, entry=entry, name=name)
+            return self.alignment.reader(entry, name, own, column, widen)
+
+        return self._readers.get((entry.key, name, decode), open_reader)
 
     def reader_for(self, part: Part, recipe: Recipe | None, column: Column, decode: bool) -> Reader:
         setting = Setting(

@@ -8,6 +8,7 @@ docs/guarantees.md describes the order of writes.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from hubzarr._common.paths import stem
 from hubzarr.card.overview import Overview
@@ -15,6 +16,8 @@ from hubzarr.card.presenting import Presenter
 from hubzarr.card.repo_files import viewer_files
 from hubzarr.errors import HubError, HubzarrError
 from hubzarr.indexing.agreement.refusing import require_splits_agree
+from hubzarr.indexing.assembling import with_choices
+from hubzarr.indexing.choices import CHOICES_FILE, Choices, SplitKey
 from hubzarr.indexing.model import PAGE_FOLDER, Entry, Index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import index_files
@@ -23,6 +26,9 @@ from hubzarr.storage.repo import INDEX_FILE, Repo, retried
 
 Steps = tuple[Sequence[Change], Sequence[Change]]
 """Changes in an order that is safe to stop in, and those that go last, together if they can."""
+
+Choose = Callable[[Snapshot], Mapping[SplitKey, Choices]]
+"""The choices for the splits of the repo as an attempt finds it. It may refuse."""
 
 _CARD = "README.md"
 
@@ -43,8 +49,9 @@ def index_changes(snapshot: Snapshot, index: Index) -> tuple[list[Put], list[Put
     files = index_files(index)
     missing = [put for put in puts(files) if not snapshot.holds(put.file)]
     stale = [p for p in snapshot.sizes if p.startswith(f"{PAGE_FOLDER}/") and p not in files]
-    pages = [put for put in missing if put.path != INDEX_FILE]
-    root = [put for put in missing if put.path == INDEX_FILE]
+    stale += {CHOICES_FILE} & snapshot.sizes.keys() - files.keys()
+    pages = [put for put in missing if put.path.startswith(PAGE_FOLDER)]
+    root = [put for put in missing if not put.path.startswith(PAGE_FOLDER)]
     return pages, root, [Delete(path) for path in stale]
 
 
@@ -113,9 +120,8 @@ def commit_stores(
     stores: Sequence[StoreChange],
     present: Presenter,
     message: str,
-    check: Callable[[Snapshot], None] = lambda _: None,
+    choose: Choose = lambda snapshot: snapshot.chosen,
 ) -> None:
-    """``check`` sees the repo as each attempt finds it."""
     stores = [replace(store, files=dict(store.files)) for store in stores]  # `landed` updates these
     owners = {path: store for store in stores for path in store.files}
 
@@ -125,8 +131,7 @@ def commit_stores(
                 owners[change.path].files[change.path] = change.landed(version)
 
     def steps(snapshot: Snapshot) -> Steps:
-        check(snapshot)
-        return _steps(snapshot, stores, present)
+        return _steps(snapshot, stores, present, choose(snapshot))
 
     with_retries(repo, steps, message, landed)
 
@@ -160,7 +165,12 @@ class _Gap:
         return zips | set(filter(is_metadata, self.there))
 
 
-def _steps(snapshot: Snapshot, stores: Sequence[StoreChange], present: Presenter) -> Steps:
+def _steps(
+    snapshot: Snapshot,
+    stores: Sequence[StoreChange],
+    present: Presenter,
+    chosen: Mapping[SplitKey, Choices],
+) -> Steps:
     current = {store.key: store for store in snapshot.entries}
     _require_no_conflict(snapshot.repo, current, stores)
     gaps = [_Gap.of(s, current.get(s.key) if s.key else None, snapshot) for s in stores]
@@ -169,9 +179,10 @@ def _steps(snapshot: Snapshot, stores: Sequence[StoreChange], present: Presenter
     keys, bases = {store.key for store in stores}, {stem(store.path) for store in stores}
     others = [store for key, store in current.items() if key not in keys]
     if snapshot.index is None:
-        require_splits_agree(snapshot.repo.label, others, snapshot.open)
+        require_splits_agree(snapshot.repo.label, others, chosen, snapshot.open)
     pending = [path for path in snapshot.pending if stem(path) not in bases]
     index = Index.of([*others, *(store.after for store in stores if store.after)], pending)
+    index = with_choices(index, chosen, partial(present.open_store, snapshot), snapshot.index)
     pages, front = front_changes(snapshot, index, present)
     at_once: list[Change] = [Delete(path) for gap in gaps for path in gap.surplus]
     at_once += [*(put for gap in gaps for put in gap.missing), *pages]
@@ -196,7 +207,8 @@ def _claim(snapshot: Snapshot, gaps: Sequence[_Gap]) -> Index:
         else store
         for store in snapshot.entries
     ]
-    return Index.of(stores, [*snapshot.pending, *(gap.store.path for gap in gaps)])
+    index = Index.of(stores, [*snapshot.pending, *(gap.store.path for gap in gaps)])
+    return with_choices(index, snapshot.chosen, snapshot.open, snapshot.index)
 
 
 def _swap(gaps: Sequence[_Gap]) -> list[Change]:

@@ -9,6 +9,7 @@ from hubzarr import limits
 from hubzarr._common.paths import is_safe
 from hubzarr._common.text import format_size, parse_size
 from hubzarr.errors import UsageError
+from hubzarr.indexing.choices import ALL, Mode, Range, parse_mode
 from hubzarr.storage.hub.address import Token
 from hubzarr.storage.tree import is_litter
 
@@ -36,6 +37,8 @@ class Options:
     dry_run: bool
     scheduler: str | None
     client: Any
+    join: Mode | None
+    splits: tuple[Range, ...]
     token: Token = field(default=None, repr=False)
 
     @classmethod
@@ -44,6 +47,11 @@ class Options:
         given = {f.name: keywords[f.name] for f in fields(cls) if f.name in keywords}
         given["shard_size"] = parse_size(given["shard_size"], "--shard-size")
         given["chunks"], given["row_dim"] = _chunks(given["chunks"]), _dim(given["row_dim"])
+        given["join"], given["splits"] = parse_mode(given["join"]), _ranges(given["splits"])
+        if given["splits"] and given["split"] is not None:
+            raise UsageError(
+                "--split puts all rows in one split, and --splits divides them. Pass only one."
+            )
         return cls(**given)
 
     def __post_init__(self) -> None:
@@ -61,8 +69,9 @@ class Options:
             raise UsageError(
                 "--force only repeats an --append. Pass that too, or leave --force out."
             )
-        if self.split is not None and not re.fullmatch(r"\w+(\.\w+)*", self.split, re.ASCII):
-            raise UsageError(f"{self.split!r} is no valid split name. Use letters, digits and '_'.")
+        for split in (self.split, *(each.name for each in self.splits)):
+            if split is not None and not re.fullmatch(r"\w+(\.\w+)*", split, re.ASCII):
+                raise UsageError(f"{split!r} is no valid split name. Use letters, digits and '_'.")
         if self.config is not None and not (
             re.fullmatch(r"\w[\w.-]*", self.config) and is_valid_name(self.config)
         ):
@@ -92,6 +101,41 @@ def is_valid_name(name: str) -> bool:
 def _dim(dim: str | int | None) -> str | int | None:
     """A dimension by name, or by number even if that is written as text."""
     return int(dim) if isinstance(dim, str) and dim.isdecimal() else dim
+
+
+def _ranges(splits: str | Mapping[str, slice | str] | None) -> tuple[Range, ...]:
+    """Parse "train=1979..2018,test=2019..", or a mapping of names to slices."""
+    if splits is None:
+        return ()
+    if isinstance(splits, Mapping):
+        pairs: list[tuple[Any, Any]] = [*splits.items()]
+    else:
+        pairs = [item.partition("=")[::2] for item in re.split("[,;]", str(splits)) if item.strip()]
+    found = tuple(_range(str(name).strip(), ends) for name, ends in pairs or [("", splits)])
+    names = [each.name for each in found]
+    if ALL in names or len(set(names)) < len(names):
+        raise UsageError(f"Each of --splits needs a name of its own, other than {ALL!r}.")
+    return found
+
+
+def _range(name: str, given: Any) -> Range:
+    ends: list[Any] = []
+    if isinstance(given, slice) and given.step is None:
+        ends = [given.start, given.stop]
+    elif isinstance(given, str) and given.strip() and not re.search(r"\.{3}|=", given):
+        ends = given.split("..")
+    if not name or len(ends) not in (1, 2):
+        raise UsageError(
+            "--splits takes ranges of the row coordinate, such as train=1979..2018,test=2019.. "
+            f"or in Python {{'test': slice('2019', None)}}, not {name}={given!r}."
+        )
+    first, last = (_end(end) for end in (ends[0], ends[-1]))
+    return Range(name, first, last)
+
+
+def _end(value: Any) -> str | None:
+    text = "" if value is None else getattr(value, "isoformat", value.__str__)()
+    return str(text).strip() or None
 
 
 def _chunks(chunks: str | Mapping[Any, int] | None) -> Rechunk:

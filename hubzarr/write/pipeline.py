@@ -1,12 +1,13 @@
 """What ``upload`` and ``pack`` do, from top to bottom."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 
 from hubzarr._common.progress import log
 from hubzarr._common.threads import gather
 from hubzarr.errors import DataError, warn
+from hubzarr.indexing.choices import Choices, SplitKey
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.hub.address import UnansweredError
 from hubzarr.storage.repo import Repo
@@ -14,6 +15,7 @@ from hubzarr.storage.tree import MemoryTree
 from hubzarr.stores.inputs import Sources, find_sources
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source, width_for
+from hubzarr.write import splits
 from hubzarr.write.committing import explaining_remains
 from hubzarr.write.drafts import draft_sources
 from hubzarr.write.jobs import Workers
@@ -35,7 +37,9 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
     drafts = draft_sources(scanner, sources, options)
     with nullcontext() if options.dry_run else repo.turn():
         snapshot = _look(repo, options.dry_run)
+        options = splits.aimed(options, drafts.values(), snapshot)
         uploads = place(drafts, snapshot, options)
+        outcome = splits.settle(uploads, snapshot, options)
     uploads, paths = lay_out(uploads, snapshot, options)
 
     with (
@@ -44,7 +48,7 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
     ):
         if not options.overwrite:
             uploads = recognise_repeats(uploads, snapshot, workers)
-        plan = make_plan(drafts.values(), uploads, paths, snapshot, options)
+        plan = make_plan(drafts.values(), uploads, paths, snapshot, options, outcome)
         for warning in plan.warnings:
             warn(warning)
         if options.dry_run:
@@ -52,8 +56,14 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
         if any(upload.moves for upload in uploads):
             doing = "Uploading to" if repo.remote else "Packing into"
             log.info("%s %s: %s.", doing, repo.label, plan.summary())
+
+        def choose(now: Snapshot) -> Mapping[SplitKey, Choices]:
+            if (now.entries, now.chosen) == (snapshot.entries, snapshot.chosen):
+                return outcome.chosen
+            return splits.settle(uploads, now, options).chosen  # another upload has landed
+
         sender = Sender(uploads, workers)
-        sent = sender.publish(snapshot, options.preview, require_unchanged)
+        sent = sender.publish(snapshot, options.preview, require_unchanged, choose)
     return carried_out(plan, repo, uploads, sender.entries, sent)
 
 

@@ -12,9 +12,8 @@ from hubzarr._common.text import listed
 from hubzarr.arrays.spec import NODE_FILES
 from hubzarr.errors import UsageError, warn
 from hubzarr.indexing import grouping
-from hubzarr.indexing.agreement.differences import Comparison, roundings
 from hubzarr.indexing.agreement.members import Member
-from hubzarr.indexing.agreement.refusing import refusal
+from hubzarr.indexing.choices import Choices
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT, Entry
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.repo import Repo
@@ -43,9 +42,6 @@ def place(
         uploads = _add(drafts, snapshot, options)
     uploads = _with_paths(uploads, snapshot)
     _require_free(uploads, drafts, snapshot, options)
-    # Without --overwrite, a name that exists either stays as it is or is refused later.
-    stays = ("unchanged",) if options.overwrite else ("unchanged", "replace")
-    require_joinable([upload for upload in uploads if upload.action not in stays], snapshot)
     return uploads
 
 
@@ -71,7 +67,9 @@ def _splits(
     }
     names = {source.name for source in foreign}  # a repeat must find its stores where they are
     versions = (entry.schema.format_version for entry in snapshot.entries if entry.name in names)
-    assigned, notes = grouping.assign(foreign, (), min(versions, default=FORMAT_VERSION))
+    kept = (snapshot.chosen.get(e.key[:2], Choices()) for e in snapshot.entries if e.name in names)
+    mode = options.join or next(kept, Choices()).join
+    assigned, notes = grouping.assign(foreign, (), min(versions, default=FORMAT_VERSION), mode)
     for note in () if options.config else notes:
         warn(note)
     places |= assigned
@@ -214,21 +212,3 @@ def _require_free(
                 )
         if upload.action == "replace" and not upload.old and not options.overwrite:
             raise taken(label, upload, uploads)
-
-
-def require_joinable(uploads: Sequence[StoreUpload], snapshot: Snapshot) -> None:
-    """Each store must agree with those that stay in its split, and with the other new ones."""
-    ours = {upload.key for upload in uploads}
-    staying: dict[tuple[str, str], list[Member]] = {upload.key[:2]: [] for upload in uploads}
-    coming: dict[tuple[str, str], list[Member]] = {split: [] for split in staying}
-    for entry in snapshot.entries:
-        if entry.key not in ours and entry.key[:2] in staying:
-            staying[entry.key[:2]].append(Member.of_entry(entry, snapshot.open))
-    for upload in uploads:
-        member = Member.of_store(upload.record.name, upload.draft, upload.draft.schema)
-        coming[upload.key[:2]].append(member)
-    # A store that grows has been compared with what it was, and only its values are new.
-    compare = roundings if any(u.action == "append" for u in uploads) else Comparison().among
-    for split, members in staying.items():
-        if found := compare(members + coming[split], len(members)):
-            raise refusal(found[0], "Keep them apart: upload it with --config NAME.")

@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from hubzarr._common.text import counted, format_size, row_meaning, table
@@ -66,6 +66,7 @@ class Plan:
     sent_bytes: int = 0
     rows_before: int = 0  # in the whole repo
     rows_after: int = 0
+    splits: Mapping[str, int] = field(default_factory=dict)  # the rows of each range
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as JSON values."""
@@ -91,6 +92,7 @@ class Plan:
         fullest = f"{self.fullest_folder or '(root)'}, {self.fullest_folder_entries:,} entries"
         totals = [
             ("rows", f"{self.rows_before:,} before, {self.rows_after:,} after"),
+            *((f"  in {name}", f"{rows:,}") for name, rows in self.splits.items()),
             ("files", f"{self.files_before:,} before, {self.files_after:,} after"),
             ("fullest folder", fullest),
             ("bytes", format_size(self.bytes)),

@@ -11,7 +11,9 @@ from hubzarr._common.text import counted, format_size, listed
 from hubzarr.card.presenting import Presenter
 from hubzarr.errors import DataError, NewerFormatError, StaleIndexError, warn
 from hubzarr.indexing.agreement.refusing import require_splits_agree
-from hubzarr.indexing.building import build_entries
+from hubzarr.indexing.assembling import with_choices
+from hubzarr.indexing.building import build_entries, kept_join, with_join
+from hubzarr.indexing.choices import Mode
 from hubzarr.indexing.corrections import reconciled
 from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.snapshot import Snapshot
@@ -46,14 +48,16 @@ class IndexReport:
     advice: Sequence[str]
 
 
-def reindex(repo: Repo, check: bool, output: Target | None, preview: bool | None) -> IndexReport:
+def reindex(
+    repo: Repo, check: bool, output: Target | None, preview: bool | None, join: Mode | None
+) -> IndexReport:
     presenter, built, repairs = Presenter(preview), Index(), list[Put]()
 
     def steps(snapshot: Snapshot) -> Steps:
         nonlocal built, repairs
         if repairs := _repairs(snapshot):
             return repairs, []
-        built = _build(snapshot)
+        built = _build(snapshot, join)
         return front_changes(snapshot, built, presenter)
 
     if output is None and not check:
@@ -61,11 +65,12 @@ def reindex(repo: Repo, check: bool, output: Target | None, preview: bool | None
         with explaining_remains(repo):
             with_retries(repo, steps, "Index the Zarr stores", more=lambda: bool(repairs))
     else:
-        built = _build(snapshot := Snapshot.of(repo))
+        built = _build(snapshot := Snapshot.of(repo), join)
         if output is not None:  # no commit serves this index, so every store has to name its own
             pinned = (replace(e, commit=e.commit or snapshot.tree.commit) for e in built.stores())
+            index = with_choices(Index.of(pinned), built.chosen, snapshot.open, built)
             with scratch.writing(os.fspath(output)):
-                Path(output).write_bytes(single_file(Index.of(pinned)))
+                Path(output).write_bytes(single_file(index))
         elif any(index_changes(snapshot, built)[:2]):
             raise StaleIndexError(
                 f"The index of {repo.label} {_difference(snapshot, built)}. Run `hubzarr index`."
@@ -114,7 +119,7 @@ def _repairs(snapshot: Snapshot) -> list[Put]:
     return repairs
 
 
-def _build(snapshot: Snapshot) -> Index:
+def _build(snapshot: Snapshot, join: Mode | None) -> Index:
     before, pending = _salvaged(snapshot)
     busy = {stem(path) for path in pending}
     ours = [entry for entry in before if entry.managed]
@@ -122,12 +127,14 @@ def _build(snapshot: Snapshot) -> Index:
     skipped = [base + end for base in busy for end in (".zarr", ".zarr.zip", record.ZIP_FOLDER)]
     sources = find_stores(scanner := Scanner(), snapshot.tree, skip=skipped)
     version = _foreign_version(snapshot, before)
+    mode = join or kept_join(snapshot.chosen, sources, before)
     entries, warnings = build_entries(
         scanner,
         sources,
         known=known,
         before={entry.path: entry for entry in before},
         foreign_version=version,
+        foreign_join=mode,
     )
     entries = _pinned(snapshot, entries, before)
     # An unfinished upload leaves a mix behind, so what it replaces stays as it was indexed.
@@ -150,8 +157,9 @@ def _build(snapshot: Snapshot) -> Index:
             "If that was not intended, restore them from a copy or from the repo's history, then "
             "run `hubzarr index` again."
         )
-    require_splits_agree(snapshot.repo.label, entries, snapshot.open)
-    return Index.of(entries, pending)
+    chosen = with_join(snapshot.chosen, (e for e in entries if join or not e.managed), mode)
+    require_splits_agree(snapshot.repo.label, entries, chosen, snapshot.open)
+    return with_choices(Index.of(entries, pending), chosen, snapshot.open)
 
 
 def _pinned(snapshot: Snapshot, entries: list[Entry], before: list[Entry]) -> list[Entry]:

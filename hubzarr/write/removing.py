@@ -14,6 +14,14 @@ def remove_store(repo: Repo, name: str, config: str | None, split: str | None) -
     repo.require_write_access()
     with repo.turn():
         snapshot = Snapshot.of(repo)
+        for (divided, home), choices in snapshot.chosen.items():
+            names = [each.name for each in choices.ranges]
+            ours = (e for e in snapshot.entries if e.key[:2] == (divided, home))
+            if config in (None, divided) and split in names and named(name, [*ours]):
+                raise UsageError(
+                    f"The split {split!r} is a range, and a store is removed with its rows in all "
+                    f"of {listed(names)}. To do that, leave out --split; give its path if need be."
+                )
         entries = [
             e for e in snapshot.entries if config in (None, e.config) and split in (None, e.split)
         ]

@@ -25,6 +25,7 @@ from hubzarr.write.jobs import in_jobs
 from hubzarr.write.options import Options
 from hubzarr.write.plan import ArrayPlan, Plan, StorePlan
 from hubzarr.write.replacing import loss
+from hubzarr.write.splits import Outcome
 from hubzarr.write.uploads import StoreUpload
 
 COSTLY_ROW_BYTES = 64 * 10**6
@@ -38,6 +39,7 @@ def make_plan(
     paths: set[str],
     snapshot: Snapshot,
     options: Options,
+    outcome: Outcome,
 ) -> Plan:
     """``paths`` are all that the repo will hold."""
     repo, moving = snapshot.repo, [upload for upload in uploads if upload.moves]
@@ -54,7 +56,7 @@ def make_plan(
     return Plan(
         target=repo.label,
         url=repo.url,
-        load=_load_line(repo, uploads[0]),
+        load=_load_line(repo, uploads[0], outcome.range_rows),
         stores=list(map(_store_plan, uploads)),
         files_before=sum(_count_files(draft.origin) for draft in drafts if draft.origin),
         files_after=len(paths),
@@ -63,7 +65,8 @@ def make_plan(
         bytes=sum(jobs) + sum(map(len, documents)),
         commits=math.ceil(operations / limits.COMMIT_OPERATIONS) + new_rules if moving else 0,
         scratch_bytes=sum(jobs[-repo.workers :] if repo.remote else jobs),
-        warnings=_warnings(drafts, uploads, snapshot, options),
+        warnings=[*_warnings(drafts, uploads, snapshot, options), *outcome.notes],
+        splits=outcome.range_rows,
         rows_before=other_rows + sum(upload.rows_before for upload in uploads),
         rows_after=other_rows + sum(upload.draft.schema.count for upload in uploads),
     )
@@ -95,7 +98,7 @@ def carried_out(
         plan,
         dry_run=False,
         url=repo.url,
-        load=_load_line(repo, uploads[0]),
+        load=_load_line(repo, uploads[0], plan.splits),
         stores=stores,
         bytes=written,
         commits=repo.commits,
@@ -211,8 +214,9 @@ def _store_plan(upload: StoreUpload) -> StorePlan:
     )
 
 
-def _load_line(repo: Repo, upload: StoreUpload) -> str:
+def _load_line(repo: Repo, upload: StoreUpload, ranges: Collection[str]) -> str:
     config, split, _ = upload.key
+    split = split if split in ranges else next(iter(ranges), split)
     arguments = [json.dumps(repo.label, ensure_ascii=False)]
     if config != DEFAULT_CONFIG:
         arguments.append(f'"{config}"')

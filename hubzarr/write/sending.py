@@ -16,9 +16,8 @@ from hubzarr.storage.changes import INLINE_BYTES, Put, puts
 from hubzarr.storage.hashes import File
 from hubzarr.storage.repo import BlobsLostError
 from hubzarr.storage.retries import Retries
-from hubzarr.write.committing import StoreChange, commit_stores, require_valid_card
+from hubzarr.write.committing import Choose, StoreChange, commit_stores, require_valid_card
 from hubzarr.write.jobs import Workers
-from hubzarr.write.placing import require_joinable
 from hubzarr.write.replacing import taken
 from hubzarr.write.tasks import Task, Written
 from hubzarr.write.uploads import StoreUpload
@@ -69,25 +68,23 @@ class Sender:
         self.entries: dict[tuple[str, str, str], Entry] = {}  # of the stores that it has sent
 
     def publish(
-        self, snapshot: Snapshot, preview: bool | None, require_unchanged: Callable[[], None]
+        self,
+        snapshot: Snapshot,
+        preview: bool | None,
+        require_unchanged: Callable[[], None],
+        choose: Choose,
     ) -> list[File]:
         """Send and commit, again if the Hub drops files in between. Returns all that was sent."""
         presenter = Presenter(preview, {upload.key: upload.draft for upload in self._moving})
         retries, self._repo.title = Retries(_SENDINGS), _message(self._moving)
         if self._moving:
             require_valid_card(snapshot)
-        planned = snapshot.entries
-
-        def still_joinable(now: Snapshot) -> None:
-            if now.entries != planned:  # another upload has landed
-                require_joinable(self._moving, now)
-
         while True:
             try:
                 if changes := self._send(snapshot):
                     require_unchanged()
                     self._workers.prepare()
-                commit_stores(self._repo, changes, presenter, self._repo.title, still_joinable)
+                commit_stores(self._repo, changes, presenter, self._repo.title, choose)
                 self._repo.unstage(self._name)
                 return self._sent
             except BlobsLostError:

@@ -16,7 +16,8 @@ from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.grid import Grid, Selection, boxed, overlapping
 from hubzarr.arrays.spec import parse_spec
 from hubzarr.errors import DataError, UsageError
-from hubzarr.indexing.building import build_entries
+from hubzarr.indexing.assembling import with_choices
+from hubzarr.indexing.building import build_entries, kept_join
 from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.naming import named
 from hubzarr.indexing.snapshot import Snapshot
@@ -110,9 +111,14 @@ def _require_same_index(snapshot: Snapshot, index: Index) -> None:
     sources = [s for s in find_stores(scanner, snapshot.tree) if s.record or s.path in entries]
     known = {path: file for entry in entries.values() for path, file in entry.all_files().items()}
     version = min((e.schema.format_version for e in entries.values() if not e.managed), default=1)
-    built, _ = build_entries(scanner, sources, known=known, foreign_version=version)
+    mode = kept_join(index.chosen, sources, entries.values())
+    built, _ = build_entries(
+        scanner, sources, known=known, foreign_version=version, foreign_join=mode
+    )
     pinned = (replace(e, commit=entries.get(e.path, e).commit) for e in built)
-    if single_file(Index.of(pinned)) != single_file(index):
+    if single_file(with_choices(Index.of(pinned), index.chosen, snapshot.open)) != single_file(
+        index
+    ):
         raise DataError(
             f"The index of {snapshot.repo.label} lists the right files, but does not describe its "
             "stores as they are. Run `hubzarr index` to write it anew."

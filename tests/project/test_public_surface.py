@@ -12,7 +12,8 @@ import hubzarr.testing
 from hubzarr.cli import main
 
 PACKING = (
-    "name=None split=None config=None row_dim=None append=False overwrite=False force=False "
+    "name=None split=None config=None row_dim=None join=None splits=None "
+    "append=False overwrite=False force=False "
     "shard_size='256MB' max_files=10000 chunks=None preview=None follow_references=False "
     "dry_run=False"
 )
@@ -21,8 +22,8 @@ FUNCTIONS = {
     "upload": f"source repo_id * {PACKING} private=False revision=None create_pr=False "
     "token=None scratch_dir=None scheduler=None client=None",
     "pack": f"source directory * {PACKING} scheduler=None client=None",
-    "index": "target='.' * check=False output=None preview=None create_pr=False revision=None "
-    "token=None",
+    "index": "target='.' * check=False output=None join=None preview=None create_pr=False "
+    "revision=None token=None",
     "info": "target * revision=None token=None",
     "verify": "target source=None * follow_references=False revision=None token=None",
     "view": "target output=None * revision=None token=None",
@@ -53,13 +54,14 @@ METHODS = {
     "to_arrow": "",
 }
 PACKING_FLAGS = (
-    "--name --split --config --row-dim --append --overwrite --force --shard-size --max-files "
+    "--name --split --splits --config --join --row-dim "
+    "--append --overwrite --force --shard-size --max-files "
     "--chunks --preview --no-preview --follow-references --scheduler --dry-run --json"
 )
 FLAGS = {
     "upload": f"{PACKING_FLAGS} --private --revision --create-pr --scratch-dir",
     "pack": PACKING_FLAGS,
-    "index": "--check --output --preview --no-preview --revision --create-pr",
+    "index": "--check --output --join --preview --no-preview --revision --create-pr",
     "info": "--revision --json",
     "verify": "--source --follow-references --revision",
     "view": "--output --revision",

@@ -8,7 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-Kind = Literal["rows", "column", "shape", "attribute", "crs", "labels", "dtype"]
+Kind = Literal[
+    "rows", "column", "shape", "attribute", "names", "crs", "transform", "bbox", "labels", "dtype"
+]
 
 
 class Claim(NamedTuple):
@@ -20,6 +22,7 @@ class Claim(NamedTuple):
     required: bool = True  # whether a store that is silent on it disagrees
     agree: Callable[[Any, Any], bool] = operator.eq
     path: str | None = None  # of the column or static array that it is about
+    attribute: str | None = None  # that holds the names
 
 
 Claims = dict[str, Claim]

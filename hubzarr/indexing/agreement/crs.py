@@ -7,10 +7,16 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import ancestors, basename, join
-from hubzarr.indexing.agreement.claims import Claim, Claims, items, same_numbers
+from hubzarr.indexing.agreement.claims import Claim, Claims, Kind, items, same_numbers
 from hubzarr.indexing.agreement.members import Member
+from hubzarr.indexing.recipes import Recipe
+
+PLACES: tuple[Kind, ...] = ("crs", "transform", "bbox")
+"""The kinds of claims made here, and the names of their columns in a join by position."""
 
 _DEFINITIONS = (
     *("proj:code", "proj:epsg", "epsg", "epsg_code", "crs_wkt", "spatial_ref", "proj:wkt2", "crs"),
@@ -23,6 +29,7 @@ _PARAMETER = re.compile(
     r"|(sweep|fixed)_angle_axis|azimuth_of_central_line|utm_zone_number|zone"
 )
 _AFFINE = ("proj:transform", "spatial:transform", "transform")
+_BOXES = ("proj:bbox", "spatial:bbox")
 _CODE = re.compile(
     r"(?:(?:\+?init=|urn:ogc:def:crs:|https?://\S*/crs/)?([a-z]+)[:/]+(?:[\d.]+[:/])?)?(\d+)", re.I
 )
@@ -34,7 +41,7 @@ _RICH = 4  # with this many parameters, the text of a definition adds only names
 
 def claims_of(member: Member) -> Claims:
     claims: Claims = {}
-    mappings = [path for path, attrs in member.arrays.items() if _is_mapping(member, path, attrs)]
+    mappings = [path for path in member.arrays if is_mapping(member, path)]
     for name, recipe in member.schema.columns.items():
         if recipe.array is None or recipe.array in mappings:
             continue
@@ -47,16 +54,34 @@ def claims_of(member: Member) -> Claims:
             claim = Claim("crs", system, _shown(system), not usual, _same_system, name)
             claims[f"the CRS of {name!r}"] = claim
         if transform := _transform(attrs, member.schema.dim):
-            claim = Claim("crs", transform, str(transform), False, _same_transform, name)
+            claim = Claim("transform", transform, str(transform), False, _same_transform, name)
             claims[f"the affine transform of {name!r}"] = claim
-        box = attrs.get("proj:bbox", attrs.get("spatial:bbox"))
+        box = next((attrs[key] for key in _BOXES if key in attrs), None)
         if box and not transform and member.schema.dim.lower() not in _ORIGIN_OF:
-            claim = Claim("crs", items(box), str(box), False, same_numbers, name)
+            claim = Claim("bbox", items(box), str(box), False, same_numbers, name)
             claims[f"the bounding box of {name!r}"] = claim
     return claims
 
 
-def _is_mapping(member: Member, path: str, attrs: Json) -> bool:
+def first_of(kind: str, claims: Claims) -> Claim | None:
+    return next((claim for claim in claims.values() if claim.kind == kind), None)
+
+
+def recipe_of(claim: Claim) -> Recipe:
+    """A store's system or place as the one value of a column."""
+    if claim.kind != "crs":
+        shape, dims = (len(claim.value),), (claim.kind,)
+        return Recipe("constant", np.dtype(np.float64), shape, dims, values=[claim.value])
+    texts = (claim.value[form] for form in ("code", "wkt", "proj", "json") if form in claim.value)
+    return Recipe("constant", np.dtype(object), values=[next(texts, claim.shown)])
+
+
+def is_extent(attribute: str) -> bool:
+    return attribute.lower() in (*_AFFINE, *_BOXES, "geotransform")
+
+
+def is_mapping(member: Member, path: str) -> bool:
+    attrs = member.arrays.get(path, {})
     named = basename(path).lower() in ("crs", "spatial_ref", "projection")
     scalar = path in member.schema.static and not member.schema.static[path].shape
     return named or (scalar and not {"grid_mapping_name", "crs_wkt"}.isdisjoint(attrs))

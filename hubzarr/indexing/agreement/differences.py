@@ -1,7 +1,7 @@
 """Find what differs between stores. Nothing is refused here."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.agreement.metadata import layout_of, meaning_of
 from hubzarr.indexing.conventions.common import LARGEST_READ, decoded_values, stored_values
 from hubzarr.indexing.joining import join_columns
-from hubzarr.indexing.recipes import Recipe
+from hubzarr.indexing.recipes import ColumnType, Recipe
 
 _ABSENT = "absent"
 _SHOWN = 160
@@ -31,6 +31,7 @@ class Difference(NamedTuple):
     path: str | None  # of the column or static array
     stores: tuple[str, str]
     values: tuple[str, str]
+    attribute: str | None = None  # that holds names which differ
 
     def __str__(self) -> str:
         unequal = (at for at, (a, b) in enumerate(zip(*self.values, strict=False)) if a != b)
@@ -72,17 +73,18 @@ class Comparison:
                 shared = all(member.has(claim.path) for member in (first, second))
                 differs = claim.required and (shared or claim.kind == "column")
             if differs:
-                yield Difference(claim.kind, subject, claim.path, names, (_shown(a), _shown(b)))
+                shown = _shown(a), _shown(b)
+                yield Difference(claim.kind, subject, claim.path, names, shown, claim.attribute)
         for subject, labels in (ours.labels | theirs.labels).items():
             one, other = ours.labels.get(subject), theirs.labels.get(subject)
             if one and other:
-                if found := self._of_labels(subject, first, one, second, other):
+                if found := self.of_labels(subject, first, one, second, other):
                     yield found
             elif labels.required:
                 shown = ("a coordinate", _ABSENT) if one else (_ABSENT, "a coordinate")
                 yield Difference("labels", subject, labels.static, names, shown)
 
-    def _of_labels(
+    def of_labels(
         self, subject: str, first: Member, one: Labels, second: Member, other: Labels
     ) -> Difference | None:
         names = first.name, second.name
@@ -141,7 +143,7 @@ class Comparison:
         The first ``settled`` stores are joined already. Each of the others is compared with the
         first store, and with the first to say anything that this leaves unsaid.
         """
-        if len(members) <= max(settled, 1):
+        if len(members) <= 1:
             return []
         witnesses: dict[str, Member] = {}
         for member in members:
@@ -160,17 +162,23 @@ class Comparison:
             return []
 
         results = gather(compare, members[max(settled, 1) :], _READERS)
-        return next(filter(None, results), None) or roundings(members, settled)
+        return next(filter(None, results), None) or self.roundings(members, settled)
+
+    def roundings(self, members: Sequence[Member], settled: int = 0) -> list[Difference]:
+        return roundings(members, settled)
 
 
-def roundings(members: Sequence[Member], settled: int = 0) -> list[Difference]:
+def roundings(
+    members: Sequence[Member], settled: int = 0, joined: Mapping[str, ColumnType] | None = None
+) -> list[Difference]:
     """Values that would change in the dtype which their column has across the stores."""
-    joined = join_columns([member.schema for member in members])
+    joined = joined or join_columns([member.schema for member in members])
     before = join_columns([member.schema for member in members[:settled]])
     suspects = [
         (member, name, joined[name].dtype)
         for number, member in enumerate(members)
         for name, recipe in member.schema.columns.items()
+        if name in joined
         if number >= settled or before[name].dtype != joined[name].dtype
         if member.open and _may_change(recipe, joined[name].dtype)
     ]
@@ -181,9 +189,13 @@ def roundings(members: Sequence[Member], settled: int = 0) -> list[Difference]:
             own = member.schema.columns[name].dtype
             others = [m for m in members if name in m.schema.columns]
             others = [m for m in others if m.schema.columns[name].dtype != own]
-            other = max(others or members, key=lambda m: m.schema.columns[name].dtype == dtype)
-            theirs = other.schema.columns[name].dtype
-            shown = str(theirs), f"{own}, with the value {value} that {dtype} cannot hold,"
+            if others:
+                other = max(others, key=lambda m: m.schema.columns[name].dtype == dtype)
+                theirs = str(other.schema.columns[name].dtype)
+            else:  # it is widened to hold NaN
+                other = min((m for m in members if m is not member), key=lambda m: m.has(name))
+                theirs = "missing"
+            shown = theirs, f"{own}, with the value {value} that {dtype} cannot hold,"
             names = other.name, member.name
             return [Difference("dtype", f"the column {name!r}", name, names, shown)]
     return []

@@ -14,7 +14,7 @@ from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import UNREAD, Schema
 
 CLASS_LABELS = ("classes", "class_names", "label_names", "categories")
-_UNNAMED = re.compile(r"dim_\d+")
+UNNAMED = re.compile(r"dim_\d+")
 # Other scalars, such as a time, a station or a member, tell the stores of a series apart.
 _SCALAR_LABEL = re.compile(
     r"p?lev(el)?|pressure(_level)?|height|depth|(isobaric|heightAbove|depthBelow)\w+"
@@ -52,7 +52,7 @@ def labels_of(member: Member) -> dict[str, Labels]:
             return True
         if not recipe.shape:
             return basename(name) in declared and bool(_SCALAR_LABEL.fullmatch(basename(name)))
-        along = any(_lies_along(recipe, column) for column in shapes)
+        along = any(lies_along(recipe, column) for column in shapes)
         return along and not _is_per_store(schema, name, recipe)
 
     return {
@@ -66,14 +66,14 @@ def _is_per_store(schema: Schema, name: str, recipe: Recipe) -> bool:
     """Statistics, and what has an entry for each episode or for other steps than the rows."""
     if schema.convention == "replay" and recipe.shape[0] == schema.static[ENDS].shape[0]:
         return True
-    if schema.dim in recipe.dims and not _UNNAMED.fullmatch(schema.dim):
+    if schema.dim in recipe.dims and not UNNAMED.fullmatch(schema.dim):
         return True
     return name.startswith("_build/") or (recipe.dtype.kind in "biuf" and is_statistic(name))
 
 
-def _lies_along(static: Recipe, column: Recipe) -> bool:
+def lies_along(static: Recipe, column: Recipe) -> bool:
     """Where dimensions have no names, lengths have to tell."""
-    if not any(map(_UNNAMED.fullmatch, (*static.dims, *column.dims))):
+    if not any(map(UNNAMED.fullmatch, (*static.dims, *column.dims))):
         own = set(zip(static.dims, static.shape, strict=True))
         return not own.isdisjoint(zip(column.dims, column.shape, strict=True))
     ndim = len(static.shape)

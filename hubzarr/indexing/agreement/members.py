@@ -40,6 +40,9 @@ class Member:
     def has(self, name: str | None) -> bool:
         return name in self.schema.columns or name in self.schema.static
 
+    def has_column(self, name: str) -> bool:
+        return name in self.schema.columns
+
     def stamp(self, static: str) -> Hashable:
         """A key that two stores share only if this array has the same bytes in both."""
         return self.entry.contents(static) if self.entry and self.open else None

@@ -166,6 +166,8 @@ def _of_column(member: Member, attrs: Json, recipe: Recipe) -> Iterator[tuple[st
             names = items(names)
         if isinstance(names, dict | list) and _names_something(member, key, names, recipe, attrs):
             claim = Claim("attribute", names, repr(names), False)
+            if key in _AXIS_LABELS and all(isinstance(name, str) for name in names):
+                claim = claim._replace(kind="names", attribute=key)
             if known:
                 yield f"the attribute {key!r}", claim
             elif key not in _UNORDERED and all(isinstance(name, str) for name in names):

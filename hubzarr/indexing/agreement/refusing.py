@@ -1,22 +1,42 @@
 """Refuse a join of stores that differ, unless format 1 has made it already."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from hubzarr.errors import DataError, warn
 from hubzarr.indexing.agreement.differences import Comparison, Difference
 from hubzarr.indexing.agreement.members import Member, OpenStore
+from hubzarr.indexing.agreement.modes import Join, UnalignedError
+from hubzarr.indexing.choices import OUTCOMES, Choices, Mode, SplitKey
 from hubzarr.indexing.model import Entry
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
 
 
-def refusal(difference: Difference, way_out: str) -> DataError:
-    first, second = difference.stores
-    return DataError(
-        f"The store {second!r} cannot be joined with {first!r}: {difference}. {way_out}"
-    )
+def objection(members: Sequence[Member], mode: Mode, settled: int = 0) -> str | None:
+    """Why these cannot be joined, of which the first ``settled`` are joined already."""
+    try:
+        found = Join(mode).among(members, settled)
+    except UnalignedError as error:
+        return f"The stores cannot be joined with --join {mode}. {error}"
+    if not found:
+        return None
+    first, second = found[0].stores
+    return f"The store {second!r} cannot be joined with {first!r}: {found[0]}."
+
+
+def other_modes(members: Sequence[Member], tried: Mode) -> str:
+    """The modes that would take these stores, as in ``--join outer (…) or --join inner (…)``."""
+    modes = (mode for mode in OUTCOMES if mode != tried and not objection(members, mode))
+    return " or ".join(f"--join {mode} ({OUTCOMES[mode]})" for mode in modes)
+
+
+def require_join(members: Sequence[Member], mode: Mode, way_out: str, settled: int = 0) -> None:
+    if problem := objection(members, mode, settled):
+        modes = other_modes(members, mode)
+        advice = f"Pass {modes}. Or {way_out}" if modes else f"No --join takes this: {way_out}"
+        raise DataError(f"{problem} {advice}.")
 
 
 def warn_of_join(label: str, difference: Difference) -> None:
@@ -27,19 +47,22 @@ def warn_of_join(label: str, difference: Difference) -> None:
     )
 
 
-def require_splits_agree(label: str, entries: Iterable[Entry], open_store: OpenStore) -> None:
+def require_splits_agree(
+    label: str, entries: Iterable[Entry], chosen: Mapping[SplitKey, Choices], open_store: OpenStore
+) -> None:
     """For stores that were found with their splits, which anyone may have copied together."""
-    splits: dict[tuple[str, str], list[Entry]] = {}
+    splits: dict[SplitKey, list[Entry]] = {}
     for entry in entries:
         splits.setdefault(entry.key[:2], []).append(entry)
-    for stores in splits.values():
-        if not any(entry.managed or entry.schema.format_version == 1 for entry in stores):
+    for key, stores in splits.items():
+        mode = chosen.get(key, Choices()).join
+        sorted_here = not any(e.managed or e.schema.format_version == 1 for e in stores)
+        if mode == "exact" and sorted_here:
             continue  # these are together because they agree
-        if found := Comparison().among([Member.of_entry(entry, open_store) for entry in stores]):
-            if not _joined_in_format_1(stores):
-                raise refusal(
-                    found[0], f"Move it out of {label}, and upload it with --config NAME."
-                )
+        members = [Member.of_entry(entry, open_store) for entry in stores]
+        if mode != "exact" or not _joined_in_format_1(stores):
+            require_join(members, mode, f"move it out of {label}, and upload it with --config NAME")
+        elif found := Comparison().among(members):
             warn_of_join(label, found[0])
 
 

@@ -3,20 +3,24 @@
 import bisect
 from collections.abc import Hashable, Sequence
 
-from hubzarr.indexing.agreement.differences import Comparison, Difference, roundings
+from hubzarr.indexing.agreement.differences import roundings
 from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.agreement.metadata import layout_of
+from hubzarr.indexing.agreement.modes import Join
+from hubzarr.indexing.choices import Mode
 
 _FEW = 4  # groups of one layout that a store is simply compared with
 _NEAR = 1e-5
 
 
-def agreeing(members: Sequence[Member]) -> tuple[list[list[Member]], list[Difference]]:
-    """The groups, and for each layout that has several, the first difference that was met."""
+def agreeing(members: Sequence[Member], mode: Mode) -> list[list[Member]]:
     layouts: dict[Hashable, _Groups] = {}
-    comparison = Comparison()
+    comparison = Join(mode)
     for member in members:
-        layout = frozenset((s, claim.value) for s, claim in layout_of(member.schema).items())
+        claims = layout_of(member.schema).items()
+        layout = frozenset(
+            (s, c.value) for s, c in claims if c.kind == "rows" or not comparison.aligns
+        )
         if layout not in layouts:
             layouts[layout] = _Groups(comparison)
         layouts[layout].add(member)
@@ -24,9 +28,8 @@ def agreeing(members: Sequence[Member]) -> tuple[list[list[Member]], list[Differ
     for each in layouts.values():
         for group in each.groups:
             found = roundings(group.members)
-            each.reason = each.reason or next(iter(found), None)
             groups += _by_dtypes(group.members) if found else [group.members]
-    return groups, [each.reason for each in layouts.values() if each.reason]
+    return groups
 
 
 def _by_dtypes(members: list[Member]) -> list[list[Member]]:
@@ -49,16 +52,16 @@ class _Group:
 class _Groups:
     """The groups of one layout. Past a few, they are looked up by their labels."""
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Join) -> None:
         self.groups: list[_Group] = []
-        self.reason: Difference | None = None
         self._comparison = comparison
         self._by_claims: dict[str, list[tuple[float, int]]] = {}
 
     def add(self, member: Member) -> None:
         profile = self._comparison.profile(member)
-        group = self._first_fit(self.groups[:_FEW], member)
-        if group is None and len(self.groups) >= _FEW:
+        exact = self._comparison.mode == "exact"
+        group = self._first_fit(self.groups[:_FEW] if exact else self.groups, member)
+        if group is None and exact and len(self.groups) >= _FEW:
             said = repr(sorted((subject, claim.shown) for subject, claim in profile.claims.items()))
             places, position = (
                 self._by_claims.setdefault(said, []),
@@ -82,7 +85,6 @@ class _Groups:
     def _first_fit(self, groups: list[_Group], member: Member) -> _Group | None:
         for group in groups:
             found = (d for w in group.witnesses for d in self._comparison.between(w, member))
-            if (difference := next(found, None)) is None:
+            if next(found, None) is None:
                 return group
-            self.reason = self.reason or difference
         return None

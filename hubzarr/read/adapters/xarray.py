@@ -1,6 +1,6 @@
 """The stores of a split as one lazy xarray dataset, each decoded by its own attributes."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,21 +8,20 @@ import numpy as np
 import xarray as xr
 from xarray.core import indexing  # what xarray's guide to backends says to use
 
-from hubzarr._common.paths import ancestors, basename, parent
 from hubzarr._common.text import listed
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
-from hubzarr.read.adapters.xarray_decoding import Lazy, attributes, decode, decodes
+from hubzarr.read.adapters.xarray_decoding import Lazy, decodes
+from hubzarr.read.adapters.xarray_joins import open_aligned
+from hubzarr.read.adapters.xarray_stores import Stores, dataset_of
 from hubzarr.read.static import Static
 from hubzarr.read.table import Part, Table
-from hubzarr.stores.reading import Readable
-from hubzarr.stores.slicing import is_integer, positions, read_outer
+from hubzarr.stores.slicing import is_integer, positions
 
-_TASK_BYTES = 128 * 2**20
 _PER_STORE = (
     "units",
     "calendar",
@@ -34,94 +33,10 @@ _PER_STORE = (
 )
 
 
-class _Stores:
-    """Opens each store with xarray's own decoding, when it is first read from."""
-
-    def __init__(self, table: Table, group: str, options: Mapping[str, Any]) -> None:
-        self.table, self.group, self.options = table, group, options
-        dropped = options["drop_variables"] or ()
-        self._dropped = {dropped} if isinstance(dropped, str) else set(dropped)
-        self._opened: Memo[xr.Dataset] = Memo(capacity=10_000)
-
-    def paths(self, part: Part) -> dict[str, str]:
-        """The group's arrays by name, and the coordinates that it inherits."""
-        arrays = part.entry.arrays
-        own = {basename(path) or "data": path for path in arrays if parent(path) == self.group}
-        if self.group:
-            store = self.table.store(part)
-            dims = {dim for path in own.values() for dim in store.arrays[path].spec.dims}
-            for above in ancestors(self.group):
-                own = {
-                    basename(p): p for p in arrays if parent(p) == above and basename(p) in dims
-                } | own
-        return own
-
-    def raw(self, part: Part) -> xr.Dataset:
-        axes, store = part.entry.schema.axes(), self.table.store(part)
-        version = part.entry.schema.format_version
-        variables = {
-            name: self._variable(name, store.arrays[path], axes.get(path), version)
-            for name, path in self.paths(part).items()
-            if name not in self._dropped
-        }
-        attrs = part.entry.groups.get(self.group, {}).get("attributes") or {}
-        try:
-            return _dataset(variables, (), _visible(attrs))
-        except ValueError as error:  # such as the levels of a pyramid, which share their names
-            raise UsageError(
-                f"The arrays of {self.table.label} are no xarray dataset: {error}. Leave some "
-                "out with drop_variables=, or use open_zarr."
-            ) from None
-
-    def _variable(
-        self, name: str, array: Readable, row_axis: int | None, format_version: int
-    ) -> xr.Variable:
-        spec, attrs = array.spec, _visible(attributes(array.spec, format_version))
-        dims = [
-            dim or (self.table.split.row_dim if axis == row_axis else f"{name}_dim_{axis}")
-            for axis, dim in enumerate(spec.dims)
-        ]
-        data = indexing.LazilyIndexedArray(Lazy(spec.shape, spec.dtype, partial(read_outer, array)))
-        tasks = list(spec.chunks)
-        if row_axis is not None:
-            tasks[row_axis] *= max(
-                min(_TASK_BYTES // (spec.chunk_bytes or 1), spec.grid.counts[row_axis]), 1
-            )
-        encoding = {"chunks": spec.chunks, "preferred_chunks": dict(zip(dims, tasks, strict=True))}
-        return xr.Variable(dims, data, attrs, encoding)
-
-    def variables(self, part: Part) -> xr.Dataset:
-        return self._opened.get(part.entry.key, lambda: self._decode(part))
-
-    def _decode(self, part: Part) -> xr.Dataset:
-        raw, schema, arrays = self.raw(part), part.entry.schema, self.table.store(part).arrays
-        codings = {r.array: r.coding for r in (*schema.columns.values(), *schema.static.values())}
-        dates = {
-            name: (arrays[path], coding)
-            for name, path in self.paths(part).items()
-            if (coding := codings.get(path)) and coding.dates and coding.dates.is_certain
-        }
-        return _dataset(*decode(raw, dates, self.options))
-
-
-def _dataset(
-    variables: Mapping[Any, xr.Variable], coords: Container[Any], attrs: Mapping[Any, Any]
-) -> xr.Dataset:
-    """Without indexes, since building them would read every store's coordinates."""
-    labels = {name: v for name, v in variables.items() if name in coords or v.dims == (name,)}
-    data = {name: v for name, v in variables.items() if name not in labels}
-    return xr.Dataset(data, xr.Coordinates(labels, indexes={}), attrs)
-
-
-def _visible(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    hidden = ("_array_dimensions", "_nc", "_hubzarr")
-    return {name: value for name, value in attrs.items() if not name.lower().startswith(hidden)}
-
-
 class _Joined:
     """A variable along the row dimension, read from the stores that hold the wanted rows."""
 
-    def __init__(self, stores: _Stores, name: str, column: str, axis: int, dtype: DType) -> None:
+    def __init__(self, stores: Stores, name: str, column: str, axis: int, dtype: DType) -> None:
         self._stores, self._name, self._column = stores, name, column
         self._axis, self._dtype = axis, dtype
 
@@ -158,15 +73,26 @@ def open_dataset(table: Table, group: str | None, options: Mapping[str, Any]) ->
     path, groups = (group or "").strip("/"), table.first.entry.groups
     if path and path not in groups:
         raise UnknownNameError(f"{table.label} has no group {group!r}. It has {listed(groups)}.")
-    stores = _Stores(table, path, options)
+    whole, rows = _of_all_rows(Stores(table, path, options)), table.split.selection
+    if rows is None:
+        return whole
+    chosen = slice(rows.starts[0], rows.stops[0]) if len(rows.starts) == 1 else rows.ids()
+    return whole.isel({table.split.row_dim: chosen}, missing_dims="ignore")
+
+
+def _of_all_rows(stores: Stores) -> xr.Dataset:
+    table, split = stores.table, stores.table.split
     first = stores.variables(table.first)
-    if table.split.store_count == 1:
+    as_stored = split.choices.join == "exact" and not table.first.entry.schema.is_one_step
+    if split.store_count == 1 and (split.selection is None or as_stored):
         return first
     if table.split.convention in ("anndata", "ome"):
         raise UsageError(
             f"xarray cannot join the {table.split.convention} stores of {table.label}. Use "
             "hubzarr.load, or open one with open_zarr(store=...)."
         )
+    if split.choices.join != "exact":
+        return open_aligned(stores)
     paths = stores.paths(table.first)
     variables = {
         name: variable
@@ -174,7 +100,7 @@ def open_dataset(table: Table, group: str | None, options: Mapping[str, Any]) ->
         else _joined(stores, str(name), paths[str(name)] or "data", variable)
         for name, variable in first.variables.items()
     }
-    return _dataset(variables, first.coords, first.attrs)
+    return dataset_of(variables, first.coords, first.attrs)
 
 
 def _is_shared(table: Table, column: str) -> bool:
@@ -186,7 +112,7 @@ def _is_shared(table: Table, column: str) -> bool:
     return all(part.entry.contents(column) == expected for part in table.parts())
 
 
-def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.Variable:
+def _joined(stores: Stores, name: str, column: str, first: xr.Variable) -> xr.Variable:
     table = stores.table
     recipe = table.first.entry.schema.columns.get(column)
     read: Callable[[tuple[Any, ...]], Array]
@@ -210,7 +136,7 @@ def _joined(stores: _Stores, name: str, column: str, first: xr.Variable) -> xr.V
     return xr.Variable(dims, data, first.attrs, encoding)
 
 
-def _joined_dtype(stores: _Stores, name: str, column: str, first: DType) -> DType:
+def _joined_dtype(stores: Stores, name: str, column: str, first: DType) -> DType:
     """A dtype that holds the values of every store."""
     kind = stores.table.split.columns.get()[column]
     widest = Column.of(kind, decodes(stores.options, name, "mask_and_scale")).dtype
@@ -228,7 +154,7 @@ def _joined_dtype(stores: _Stores, name: str, column: str, first: DType) -> DTyp
     return first
 
 
-def _require_alike_if_undecoded(stores: _Stores, name: str, column: str) -> None:
+def _require_alike_if_undecoded(stores: Stores, name: str, column: str) -> None:
     fields: list[str] = []
     if not decodes(stores.options, name, "mask_and_scale"):
         fields += ["view", "mask", "scale", "offset"]

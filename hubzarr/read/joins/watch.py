@@ -43,6 +43,8 @@ class JoinWatch:
     def _compare(self, others: Iterable[Entry], open_store: OpenStore | None) -> None:
         if self._warned or self._split.store_count == 1 or self._first.schema.format_version > 1:
             return
+        if self._split.choices.join != "exact":  # they were compared when that was chosen
+            return
         with contextlib.suppress(DataError):  # damage is for reading to report
             members = [Member.of_entry(entry, open_store) for entry in (self._first, *others)]
             if found := Comparison().among(members):

@@ -1,0 +1,1 @@
+"""Read stores that differ as one split."""

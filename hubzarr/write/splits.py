@@ -1,0 +1,134 @@
+"""What an upload does to its splits: whether the stores still join, and what their ranges hold."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from hubzarr._common.text import counted, listed
+from hubzarr.errors import UsageError
+from hubzarr.indexing import ranges
+from hubzarr.indexing.agreement.differences import roundings
+from hubzarr.indexing.agreement.members import Member
+from hubzarr.indexing.agreement.modes import Join
+from hubzarr.indexing.agreement.refusing import require_join
+from hubzarr.indexing.assembling import require_distinct_names
+from hubzarr.indexing.choices import Choices, Range, SplitKey
+from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
+from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.write.drafts import Draft
+from hubzarr.write.options import Options
+from hubzarr.write.uploads import StoreUpload
+
+_EVERYTHING = Range(DEFAULT_SPLIT, None, None)
+
+
+@dataclass
+class Outcome:
+    """The choices that the repo will have, and what the plan says of them."""
+
+    chosen: dict[SplitKey, Choices]
+    range_rows: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def aimed(options: Options, drafts: Collection[Draft], snapshot: Snapshot) -> Options:
+    """The stores of all ranges lie in the default split, so that is where these options lead."""
+    if options.splits:
+        return replace(options, split=DEFAULT_SPLIT)
+    kept = snapshot.chosen.get((options.config or DEFAULT_CONFIG, DEFAULT_SPLIT), Choices())
+    if not (named := [each for each in kept.ranges if each.name == options.split]):
+        return options
+    for draft in drafts:
+        member = Member.of_store(draft.label, draft, draft.schema)
+        if outside := draft.schema.count - len(ranges.rows_in(named, [member])[named[0].name]):
+            raise UsageError(
+                f"The split {options.split!r} is the range {named[0]}, and {draft.label} has "
+                f"{counted(outside, 'row')} outside it. Leave out --split, so that each row goes "
+                "to its range, or give other --splits."
+            )
+    return replace(options, split=DEFAULT_SPLIT)
+
+
+def settle(uploads: Sequence[StoreUpload], snapshot: Snapshot, options: Options) -> Outcome:
+    """Refuse what does not fit. Each store must agree with all the others of its split."""
+    outcome = Outcome(dict(snapshot.chosen))
+    for key in dict.fromkeys(upload.key[:2] for upload in uploads):
+        old = outcome.chosen.get(key, Choices())
+        given = () if options.splits == (_EVERYTHING,) else options.splits or old.ranges
+        new = outcome.chosen[key] = Choices(options.join or old.join, given)
+        coming = [u for u in uploads if u.key[:2] == key and _changes(u, options)]
+        if not coming and new == old and not new.ranges:
+            continue
+        gone = {upload.key for upload in coming}
+        staying = [e for e in snapshot.entries if e.key[:2] == key and e.key not in gone]
+        members = [Member.of_entry(entry, snapshot.open) for entry in staying]
+        members += [Member.of_store(u.record.name, u.draft, u.draft.schema) for u in coming]
+        settled = len(staying) if new.join == old.join else 0
+        as_before = new.join == old.join == "exact" and all(map(_only_grows, coming))
+        if not as_before or roundings(members, settled):
+            require_join(members, new.join, "upload it with --config NAME", settled)
+        if new.join == "inner":
+            outcome.notes += _left_out(members)
+        if new.ranges:
+            rows = {name: len(runs) for name, runs in ranges.rows_in(new.ranges, members).items()}
+            outcome.notes += _remarks(new.ranges, rows, members, new.ranges != old.ranges)
+            outcome.range_rows |= rows
+    keys = [entry.key[:2] for entry in snapshot.entries] + [u.key[:2] for u in uploads]
+    require_distinct_names({key: outcome.chosen.get(key, Choices()) for key in keys})
+    return outcome
+
+
+def _changes(upload: StoreUpload, options: Options) -> bool:
+    """Without --overwrite, a name that exists either stays as it is or is refused later."""
+    return upload.moves and (upload.action != "replace" or options.overwrite or not upload.old)
+
+
+def _only_grows(upload: StoreUpload) -> bool:
+    """Format 1 joined stores that differ, and an append to one of them makes that no worse."""
+    old, new = upload.old and upload.old.schema, upload.draft.schema
+    grows = old and upload.action != "replace" and old.columns.keys() == new.columns.keys()
+    return bool(grows) and new.format_version == 1
+
+
+def _left_out(members: Sequence[Member]) -> Iterator[str]:
+    join = Join("inner")
+    columns, labels = join.joined(members)
+    names = dict.fromkeys(name for member in members for name in member.schema.columns)
+    lost = (
+        [f"the columns {listed(odd, 5)}"] if (odd := [n for n in names if n not in columns]) else []
+    )
+    for name, kept in labels.items():
+        widths = (
+            m.schema.columns[column].shape[at] or 0
+            for m in members
+            if name in join.axes(m)
+            for column, at in join.axes(m)[name].along.items()
+            if m.has_column(column)
+        )
+        if (most := max(widths)) > len(kept):
+            lost.append(f"up to {most - len(kept):,} of a store's {most:,} labels of {name!r}")
+    if lost:
+        yield (
+            f"With --join inner, reading leaves out {' and '.join(lost)}. They stay in their "
+            "stores; --join outer reads them."
+        )
+
+
+def _remarks(
+    given: Sequence[Range], rows: Mapping[str, int], members: Sequence[Member], are_new: bool
+) -> Iterator[str]:
+    """A range after the last row awaits appends. Any other that is empty is a mistake."""
+    ends = (member.schema.extent[1] for member in members if member.schema.extent)
+    last = max(ends, default=-math.inf)
+    for each, (start, _) in zip(given, ranges.extents_in(given, members[0]), strict=True):
+        if rows[each.name]:
+            continue
+        problem = f"No row has a {members[0].schema.coordinate!r} in {each.name}={each}"
+        if are_new and (start <= last or not any(rows.values())) and last > -math.inf:
+            raise UsageError(f"{problem}. Correct --splits; a range can also be added later.")
+        yield f"{problem}, so that split is empty for now."
+    if rest := sum(member.schema.count for member in members) - sum(rows.values()):
+        yield (
+            f"The ranges leave out {counted(rest, 'row')}, which no split then has. Give wider "
+            "--splits to read them."
+        )
