@@ -135,6 +135,11 @@ _packing: Callable[[Any], Any] = _options(
         metavar="DIM=N,...",
         help="Rechunk, as in time=1,y=256; -1 is a whole dimension.",
     ),
+    click.option(
+        "--keep-codecs",
+        is_flag=True,
+        help="Copy chunks in codecs outside the standard, such as JPEG. Readers then need them.",
+    ),
     _preview,
     _follow,
     click.option(

@@ -35,6 +35,7 @@ def upload(
     shard_size: int | str = "256MB",
     max_files: int = 10_000,
     chunks: str | Mapping[Any, int] | None = None,
+    keep_codecs: bool = False,
     preview: bool | None = None,
     follow_references: bool = False,
     dry_run: bool = False,
@@ -68,6 +69,7 @@ def upload(
         shard_size: About how many stored bytes a shard holds.
         max_files: The most files that the whole repo may hold.
         chunks: New chunk lengths by dimension, such as ``{"time": 1}``.
+        keep_codecs: Copy chunks in codecs outside the standard, such as JPEG, as they are.
         preview: Whether to write the viewer's tables; by default, as last time, else yes.
         follow_references: Let references and HDF5 links lead outside their own folder.
         dry_run: Only make the plan.
@@ -112,6 +114,7 @@ def pack(
     shard_size: int | str = "256MB",
     max_files: int = 10_000,
     chunks: str | Mapping[Any, int] | None = None,
+    keep_codecs: bool = False,
     preview: bool | None = None,
     follow_references: bool = False,
     dry_run: bool = False,

@@ -48,18 +48,21 @@ def half_installed(names: list[str], error: ImportError) -> Unsupported:
     return Unsupported(f"a package for its codec {codecs} is not installed ({error}). Install it")
 
 
+def package_of(name: str) -> str | None:
+    name = name.removeprefix("numcodecs.")
+    return "imagecodecs" if name.startswith(_IMAGECODECS) else _NUMCODECS_PACKAGES.get(name)
+
+
 def require_numcodec(name: str) -> None:
     refuse_pickle(name)
-    package = _NUMCODECS_PACKAGES.get(name)
     if name.startswith(_IMAGECODECS):
-        package = "imagecodecs"
         with suppress(ImportError):  # it has no entry points, so installing it is not enough
             importlib.import_module("imagecodecs.numcodecs").register_codecs(verbose=False)
     try:
         with suppress(TypeError):  # it is there, and wants settings
             numcodecs.get_codec({"id": name})
     except numcodecs.errors.UnknownCodecError:
-        raise _missing(name, _install(package)) from None
+        raise _missing(name, _install(package_of(name))) from None
     except ImportError as error:
         raise half_installed([name], error) from None
 
@@ -70,6 +73,9 @@ def require_zarr_codec(name: str) -> None:
     refuse_pickle(name)
     if name.startswith("numcodecs."):  # zarr has a wrapper, whether or not the codec is there
         require_numcodec(name.removeprefix("numcodecs."))
+    if name.startswith(_IMAGECODECS):
+        with suppress(ImportError):
+            importlib.import_module("imagecodecs.zarr").register_codecs(verbose=False)
     remedy = _CAST_VALUE if name == "cast_value" else _install(_ZARR_PACKAGES.get(name))
     try:
         get_codec_class(name)

@@ -247,12 +247,16 @@ class ZarrCodec(ChunkCodec):
     dtype: DType
     fill: Array
 
+    @property
+    def checksummed(self) -> bool:
+        return named(self.codecs[-1])[0] == "crc32c"
+
     def require(self) -> None:
-        for name in _names(self.codecs):
+        for name in codec_names(self.codecs):
             availability.require_zarr_codec(name)
 
     def standard(self) -> list[Json]:
-        names = ", ".join(_names(self.codecs))
+        names = ", ".join(codec_names(self.codecs))
         raise NonStandardError(f"its codecs ({names}) are not all standard in v3")
 
     def decode(self, data: Buffer, shape: Shape) -> Array:
@@ -279,11 +283,11 @@ class ZarrCodec(ChunkCodec):
         try:
             array = zarr.open_array(store, mode="r")
         except (LookupError, TypeError, ValueError) as error:
-            raise Unsupported(f"zarr rejects its codecs {_names(codecs)} ({error})") from None
+            raise Unsupported(f"zarr rejects its codecs {codec_names(codecs)} ({error})") from None
         try:
             values = np.asarray(array[...])
         except ImportError as error:
-            raise availability.half_installed(_names(codecs), error) from None
+            raise availability.half_installed(codec_names(codecs), error) from None
         return values.astype(object) if self.dtype.hasobject else values
 
 
@@ -294,9 +298,9 @@ def _most_bytes(shape: Shape, dtype: DType) -> int:
     return min(limits.CHUNK_BYTES, (16 * dtype.itemsize + 16) * math.prod(shape) + 2**20)
 
 
-def _names(codecs: list[Json]) -> list[str]:
+def codec_names(codecs: list[Json]) -> list[str]:
     pairs = [named(codec) for codec in codecs]
-    return [n for name, config in pairs for n in (name, *_names(config.get("codecs", [])))]
+    return [n for name, config in pairs for n in (name, *codec_names(config.get("codecs", [])))]
 
 
 def serializer(dtype: DType) -> Json:
@@ -333,5 +337,7 @@ def from_v3(codecs: list[Json], dtype: DType, fill: Array, outer_axes: Shape) ->
             raise Unsupported("it stores variable-length values with the bytes codec. Rewrite it")
         stored = dtype.newbyteorder(">" if config.get("endian") == "big" else "<")
         return FlatCodec(stored, turned, chain)
+    if len(chain) == len(after) and (step := steps.serializer_from_v3(name, config)):
+        return FlatCodec(dtype, turned, (step, *chain))
     transposed = [{"name": "transpose", "configuration": {"order": list(axes)}}] if turned else []
     return ZarrCodec(transposed + rest, dtype, fill)

@@ -35,7 +35,17 @@ _WIDENING = {  # the settings that give a filter's decoded and its encoded dtype
 _BLOCK_BYTES = 2**20
 _CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own
 
+_IMAGE_FORMATS = (
+    *("jpeg", "jpeg2k", "jpegls", "jpegxl", "jpegxr", "htj2k", "ljpeg"),
+    *("avif", "lerc", "png", "qoi", "webp"),
+)
+
 CRC_BYTES = 4
+SERIALIZERS = {
+    **{name: f"numcodecs.{name}" for name in ("pcodec", "zfpy")},
+    **{f"imagecodecs_{name}": f"imagecodecs_{name}" for name in _IMAGE_FORMATS},
+}
+"""The steps whose bytes state their own dtype and shape, with their names in v3."""
 
 
 def load(config: Json) -> Any:
@@ -70,6 +80,12 @@ def from_v3(name: str, config: Json) -> Json | None:
     if name in _STANDARD or name.startswith("numcodecs."):
         return {**config, "id": name.removeprefix("numcodecs.")}
     return None
+
+
+def serializer_from_v3(name: str, config: Json) -> Json | None:
+    """The same for an array-to-bytes codec, which then needs no particular version of zarr."""
+    known = name in SERIALIZERS.values()
+    return {**config, "id": name.removeprefix("numcodecs.")} if known else None
 
 
 def compressor_from_v3(name: str, config: Json) -> Json | None:

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from hubzarr._common.templating import render
-from hubzarr.card.overview import ArrayFacts, Overview, arrays_of, first_columns, merge_arrays
+from hubzarr.card.overview import (
+    ArrayFacts,
+    Overview,
+    arrays_of,
+    codec_packages,
+    first_columns,
+    merge_arrays,
+)
 from hubzarr.card.snippets import load_snippet, stock_snippet
 from hubzarr.card.tables import Tables
 from hubzarr.card.thumbnails import picture_axes
@@ -45,6 +52,7 @@ def render_card(overview: Overview, tables: Tables) -> str:
         more_schemas=len(schemas) - _MAX_SCHEMAS,
         load=load_snippet(overview, example),
         stock=stock_snippet(overview, example),
+        packages=codec_packages(overview.splits),
         max_splits=_MAX_SPLITS,
         max_arrays=_MAX_ARRAYS,
     )

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from hubzarr.arrays.dtypes import dtype_name
+from hubzarr.arrays.keeping import packages
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.indexing.model import Entry, Index, Split
 from hubzarr.indexing.ranges import offered
@@ -94,6 +95,16 @@ def arrays_of(split: Split) -> list[ArrayFacts]:
             sizes = [piece.blob.size for piece in array.pieces().values()]
             arrays.append(ArrayFacts(store, path, spec, rows, spec.shape, sizes, *_labels(spec)))
     return arrays
+
+
+def codec_packages(splits: Iterable[Split]) -> dict[str, list[str]]:
+    """The packages that readers need besides zarr, each with the arrays that need it."""
+    needed: dict[str, dict[str, None]] = defaultdict(dict)
+    for store in (store for split in splits for store in split.stores()):
+        for path, array in store.arrays.items():
+            for package in packages(parse_spec(array.metadata, path).codec).values():
+                needed[package][path or "/"] = None
+    return {package: [*paths] for package, paths in sorted(needed.items())}
 
 
 def merge_arrays(arrays: Iterable[ArrayFacts]) -> list[ArrayFacts]:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from hubzarr.storage.tree import Place
 from hubzarr.stores.archive import ZipTree
 from hubzarr.stores.discovery import find_in_zip, find_stores
 from hubzarr.stores.formats import finding, kinds
+from hubzarr.stores.parquet_references import ParquetReferenceTree, parquet_document
 from hubzarr.stores.references import ReferenceTree, holds_references
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source
@@ -78,6 +80,9 @@ def _at(scanner: Scanner, place: Place, follow_references: bool) -> list[Source]
     endings = (".zip",) if tree.commit else (".zip", ".json")
     if place.size is None:
         found = find_stores(scanner, tree, place.path)
+        if not found and (document := parquet_document(place)):
+            references = ParquetReferenceTree(document, place, follow_references)
+            found = [Source("", references, place.path, folder="", in_repo=False)]
     elif place.matched and not place.path.lower().endswith(endings):
         return []
     else:
@@ -109,9 +114,7 @@ def _in_file(scanner: Scanner, place: Place, size: int, follow_references: bool)
 
 def _names(sources: Sequence[Source]) -> list[str]:
     """Each base name, with as much of its parent path as tells it from the others."""
-    paths = [
-        _name_parts(kinds.without_suffix(s.location) if s.convert else s.location) for s in sources
-    ]
+    paths = [_name_parts(_unsuffixed(s)) for s in sources]
     names: list[str | None] = [None] * len(paths)
     for depth in range(1, max(map(len, paths)) + 1):
         endings = ["/".join(path[-depth:]) for path in paths]
@@ -125,6 +128,12 @@ def _names(sources: Sequence[Source]) -> list[str]:
         name or f"{path[-1]}_{number}"
         for number, (name, path) in enumerate(zip(names, paths, strict=True))
     ]
+
+
+def _unsuffixed(source: Source) -> str:
+    if isinstance(source.tree, ParquetReferenceTree):
+        return re.sub(r"(?i)(?<=[^/])\.parq(uet)?$", "", source.location)
+    return kinds.without_suffix(source.location) if source.convert else source.location
 
 
 def _name_parts(location: str) -> list[str]:

@@ -57,25 +57,27 @@ class ReferenceTree(BlobTree):
 
     def __init__(self, document: Json, place: Place, trusted: bool) -> None:
         """``trusted`` lets references lead anywhere, not just below their file's folder."""
-        self._place, self._label = place, place.location
+        self._place, self._label, self._trusted = place, place.location, trusted
         if document.get("gen"):
             raise DataError(f"{self._label} generates references with 'gen'. Expand them first.")
         templates = document.get("templates")
         self._templates = templates if isinstance(templates, dict) else {}
         refs = document.get("refs", document)
-        urls = {
-            ref[0] for ref in refs.values() if isinstance(ref, list) and ref and type(ref[0]) is str
-        }
-        self._resolved = {
-            url: locate(self._expand(url), self._label, trusted) for url in sorted(urls)
-        }
-        targets = sorted(set(self._resolved.values()))
-        self._targets = dict(zip(targets, gather(open_file, targets, 16), strict=True))
+        self._resolved: dict[str, str] = {}
+        self._targets: dict[str, Place] = {}
+        lists = (ref for ref in refs.values() if isinstance(ref, list) and ref)
+        self._open_targets({ref[0] for ref in lists if type(ref[0]) is str})
         self._blobs = {key: self._parse(key, reference) for key, reference in refs.items()}
         super().__init__(_Targets(self._targets), self._label)
         self._rename_scalars()
         if (key := next((key for key in self._blobs if not is_safe(key)), None)) is not None:
             raise DataError(f"{self._label} has the key {key!r}, which leaves the store. Mend it.")
+
+    def _open_targets(self, urls: set[str]) -> None:
+        new = sorted(url for url in urls if url not in self._resolved)
+        self._resolved |= {u: locate(self._expand(u), self._label, self._trusted) for u in new}
+        targets = sorted({self._resolved[url] for url in new} - self._targets.keys())
+        self._targets.update(zip(targets, gather(open_file, targets, 16), strict=True))
 
     def _rename_scalars(self) -> None:
         """A scalar's chunk has no index, and writers disagree on what to call it."""
@@ -109,6 +111,8 @@ class ReferenceTree(BlobTree):
         match reference:
             case dict():
                 data = jsonio.dumps(reference)
+            case bytes():
+                data = reference
             case str():
                 encoded = reference.startswith("base64:")
                 try:

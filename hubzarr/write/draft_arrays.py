@@ -14,6 +14,7 @@ from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Grid, Indices, Selection, Shape, as_ints, overlapping
+from hubzarr.arrays.keeping import can_encode
 from hubzarr.arrays.moves import Moves
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.storage.hashes import File
@@ -214,7 +215,8 @@ class DraftArray:
         """The size of the chunks to write. Of those that are encoded anew, a sample is."""
 
         def estimate() -> int:
-            if all(segment.copy for segment in self.segments) or not len(self.ids):
+            alike = all(segment.copy for segment in self.segments) and can_encode(self.spec.codec)
+            if alike or not len(self.ids):
                 return self.stored_bytes
             runs = self.copies(self.ids)
             anew = np.concatenate([self.ids[:0], *(ids for s, ids, _ in runs if s is None)])

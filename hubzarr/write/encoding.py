@@ -12,7 +12,9 @@ from hubzarr._common.threads import CORES, gather
 from hubzarr.arrays.codecs import FlatCodec
 from hubzarr.arrays.dtypes import Ints, item_bytes
 from hubzarr.arrays.grid import Shape, boxed, ceil_div, padded
+from hubzarr.arrays.keeping import can_encode
 from hubzarr.arrays.spec import ArraySpec
+from hubzarr.errors import DataError
 from hubzarr.stores.reading import Readable
 
 _BLOCK_BYTES = 16 * 2**20
@@ -26,7 +28,12 @@ _GOLDEN = (5**0.5 - 1) / 2
 def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[tuple[int, bytes]]:
     """The position and the bytes of each chunk, in the order that suits chunks of ``source``."""
     spec, codec = array.spec, array.spec.codec
-    assert isinstance(codec, FlatCodec)
+    if not isinstance(codec, FlatCodec) or not can_encode(codec):
+        raise DataError(
+            f"{array.label} keeps codecs that new values cannot be put into without loss, so it "
+            "takes only whole chunks that are in them already. Pass --keep-codecs with a source "
+            "that has the same chunks and codecs, or upload under a new name."
+        )
     for block in _blocks(spec, ids, source, axis):
         positions = iter(block.tolist())
         for batch, box in boxed(spec.grid, ids[block], _DECODE_BYTES // spec.chunk_bytes):

@@ -32,6 +32,7 @@ class Options:
     shard_size: int
     max_files: int
     chunks: Rechunk
+    keep_codecs: bool
     preview: bool | None
     follow_references: bool
     dry_run: bool

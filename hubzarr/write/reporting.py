@@ -10,6 +10,7 @@ from hubzarr import limits
 from hubzarr._common.paths import ancestors, parent
 from hubzarr._common.text import format_size, listed
 from hubzarr.arrays.dtypes import dtype_name
+from hubzarr.arrays.keeping import can_keep
 from hubzarr.card.snippets import dask_chunks
 from hubzarr.errors import DataError
 from hubzarr.indexing.grouping import split_in
@@ -31,6 +32,7 @@ from hubzarr.write.uploads import StoreUpload
 COSTLY_ROW_BYTES = 64 * 10**6
 _DEFAULT_MEMORY = 256 * 10**6
 _MOST_WARNINGS = 10
+_NOTABLE_BYTES = 10_000
 
 
 def make_plan(
@@ -135,12 +137,35 @@ def _warnings(
             f"{listed(astray, 3)} goes into the split 'train'. Pass --split to choose another; "
             "once it is there, `hubzarr remove` it from 'train', or it will be in both."
         )
+    notes += _first([note for u in uploads if u.moves and (note := _growth(u, options))])
     return notes + _first([note for upload in uploads for note in _advice(upload)])
 
 
 def _first(warnings: list[str]) -> list[str]:
     more = len(warnings) - _MOST_WARNINGS
     return warnings[:_MOST_WARNINGS] + [f"There are {more:,} more such warnings."] * (more > 0)
+
+
+def _growth(upload: StoreUpload, options: Options) -> str | None:
+    """What becomes over half as large again for being encoded anew."""
+    grown = {
+        path: array
+        for path, array in upload.draft.arrays.items()
+        if array.expected_bytes() > max(1.5 * array.stored_bytes, _NOTABLE_BYTES)
+    }
+    if not grown:
+        return None
+    before = sum(array.stored_bytes for array in grown.values())
+    after = sum(array.expected_bytes() for array in grown.values())
+    sources = (s.source for array in grown.values() for s in array.segments if not s.copy)
+    remedy = ""
+    if not options.keep_codecs and any(can_keep(source.spec.codec) for source in sources):
+        remedy = " Pass --keep-codecs" + ", and no --chunks," * bool(options.chunks)
+        remedy += " to copy its chunks as they are; readers then need their codec."
+    return (
+        f"Re-encoding grows {listed(grown, 3)} of {upload.record.name} from {format_size(before)} "
+        f"to about {format_size(after)}.{remedy}"
+    )
 
 
 def _fullest_folder(label: str, paths: set[str]) -> tuple[str, int]:

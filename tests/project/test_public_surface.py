@@ -14,8 +14,8 @@ from hubzarr.cli import main
 PACKING = (
     "name=None split=None config=None row_dim=None join=None splits=None "
     "append=False overwrite=False force=False "
-    "shard_size='256MB' max_files=10000 chunks=None preview=None follow_references=False "
-    "dry_run=False"
+    "shard_size='256MB' max_files=10000 chunks=None keep_codecs=False preview=None "
+    "follow_references=False dry_run=False"
 )
 CACHE = "cache=False cache_size='50GB'"
 FUNCTIONS = {
@@ -56,7 +56,7 @@ METHODS = {
 PACKING_FLAGS = (
     "--name --split --splits --config --join --row-dim "
     "--append --overwrite --force --shard-size --max-files "
-    "--chunks --preview --no-preview --follow-references --scheduler --dry-run --json"
+    "--chunks --keep-codecs --preview --no-preview --follow-references --scheduler --dry-run --json"
 )
 FLAGS = {
     "upload": f"{PACKING_FLAGS} --private --revision --create-pr --scratch-dir",

@@ -16,8 +16,9 @@ from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import ancestors, as_folder, join
 from hubzarr._common.threads import spawn
 from hubzarr.arrays import dtypes
-from hubzarr.arrays.codecs import serializer
+from hubzarr.arrays.codecs import FlatCodec, serializer
 from hubzarr.arrays.grid import Grid, Keys, padded
+from hubzarr.arrays.keeping import packages
 from hubzarr.arrays.sharding import named
 from hubzarr.arrays.spec import ArraySpec, consolidated, sibling_order
 from hubzarr.errors import DataError, HubzarrError, UsageError, warn
@@ -34,7 +35,8 @@ def _needs_decoding(spec: ArraySpec) -> bool:
         return False
     transposed_shards = spec.sharding and named(spec.document["codecs"][0])[0] == "transpose"
     sharded_records = spec.sharding and spec.dtype.names and _ZARR_31
-    return bool(transposed_shards or sharded_records) or not spec.grid.regular
+    images = isinstance(spec.codec, FlatCodec) and "imagecodecs" in packages(spec.codec).values()
+    return bool(transposed_shards or sharded_records or images) or not spec.grid.regular
 
 
 def _plain_keys(spec: ArraySpec) -> Keys:

@@ -8,6 +8,7 @@ from hubzarr._common.paths import parent, stem
 from hubzarr.arrays.codecs import NonStandardError
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import Shape
+from hubzarr.arrays.keeping import kept_codecs
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.errors import DataError
 from hubzarr.indexing.model import Entry
@@ -31,7 +32,7 @@ def reopen(entry: Entry, snapshot: Snapshot) -> tuple[Draft, Record]:
     for path, indexed in entry.arrays.items():
         source = store.arrays[path]
         try:
-            codecs = source.spec.codec.standard()
+            codecs = kept_codecs(source.spec.codec)
         except NonStandardError as error:
             raise DataError(
                 f"Cannot change {source.label}: {error}. Upload the new rows under a new name."
