@@ -114,15 +114,17 @@ _packing: Callable[[Any], Any] = _options(
     ),
     click.option("--append", is_flag=True, help="Extend the split's store along its rows."),
     click.option(
+        "--update", is_flag=True, help="Add new rows and correct changed ones, by their coordinate."
+    ),
+    click.option(
         "--overwrite", is_flag=True, help="Replace the whole store that has the same name."
     ),
     click.option("--force", is_flag=True, help="Append even what has been appended before."),
     click.option(
         "--shard-size",
         metavar="SIZE",
-        default="256MB",
-        show_default=True,
-        help="About how large a shard is.",
+        help="About how large a shard is.  [default: 256MB; 15MB in a store that --append or "
+        "--update creates]",
     ),
     click.option(
         "--max-files",
@@ -156,6 +158,10 @@ def _sources_and_target(_: click.Context, argument: click.Parameter, places: Any
     return places
 
 
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def _report(plan: "Plan", as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(plan.to_dict(), indent=2))
@@ -167,6 +173,8 @@ def _report(plan: "Plan", as_json: bool) -> None:
             f"Sent {files} in {counted(plan.commits, 'commit')}." if plan.url else f"Wrote {files}."
         )
         click.echo(done if plan.commits else "Nothing to do: it is all there already.")
+        if plan.room_rows is not None:  # an append or an update
+            click.echo(f"Rows: {plan.row_counts()}.")
         click.echo(f"{plan.url or plan.target}\n{plan.load}")
 
 
@@ -188,9 +196,9 @@ def upload(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
     \b
     hubzarr upload ./store.zarr org/repo --dry-run
-    hubzarr upload today.zarr org/repo --append
+    hubzarr upload today.zarr org/repo --update
     """
-    _report(hubzarr.upload(places[:-1], places[-1], **options), as_json)
+    _report(hubzarr.upload(places[:-1], places[-1], **_given(options)), as_json)
 
 
 @main.command(short_help="Write what upload would, into a folder.")
@@ -202,13 +210,14 @@ def pack(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
     \b
     hubzarr pack ./store.zarr ./packed
     """
-    _report(hubzarr.pack(places[:-1], places[-1], **options), as_json)
+    _report(hubzarr.pack(places[:-1], places[-1], **_given(options)), as_json)
 
 
 @main.command(short_help="Index the stores in a folder or a repo, in place.")
 @click.argument("target", default=".")
 @click.option("--check", is_flag=True, help="Write nothing, and fail if the index is out of date.")
 @click.option("--output", metavar="FILE", help="Write only the index, for load(..., index=FILE).")
+@click.option("--sort", is_flag=True, help="Put the stores of each split in the order of time.")
 @_join
 @_preview
 @_revision

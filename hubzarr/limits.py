@@ -9,6 +9,7 @@ GIT_FILE_BYTES = 10 * 2**20
 CONNECTIONS = 320  # of one process; four fifths of them to one server
 
 SHARD_DECODED_BYTES = 512 * 10**6  # a soft one, since stock xarray makes a shard one Dask task
+GROWING_SHARD_BYTES = 15 * 10**6  # so that a day that falls into two shards moves under 32 MB
 
 # Ours, so that a hostile or broken store is refused before it exhausts the machine.
 METADATA_BYTES = 100 * 10**6

@@ -12,7 +12,7 @@ from hubzarr.storage.hub.repo import HubRepo
 from hubzarr.storage.repo import Target
 from hubzarr.storage.targets import folder_target, hub_target, open_repo
 from hubzarr.stores.inputs import Sources
-from hubzarr.write.options import Options
+from hubzarr.write.options import SHARD_SIZE, Options
 from hubzarr.write.pipeline import transfer
 from hubzarr.write.plan import Plan
 from hubzarr.write.reindexing import IndexReport, reindex
@@ -30,9 +30,10 @@ def upload(
     join: str | None = None,
     splits: str | Mapping[str, slice | str] | None = None,
     append: bool = False,
+    update: bool = False,
     overwrite: bool = False,
     force: bool = False,
-    shard_size: int | str = "256MB",
+    shard_size: int | str = SHARD_SIZE,
     max_files: int = 10_000,
     chunks: str | Mapping[Any, int] | None = None,
     keep_codecs: bool = False,
@@ -64,9 +65,11 @@ def upload(
         splits: Ranges of the row coordinate, such as ``{"train": slice("1979", "2018"), "test":
             slice("2019", None)}``. They are kept, and divide later rows too.
         append: Extend the split's store along its rows.
+        update: Make the split agree with the source by its row coordinate, and keep its other rows.
         overwrite: Replace the whole store that has the same name, with a warning if rows are lost.
         force: Append even what has been appended before.
-        shard_size: About how many stored bytes a shard holds.
+        shard_size: About how many stored bytes a shard holds. Unless it is given, a store that
+            ``append`` or ``update`` creates gets 15 MB, which is cheap to grow.
         max_files: The most files that the whole repo may hold.
         chunks: New chunk lengths by dimension, such as ``{"time": 1}``.
         keep_codecs: Copy chunks in codecs outside the standard, such as JPEG, as they are.
@@ -109,9 +112,10 @@ def pack(
     join: str | None = None,
     splits: str | Mapping[str, slice | str] | None = None,
     append: bool = False,
+    update: bool = False,
     overwrite: bool = False,
     force: bool = False,
-    shard_size: int | str = "256MB",
+    shard_size: int | str = SHARD_SIZE,
     max_files: int = 10_000,
     chunks: str | Mapping[Any, int] | None = None,
     keep_codecs: bool = False,
@@ -131,6 +135,7 @@ def index(
     *,
     check: bool = False,
     output: Target | None = None,
+    sort: bool = False,
     join: str | None = None,
     preview: bool | None = None,
     create_pr: bool = False,
@@ -143,6 +148,7 @@ def index(
         target: A folder, or ``"org/repo"``.
         check: Write nothing, and raise if the index is out of date.
         output: Write only the index, to this file, for ``load(..., index=output)``.
+        sort: Put the stores of each split in the order of their row coordinate.
         join: How the stores of each split are joined, as in :func:`upload`; by default, as before.
         preview: Whether to write the viewer's tables; by default, as last time, else yes.
         create_pr: Open a pull request instead of committing.
@@ -152,7 +158,12 @@ def index(
     if sum((check, output is not None, create_pr)) > 1:
         raise UsageError("--check, --output and --create-pr exclude each other. Choose one.")
     return reindex(
-        open_repo(target, revision, token, create_pr), check, output, preview, parse_mode(join)
+        open_repo(target, revision, token, create_pr),
+        check,
+        output,
+        preview,
+        parse_mode(join),
+        sort,
     )
 
 

@@ -3,13 +3,20 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from hubzarr.card.overview import Overview
 from hubzarr.card.repo_files import viewer_files
+from hubzarr.card.sample import MAX_ROWS
 from hubzarr.errors import warn
-from hubzarr.indexing.model import Entry, Index
+from hubzarr.indexing.choices import SplitKey
+from hubzarr.indexing.model import Entry, Index, Key, Split
+from hubzarr.indexing.ranges import offered, rows_by_store
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
+
+_CHEAP_BYTES = 16 * 10**6
 
 
 class Presenter:
@@ -18,9 +25,11 @@ class Presenter:
     def __init__(
         self,
         preview: bool | None,
-        unpublished: Mapping[tuple[str, str, str], Store[Readable]] | None = None,
+        unpublished: Mapping[Key, Store[Readable]] | None = None,
+        steady: Mapping[Key, int] | None = None,
     ) -> None:
-        self._preview, self._unpublished = preview, unpublished or {}
+        """``steady`` says of stores that grow how many of their first rows stay as they are."""
+        self._preview, self._unpublished, self._steady = preview, unpublished or {}, steady
         self._told: set[str] = set()
 
     def open_store(self, snapshot: Snapshot, entry: Entry) -> Store[Readable]:
@@ -32,7 +41,12 @@ class Presenter:
         """The card and the tables to write, and the files to drop."""
         overview = Overview(snapshot.repo, index, partial(self.open_store, snapshot))
         made = viewer_files(
-            overview, readme=snapshot.readme, repo_paths=snapshot.sizes, preview=self._preview
+            overview,
+            readme=snapshot.readme,
+            repo_paths=snapshot.sizes,
+            preview=self._preview,
+            lasting=self._lasting(snapshot.index, index),
+            read=snapshot.read,
         )
         for note in made.notes:
             if note not in self._told:
@@ -45,3 +59,29 @@ class Presenter:
             if changed or path == "README.md" or path not in snapshot.sizes
         }
         return files, made.obsolete
+
+    def _lasting(self, before: Index | None, after: Index) -> list[SplitKey]:
+        """The splits whose previews still hold, so that a small append reads no old rows."""
+        if not self._steady or before is None or before.chosen != after.chosen:
+            return []
+        old, new = ({split.key: split for split in offered(index)} for index in (before, after))
+        if old.keys() != new.keys():
+            return []
+        return [key for key, split in new.items() if _starts_alike(old[key], split, self._steady)]
+
+
+def _starts_alike(old: Split, new: Split, steady: Mapping[Key, int]) -> bool:
+    if old.digest == new.digest:
+        return True
+    if new.choices.join != "exact" or old.columns.get() != new.columns.get():
+        return False  # any store may change what a row of another reads as
+    rows = 0
+    for before, after, taken in zip(old.stores(), new.stores(), rows_by_store(new), strict=False):
+        if before.key != after.key:
+            break
+        end = before.rows if before.digest == after.digest else steady.get(after.key, 0)
+        rows += int(taken.rank(np.array([end]))[0])
+        if end < after.rows:
+            break
+    # A short preview gets longer for as long as reading its rows again costs little.
+    return rows >= (MAX_ROWS if old.bytes <= _CHEAP_BYTES else min(old.rows, MAX_ROWS))

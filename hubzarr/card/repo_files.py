@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -13,7 +13,7 @@ from hubzarr.card.markdown import card_tags, render_card, size_category
 from hubzarr.card.other_data import find_other_data
 from hubzarr.card.overview import Overview
 from hubzarr.card.readme import Additions, Readme, parse_readme
-from hubzarr.card.tables import Tables, build_tables
+from hubzarr.card.tables import Tables, build_tables, preview_paths
 from hubzarr.storage.repo import INDEX_FILE
 
 _TABLE_PATH = re.compile(r"viewer/(arrays|preview)(_\w*)?\.parquet")
@@ -40,11 +40,18 @@ def has_preview(readme: bytes | None) -> bool | None:
 
 
 def viewer_files(
-    overview: Overview, *, readme: bytes | None, repo_paths: Collection[str], preview: bool | None
+    overview: Overview,
+    *,
+    readme: bytes | None,
+    repo_paths: Collection[str],
+    preview: bool | None,
+    lasting: Collection[tuple[str, str]] = (),
+    read: Callable[[str], bytes | None] = lambda _: None,
 ) -> ViewerFiles:
     """Merge our part into ``readme`` and write the tables.
 
-    ``repo_paths`` is every file now in the repo. ``preview=None`` keeps the last choice.
+    ``repo_paths`` is every file now in the repo. ``preview=None`` keeps the last choice. The
+    previews of the ``lasting`` splits are ``read`` from the repo, and not made anew.
     """
     card = parse_readme(readme)
     paths = set(repo_paths)
@@ -54,7 +61,7 @@ def viewer_files(
     their_paths = paths - old_files
 
     configs = card.metadata.get("configs") or []
-    has_tables = any(_is_table(config, old_files) for config in configs)
+    ours = [config for config in configs if _is_table(config, old_files)]
     configs = [c for c in configs if not _is_table(c, old_files) and _digest(c) != old.pin]
     viewer = card.metadata.get("viewer")
     if old.viewer_off and viewer is False:
@@ -65,7 +72,7 @@ def viewer_files(
     if configs or _OVERRIDES in paths:
         notes += _notes_on_configs(configs)
     # Once our tables are what `load_dataset` reads, a figure added later does not unseat them.
-    elif not has_tables and (other := find_other_data(stores, their_paths)):
+    elif not ours and (other := find_other_data(stores, their_paths)):
         notes.append(_left_alone(f"`load_dataset` already reads {listed(other.files, 3)} here"))
         if other.pin:
             configs, new.pin = [other.pin], _digest(other.pin)
@@ -75,7 +82,9 @@ def viewer_files(
             )
     else:
         if new.preview:
-            tables = build_tables(overview, their_paths)
+            places = preview_paths(overview, ours).items() if lasting else ()
+            earlier = {key: read(path) or b"" for key, path in places if key in lasting}
+            tables = build_tables(overview, their_paths, earlier)
         configs, new.files = tables.configs, sorted(tables.files)
         notes += tables.notes
         if viewer is None and not configs:  # or the Hub would show our JSON files as the data

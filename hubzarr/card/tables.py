@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,10 @@ _PAGE_BYTES = 200_000  # the first page, as JSON
 _PAGE_MIN_ROWS = 10  # below this it cuts cells short in place of dropping rows
 
 
+Previews = Mapping[tuple[str, str], bytes]
+"""Parquet files, by config and split."""
+
+
 @dataclass
 class Tables:
     """The viewer's Parquet files, with the configs that name them."""
@@ -37,8 +42,8 @@ class Tables:
     notes: list[str] = field(default_factory=list)
 
 
-def build_tables(overview: Overview, reserved: Collection[str]) -> Tables:
-    """Write the tables, at paths that are not ``reserved``."""
+def build_tables(overview: Overview, reserved: Collection[str], earlier: Previews) -> Tables:
+    """Write the tables, at paths that are not ``reserved``. ``earlier`` ones are used again."""
     tables, splits = Tables(), overview.splits
     arrays = [array for split in overview.stored for array in arrays_of(split)]
     if not arrays:
@@ -47,23 +52,23 @@ def build_tables(overview: Overview, reserved: Collection[str]) -> Tables:
     stems = {p.lower().removesuffix(".parquet") for p in reserved if p.startswith("viewer/")}
     config_names: set[str] = set()
 
-    def add(config: str, parts: dict[str, pa.Table], **options: bool) -> None:
+    def add(config: str, parts: dict[str, bytes], **options: bool) -> None:
         config = unique(config, config_names)
         data_files = []
         for split, table in parts.items():
             stem = config + split.removeprefix("preview") if len(parts) > 1 else config
             path = unique(f"viewer/{stem.lower()}", stems) + ".parquet"
-            tables.files[path] = _parquet(table)
+            tables.files[path] = table
             data_files.append({"split": split, "path": path})
         tables.configs.append({"config_name": config, **options, "data_files": data_files})
 
     # As the default, it keeps load_dataset(repo) from passing the sample off as the data.
-    add("arrays", {"arrays": _arrays_table(arrays, overview.stored)}, default=True)
+    add("arrays", {"arrays": _parquet(_arrays_table(arrays, overview.stored))}, default=True)
 
-    for config, by_split in _previews(overview, tables).items():
-        name = f"preview_{_word(config)}" if overview.several_configs else "preview"
-        first = next(iter(by_split.values())).schema
-        if all(table.schema.equals(first, check_metadata=True) for table in by_split.values()):
+    for config, by_split in _previews(overview, tables, earlier).items():
+        name = _config_name(overview, config)
+        first, *others = (_opened(table).schema_arrow for table in by_split.values())
+        if all(schema.equals(first, check_metadata=True) for schema in others):
             alone = sum(split.config == config for split in splits) == 1
             taken: set[str] = set()
             parts = {
@@ -77,14 +82,49 @@ def build_tables(overview: Overview, reserved: Collection[str]) -> Tables:
     return tables
 
 
-def _previews(overview: Overview, tables: Tables) -> dict[str, dict[str, pa.Table]]:
-    previews: dict[str, dict[str, pa.Table]] = defaultdict(dict)
+def _config_name(overview: Overview, config: str) -> str:
+    return f"preview_{_word(config)}" if overview.several_configs else "preview"
+
+
+def preview_paths(overview: Overview, configs: Sequence[Any]) -> dict[tuple[str, str], str]:
+    """Where a card with our tables for these same splits has each preview, if that is clear."""
+    paths = {
+        (config["config_name"], file.get("split")): file.get("path")
+        for config in configs
+        for file in config["data_files"]
+        if isinstance(file, dict)
+    }
+    owners = defaultdict(list)
+    for split in overview.splits:
+        name, word = _config_name(overview, split.config), _word(split.name)
+        alone = sum(other.config == split.config for other in overview.splits) == 1
+        for place in (
+            (name, "preview" if alone else f"preview_{word}"),
+            (f"{name}_{word}", "preview"),
+        ):
+            owners[place].append((split.config, split.name))
+    return {
+        keys[0]: str(paths[at]) for at, keys in owners.items() if len(keys) == 1 and at in paths
+    }
+
+
+def _opened(table: bytes) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(table))
+
+
+def _previews(overview: Overview, tables: Tables, earlier: Previews) -> dict[str, dict[str, bytes]]:
+    previews: dict[str, dict[str, bytes]] = defaultdict(dict)
     skipped = 0
     for split in overview.splits:
         siblings = previews.get(split.config, ())
         if len(tables.shown) == _MAX_CONFIGS - 1 or len(siblings) == _MAX_SPLITS:
             skipped += 1
             continue
+        if table := earlier.get((split.config, split.name)):
+            with suppress(pa.ArrowException, OSError):  # then it is damaged, and made anew
+                tables.shown[split.config, split.name] = _opened(table).metadata.num_rows
+                previews[split.config][split.name] = table
+                continue
         sample = read_sample(overview, split)
         tables.notes += sample.notes
         if not sample.rows:  # `datasets` refuses an empty split
@@ -95,7 +135,8 @@ def _previews(overview: Overview, tables: Tables) -> dict[str, dict[str, pa.Tabl
                 f"The preview of {split.config}/{split.name} leaves out its last "
                 f"{counted(cut, 'column')}, to fit the viewer's first page."
             )
-        previews[split.config][split.name] = _preview_table(sample.columns[:count]).slice(0, rows)
+        preview = _preview_table(sample.columns[:count]).slice(0, rows)
+        previews[split.config][split.name] = _parquet(preview)
         tables.shown[split.config, split.name] = rows
     if skipped:
         tables.notes.append(

@@ -18,6 +18,7 @@ from hubzarr.indexing.building import build_entries, kept_join, with_join
 from hubzarr.indexing.choosing import DataFiles, choose_files, choose_split, patterns_of
 from hubzarr.indexing.model import Index, Split
 from hubzarr.indexing.naming import matching
+from hubzarr.indexing.ordering import read_order
 from hubzarr.indexing.parsing import parse_index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
@@ -111,7 +112,7 @@ def build_index(
     entries = [replace(entry, commit=tree.commit) for entry in entries]
     chosen = with_join(chosen, (entry for entry in entries if not entry.managed), mode)
     require_splits_agree(repo.label, entries, chosen, snapshot.open)
-    return with_choices(Index.of(entries), chosen, snapshot.open)
+    return with_choices(Index.of(entries, order=read_order(tree)), chosen, snapshot.open)
 
 
 def open_split(

@@ -25,6 +25,8 @@ DEFAULT_CONFIG = "default"
 DEFAULT_SPLIT = "train"
 
 Extent = tuple[float, float]
+Key = tuple[str, str, str]
+"""The config, the split and the name of a store."""
 
 
 class Lazy(Generic[T]):
@@ -107,7 +109,7 @@ class Entry:
         return self.position is not None
 
     @property
-    def key(self) -> tuple[str, str, str]:
+    def key(self) -> Key:
         return self.config, self.split, self.name
 
     @property
@@ -234,9 +236,17 @@ class Index:
     """The paths of stores that an unfinished upload is writing."""
 
     @classmethod
-    def of(cls, entries: Iterable[Entry], pending: Iterable[str] = ()) -> "Index":
+    def of(
+        cls, entries: Iterable[Entry], pending: Iterable[str] = (), order: Iterable[Key] = ()
+    ) -> "Index":
+        """In each split, the stores in ``order`` come first, and then the rest as uploaded."""
+        ranks = {key: rank for rank, key in enumerate(order)}
+
+        def place(entry: Entry) -> tuple[object, ...]:
+            return _split_order(entry), ranks.get(entry.key, len(ranks)), upload_order(entry)
+
         grouped: dict[tuple[str, str], list[Entry]] = {}
-        for entry in sorted(entries, key=_store_order):
+        for entry in sorted(entries, key=place):
             grouped.setdefault((entry.config, entry.split), []).append(entry)
         splits = [Split.of(config, name, members) for (config, name), members in grouped.items()]
         return cls(splits, Lazy(sorted(set(pending))))
@@ -257,13 +267,15 @@ class Index:
         return {split.key: split.choices for split in self.splits if split.choices}
 
 
-def _store_order(entry: Entry) -> tuple[object, ...]:
+def _split_order(entry: Entry) -> tuple[object, ...]:
     usual = ("train", "validation", "test")
     return (
         entry.config != DEFAULT_CONFIG,
         natural_key(entry.config),
         usual.index(entry.split) if entry.split in usual else len(usual),
         natural_key(entry.split),
-        -1 if entry.position is None else entry.position,
-        natural_key(entry.name),
     )
+
+
+def upload_order(entry: Entry) -> tuple[object, ...]:
+    return -1 if entry.position is None else entry.position, natural_key(entry.name)

@@ -14,8 +14,9 @@ from hubzarr.indexing import choices
 from hubzarr.indexing.building import build_entries
 from hubzarr.indexing.checking import Batch, Check, require_unchanged
 from hubzarr.indexing.choices import CHOICES_FILE, Choices, SplitKey
-from hubzarr.indexing.model import Entry, Index
+from hubzarr.indexing.model import Entry, Index, Key
 from hubzarr.indexing.opening import open_entry
+from hubzarr.indexing.ordering import read_order
 from hubzarr.indexing.parsing import parse_index
 from hubzarr.storage.changes import is_metadata
 from hubzarr.storage.hashes import File, changed
@@ -117,6 +118,10 @@ class Snapshot:
         with contextlib.suppress(DataError):  # `index` mends a damaged one
             return self.index.chosen if self.index else {}
         return {}
+
+    @cached_property
+    def order(self) -> list[Key]:
+        return read_order(self.tree)
 
     @property
     def pending(self) -> list[str]:

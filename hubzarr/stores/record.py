@@ -27,11 +27,14 @@ class Record:
     side_files: tuple[str, ...] = ()  # files that came along with the store
     format_version: int = FORMAT_VERSION
     packed_rows: int | None = None  # how many it had before the first append
+    growing: bool = False  # whether it is laid out to be cheap to grow
 
     def dumps(self) -> bytes:
         fields = {"format_version": self.format_version} | asdict(self)
         if self.packed_rows is None:
             del fields["packed_rows"]
+        if not self.growing:
+            del fields["growing"]
         return jsonio.dumps(fields) + b"\n"
 
     @classmethod
@@ -49,6 +52,7 @@ class Record:
                 side_files=tuple(fields["side_files"]),
                 format_version=fields["format_version"],
                 packed_rows=int(fields["packed_rows"]) if "packed_rows" in fields else None,
+                growing=fields.get("growing") is True,
             )
         except (KeyError, TypeError, ValueError):
             raise DataError(

@@ -19,6 +19,7 @@ from hubzarr.indexing.agreement.refusing import require_splits_agree
 from hubzarr.indexing.assembling import with_choices
 from hubzarr.indexing.choices import CHOICES_FILE, Choices, SplitKey
 from hubzarr.indexing.model import PAGE_FOLDER, Entry, Index
+from hubzarr.indexing.ordering import ORDER_FILE, in_place, order_file
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import index_files
 from hubzarr.storage.changes import Change, Delete, Put, is_metadata, puts, top_down
@@ -42,6 +43,7 @@ class StoreChange:
     before: Entry | None  # as it was when this change was planned
     after: Entry | None
     files: dict[str, Put] = field(default_factory=dict)
+    sorts: bool = False  # it goes to its place in time, and not to the end of its split
 
 
 def index_changes(snapshot: Snapshot, index: Index) -> tuple[list[Put], list[Put], list[Delete]]:
@@ -61,6 +63,10 @@ def front_changes(
     """New pages, which may go early, and then what must change together with the index."""
     pages, root, stale = index_changes(snapshot, index)
     files, obsolete = present(snapshot, index, bool(root))
+    if order := order_file(index):
+        files = {**files, ORDER_FILE: order}
+    elif ORDER_FILE in snapshot.sizes:
+        obsolete = [*obsolete, ORDER_FILE]
     shown = [put for put in puts(files) if not snapshot.holds(put.file)]
     return pages, [*shown, *root, *map(Delete, obsolete), *stale]
 
@@ -181,7 +187,11 @@ def _steps(
     if snapshot.index is None:
         require_splits_agree(snapshot.repo.label, others, chosen, snapshot.open)
     pending = [path for path in snapshot.pending if stem(path) not in bases]
-    index = Index.of([*others, *(store.after for store in stores if store.after)], pending)
+    entries = [*others, *(store.after for store in stores if store.after)]
+    index = Index.of(entries, pending, snapshot.order)
+    if new := {store.key for store in stores if store.key and store.sorts}:
+        order = (entry.key for split in index.splits for entry in in_place(split.stores(), new))
+        index = Index.of(entries, pending, order)
     index = with_choices(index, chosen, partial(present.open_store, snapshot), snapshot.index)
     pages, front = front_changes(snapshot, index, present)
     at_once: list[Change] = [Delete(path) for gap in gaps for path in gap.surplus]
@@ -207,7 +217,8 @@ def _claim(snapshot: Snapshot, gaps: Sequence[_Gap]) -> Index:
         else store
         for store in snapshot.entries
     ]
-    index = Index.of(stores, [*snapshot.pending, *(gap.store.path for gap in gaps)])
+    pending = [*snapshot.pending, *(gap.store.path for gap in gaps)]
+    index = Index.of(stores, pending, snapshot.order)
     return with_choices(index, snapshot.chosen, snapshot.open, snapshot.index)
 
 

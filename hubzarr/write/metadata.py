@@ -46,7 +46,7 @@ def array_document(
         "node_type": "array",
         "shape": list(spec.shape),
         "data_type": dtypes.to_v3(spec.dtype),
-        "chunk_grid": _grid(chunks),
+        "chunk_grid": chunk_grid(chunks),
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": dtypes.fill_to_v3(spec.fill, spec.dtype),
         "codecs": codecs,
@@ -56,7 +56,7 @@ def array_document(
     return document | {"dimension_names": list(names)} if any(names) else document
 
 
-def _grid(cell: Sequence[int]) -> Json:
+def chunk_grid(cell: Sequence[int]) -> Json:
     return {"name": "regular", "configuration": {"chunk_shape": list(cell)}}
 
 
@@ -72,7 +72,9 @@ def sharded(document: Json, counts: Shape) -> Json:
         "index_location": "start",
     }
     return document | {
-        "chunk_grid": _grid([size * count for size, count in zip(chunks, counts, strict=True)]),
+        "chunk_grid": chunk_grid(
+            [size * count for size, count in zip(chunks, counts, strict=True)]
+        ),
         "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
     }
 

@@ -18,6 +18,13 @@ Rechunk = Mapping[str | int, int]
 _CHUNK_LENGTH = re.compile(r"\s*(\S.*?)\s*=\s*(-1|[1-9][0-9]*)\s*")
 
 
+class _Default(str):
+    """A value that can be told from the same one given on purpose."""
+
+
+SHARD_SIZE: str = _Default("256MB")
+
+
 @dataclass(frozen=True)
 class Options:
     """The keywords of ``upload``, parsed."""
@@ -27,9 +34,11 @@ class Options:
     config: str | None
     row_dim: str | int | None
     append: bool
+    update: bool
     overwrite: bool
     force: bool
     shard_size: int
+    shard_size_given: bool
     max_files: int
     chunks: Rechunk
     keep_codecs: bool
@@ -46,6 +55,7 @@ class Options:
     def parse(cls, keywords: Mapping[str, Any]) -> "Options":
         """Take the options among ``keywords``, as users give them."""
         given = {f.name: keywords[f.name] for f in fields(cls) if f.name in keywords}
+        given["shard_size_given"] = given["shard_size"] is not SHARD_SIZE
         given["shard_size"] = parse_size(given["shard_size"], "--shard-size")
         given["chunks"], given["row_dim"] = _chunks(given["chunks"]), _dim(given["row_dim"])
         given["join"], given["splits"] = parse_mode(given["join"]), _ranges(given["splits"])
@@ -65,6 +75,11 @@ class Options:
             raise UsageError(
                 "--append and --overwrite contradict each other: the one keeps the store's rows, "
                 "and the other discards them all. To add rows, pass only --append."
+            )
+        if self.update and (self.append or self.overwrite):
+            raise UsageError(
+                f"--update and --{'append' if self.append else 'overwrite'} exclude each other. To "
+                "add new rows, correct changed ones and keep the rest, pass only --update."
             )
         if self.force and not self.append:
             raise UsageError(

@@ -18,6 +18,7 @@ from hubzarr.stores.sources import Source, width_for
 from hubzarr.write import splits
 from hubzarr.write.committing import explaining_remains
 from hubzarr.write.drafts import draft_sources
+from hubzarr.write.growing.updating import require_same_splits
 from hubzarr.write.jobs import Workers
 from hubzarr.write.options import Options
 from hubzarr.write.placing import place, require_outside
@@ -60,7 +61,8 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
         def choose(now: Snapshot) -> Mapping[SplitKey, Choices]:
             if (now.entries, now.chosen) == (snapshot.entries, snapshot.chosen):
                 return outcome.chosen
-            return splits.settle(uploads, now, options).chosen  # another upload has landed
+            require_same_splits(uploads, snapshot.entries, now)  # another upload has landed
+            return splits.settle(uploads, now, options).chosen
 
         sender = Sender(uploads, workers)
         sent = sender.publish(snapshot, options.preview, require_unchanged, choose)

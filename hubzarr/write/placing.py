@@ -1,4 +1,4 @@
-"""Decide what each draft is to the repo: a new store, a replacement or an append, and where."""
+"""Decide what each draft is to the repo: a new store, a replacement or more rows, and where."""
 
 import hashlib
 from collections import Counter
@@ -21,6 +21,7 @@ from hubzarr.stores.record import FORMAT_VERSION, SUFFIX, ZIP_FOLDER, Record
 from hubzarr.stores.sources import Source
 from hubzarr.write.drafts import Draft, draft_of, row_dim_of
 from hubzarr.write.growing.appending import append
+from hubzarr.write.growing.updating import update
 from hubzarr.write.options import Options, is_valid_name
 from hubzarr.write.replacing import over_unindexed, taken
 from hubzarr.write.uploads import StoreUpload
@@ -38,6 +39,8 @@ def place(
         )
     if options.append:
         uploads = [_append(drafts, snapshot, options)]
+    elif options.update:
+        uploads = _update(drafts, snapshot, options)
     else:
         uploads = _add(drafts, snapshot, options)
     uploads = _with_paths(uploads, snapshot)
@@ -113,36 +116,54 @@ def _add(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options) -
         old = existing.get((*split, name))
         position = old.position if old and old.position is not None else next_position[split]
         next_position[split] = max(next_position[split], position + 1)
-        row_dim = row_dim_of(source, options)
-        record = Record(
-            name, *split, position, row_dim, (), (*draft.side_files,), draft.format_version
-        )
+        record = _record(source, draft, split, position, options)
         uploads.append(StoreUpload(draft, record, old, "replace" if old else "add"))
     return uploads
 
 
 def _append(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options) -> StoreUpload:
-    config, split = options.config or DEFAULT_CONFIG, options.split or DEFAULT_SPLIT
-    members = [entry for entry in snapshot.entries if entry.key[:2] == (config, split)]
+    split = options.config or DEFAULT_CONFIG, options.split or DEFAULT_SPLIT
+    members, fitting, records = _beside(split, drafts, snapshot, options)
     candidates = [e for e in members if options.name is None or e.name == _name(options.name)]
     if len(candidates) > 1:
         raise UsageError(
-            f"The split {split!r} of {snapshot.repo.label} has several stores. Say which to extend "
-            f"with --name: {listed(entry.name for entry in members)}."
+            f"The split {split[1]!r} of {snapshot.repo.label} has several stores. Say which to "
+            f"extend with --name: {listed(entry.name for entry in members)}. Or pass --update, "
+            "which puts each row where its coordinate belongs."
         )
+    old = candidates[0] if candidates else replace(records[0], row_dim=options.row_dim)
+    return append(fitting, old, snapshot, options)
+
+
+def _update(
+    drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options
+) -> list[StoreUpload]:
+    splits: dict[tuple[str, str], dict[Source, Draft]] = {}
+    for source, split in _splits(drafts, snapshot, options).items():
+        splits.setdefault(split, {})[source] = drafts[source]
+    parts = (_beside(split, each, snapshot, options) for split, each in splits.items())
+    return [upload for part in parts for upload in update(*part, snapshot, options)]
+
+
+def _beside(
+    split: tuple[str, str], drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options
+) -> tuple[list[Entry], list[Draft], list[Record]]:
+    """The stores of a split, the drafts in its format, and their records as its next store."""
+    members = [entry for entry in snapshot.entries if entry.key[:2] == split]
     version = members[0].schema.format_version if members else None
-    drafts = {source: _in_format(version, source, drafts[source], options) for source in drafts}
-    old: Entry | Record
-    if candidates:
-        (old,) = candidates
-    else:
-        source, first = next(iter(drafts.items()))
-        position = max(((entry.position or 0) + 1 for entry in members), default=0)
-        name, side_files = _name(options.name or source.name), (*first.side_files,)
-        old = Record(
-            name, config, split, position, options.row_dim, (), side_files, first.format_version
-        )
-    return append([*drafts.values()], old, snapshot, options)
+    position = max(((entry.position or 0) + 1 for entry in members), default=0)
+    fitting = [_in_format(version, source, draft, options) for source, draft in drafts.items()]
+    records = [
+        _record(s, d, split, position, options) for s, d in zip(drafts, fitting, strict=True)
+    ]
+    return members, fitting, records
+
+
+def _record(
+    source: Source, draft: Draft, split: tuple[str, str], position: int, options: Options
+) -> Record:
+    name, row_dim = _name(options.name or source.name), row_dim_of(source, options)
+    return Record(name, *split, position, row_dim, (), (*draft.side_files,), draft.format_version)
 
 
 def _folder(record: Record) -> str:

@@ -35,7 +35,7 @@ class StorePlan:
     config: str
     split: str
     path: str
-    action: str  # "add", "replace", "append" or "unchanged"
+    action: str  # "add", "replace", "append", "update" or "unchanged"
     convention: str
     row_dim: str
     rows: int  # afterwards
@@ -43,6 +43,9 @@ class StorePlan:
     layout_reason: str | None
     arrays: Sequence[ArrayPlan]
     rows_before: int = 0
+    rows_added: int = 0
+    rows_replaced: int = 0
+    rows_skipped: int = 0  # that it has already
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,12 @@ class Plan:
     rows_before: int = 0  # in the whole repo
     rows_after: int = 0
     splits: Mapping[str, int] = field(default_factory=dict)  # the rows of each range
+    rows_added: int = 0
+    rows_replaced: int = 0
+    rows_skipped: int = 0
+    bytes_down: int = 0  # read back from the repo; ``bytes`` go up
+    room_rows: int | None = None  # about how many more can be added within --max-files
+    room_until: str | None = None  # the date that they would reach
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as JSON values."""
@@ -80,6 +89,14 @@ class Plan:
         commits = f" in {counted(self.commits, 'commit')}" if self.url else ""
         return f"{files}, {format_size(self.bytes)}{commits}"
 
+    def row_counts(self) -> str:
+        added, replaced, skipped = self.rows_added, self.rows_replaced, self.rows_skipped
+        return f"{added:,} added, {replaced:,} replaced, {skipped:,} skipped"
+
+    def room(self) -> str:
+        until = f", around {self.room_until}" if self.room_until else ""
+        return f"--max-files runs out after about {counted(self.room_rows or 0, 'more row')}{until}"
+
     def __str__(self) -> str:
         lines = [f"Plan for {self.target}"]
         for store in self.stores[:_MOST_STORES]:
@@ -90,12 +107,16 @@ class Plan:
             more = counted(rest.total(), "more store")
             lines += ["", f"and {more} ({actions}); --json lists all"]
         fullest = f"{self.fullest_folder or '(root)'}, {self.fullest_folder_entries:,} entries"
+        grows = self.room_rows is not None
+        size = format_size(self.bytes)
         totals = [
             ("rows", f"{self.rows_before:,} before, {self.rows_after:,} after"),
+            *([("", self.row_counts())] if grows else []),
             *((f"  in {name}", f"{rows:,}") for name, rows in self.splits.items()),
             ("files", f"{self.files_before:,} before, {self.files_after:,} after"),
             ("fullest folder", fullest),
-            ("bytes", format_size(self.bytes)),
+            ("bytes", f"{size} up, {format_size(self.bytes_down)} down" if grows else size),
+            *([("file budget", self.room())] if grows else []),
             *([("commits", f"{self.commits:,}")] if self.url else []),
             ("scratch space", format_size(self.scratch_bytes)),
         ]
@@ -107,7 +128,11 @@ def _dims(lengths: Sequence[int] | None) -> str:
 
 
 def _describe(store: StorePlan) -> list[str]:
-    before = f" ({store.rows_before:,} before)" if store.action in ("replace", "append") else ""
+    before = (
+        f" ({store.rows_before:,} before)"
+        if store.action in ("replace", "append", "update")
+        else ""
+    )
     lines = [
         f"{store.action} {store.path} (config {store.config}, split {store.split})",
         f"  {counted(store.rows, 'row')}{before}; row dimension {store.row_dim!r}: a row is "

@@ -15,7 +15,8 @@ from hubzarr.indexing.assembling import with_choices
 from hubzarr.indexing.building import build_entries, kept_join, with_join
 from hubzarr.indexing.choices import Mode
 from hubzarr.indexing.corrections import reconciled
-from hubzarr.indexing.model import Entry, Index
+from hubzarr.indexing.model import Entry, Index, Key
+from hubzarr.indexing.ordering import by_coordinate, is_sorted
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import scratch
@@ -49,7 +50,12 @@ class IndexReport:
 
 
 def reindex(
-    repo: Repo, check: bool, output: Target | None, preview: bool | None, join: Mode | None
+    repo: Repo,
+    check: bool,
+    output: Target | None,
+    preview: bool | None,
+    join: Mode | None,
+    sort: bool,
 ) -> IndexReport:
     presenter, built, repairs = Presenter(preview), Index(), list[Put]()
 
@@ -57,7 +63,7 @@ def reindex(
         nonlocal built, repairs
         if repairs := _repairs(snapshot):
             return repairs, []
-        built = _build(snapshot, join)
+        built = _build(snapshot, join, sort)
         return front_changes(snapshot, built, presenter)
 
     if output is None and not check:
@@ -65,19 +71,22 @@ def reindex(
         with explaining_remains(repo):
             with_retries(repo, steps, "Index the Zarr stores", more=lambda: bool(repairs))
     else:
-        built = _build(snapshot := Snapshot.of(repo), join)
+        built = _build(snapshot := Snapshot.of(repo), join, sort)
         if output is not None:  # no commit serves this index, so every store has to name its own
             pinned = (replace(e, commit=e.commit or snapshot.tree.commit) for e in built.stores())
-            index = with_choices(Index.of(pinned), built.chosen, snapshot.open, built)
+            index = Index.of(pinned, order=(entry.key for entry in built.stores()))
+            index = with_choices(index, built.chosen, snapshot.open, built)
             with scratch.writing(os.fspath(output)):
                 Path(output).write_bytes(single_file(index))
         elif any(index_changes(snapshot, built)[:2]):
+            command = "hubzarr index --sort" if sort else "hubzarr index"
             raise StaleIndexError(
-                f"The index of {repo.label} {_difference(snapshot, built)}. Run `hubzarr index`."
+                f"The index of {repo.label} {_difference(snapshot, built)}. Run `{command}`."
             )
     entries = built.stores()
     rows, changed = sum(entry.rows for entry in entries), output is not None or repo.commits > 0
-    return IndexReport(repo.label, repo.url, len(entries), rows, changed, _advice(repo, entries))
+    advice = [*_advice(repo, entries), *_unsorted(built)]
+    return IndexReport(repo.label, repo.url, len(entries), rows, changed, advice)
 
 
 def _salvaged(snapshot: Snapshot) -> tuple[list[Entry], list[str]]:
@@ -119,7 +128,7 @@ def _repairs(snapshot: Snapshot) -> list[Put]:
     return repairs
 
 
-def _build(snapshot: Snapshot, join: Mode | None) -> Index:
+def _build(snapshot: Snapshot, join: Mode | None, sort: bool) -> Index:
     before, pending = _salvaged(snapshot)
     busy = {stem(path) for path in pending}
     ours = [entry for entry in before if entry.managed]
@@ -159,7 +168,33 @@ def _build(snapshot: Snapshot, join: Mode | None) -> Index:
         )
     chosen = with_join(snapshot.chosen, (e for e in entries if join or not e.managed), mode)
     require_splits_agree(snapshot.repo.label, entries, chosen, snapshot.open)
-    return with_choices(Index.of(entries, pending), chosen, snapshot.open)
+    index = Index.of(entries, pending, snapshot.order)
+    index = Index.of(entries, pending, _sorted(index)) if sort else index
+    return with_choices(index, chosen, snapshot.open)
+
+
+def _sorted(index: Index) -> list[Key]:
+    order = []
+    for split in index.splits:
+        stores = split.stores()
+        if (ordered := by_coordinate(stores)) is None and len(stores) > 1:
+            name = next(entry.name for entry in stores if entry.rows and not entry.extent)
+            warn(
+                f"The split {split.name!r} of the config {split.config!r} keeps its order: in "
+                f"{name!r}, not every row has a time or a number as its coordinate."
+            )
+        order += [entry.key for entry in ordered or stores]
+    return order
+
+
+def _unsorted(index: Index) -> list[str]:
+    return [
+        f"The stores of the split {split.name!r} of the config {split.config!r} are not in the "
+        "order of their times. --sort puts them in it."
+        for split in index.splits
+        if split.choices.join != "position"
+        if (stores := split.stores())[0].schema.is_timed and not is_sorted(stores)
+    ]
 
 
 def _pinned(snapshot: Snapshot, entries: list[Entry], before: list[Entry]) -> list[Entry]:

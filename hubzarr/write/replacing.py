@@ -14,6 +14,8 @@ from hubzarr.stores.scanning import Scanner
 from hubzarr.write.drafts import Draft
 from hubzarr.write.uploads import StoreUpload
 
+UPDATE_ADVICE = "To add new rows, correct changed ones and keep the rest, pass --update."
+
 
 def over_unindexed(upload: StoreUpload, snapshot: Snapshot) -> StoreUpload:
     """An upload to a path where Zarr files lie that the index does not list."""
@@ -62,6 +64,11 @@ def taken(label: str, upload: StoreUpload, uploads: Iterable[StoreUpload]) -> Us
     ways = "--name to add this beside it"
     if upload.old and upload.old.managed:
         ways = f"--append to extend it, or {ways}"
+        if (
+            upload.old.schema.coordinate
+            and upload.old.schema.coordinate == upload.draft.schema.coordinate
+        ):
+            ways = f"--update to add its new rows and correct changed ones, {ways}"
     if lost := loss(upload):
         return UsageError(f"{cause} Replacing it would lose {lost}. Pass {ways}.")
     return UsageError(

@@ -22,17 +22,20 @@ from hubzarr.storage.repo import Repo
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.store import Store
 from hubzarr.write.drafts import Draft
+from hubzarr.write.growing import costs
 from hubzarr.write.jobs import in_jobs
 from hubzarr.write.options import Options
 from hubzarr.write.plan import ArrayPlan, Plan, StorePlan
 from hubzarr.write.replacing import loss
 from hubzarr.write.splits import Outcome
-from hubzarr.write.uploads import StoreUpload
+from hubzarr.write.timeline import time_warnings
+from hubzarr.write.uploads import StoreUpload, Tally
 
 COSTLY_ROW_BYTES = 64 * 10**6
 _DEFAULT_MEMORY = 256 * 10**6
 _MOST_WARNINGS = 10
 _NOTABLE_BYTES = 10_000
+_NEARLY_FULL = 0.8
 
 
 def make_plan(
@@ -55,11 +58,14 @@ def make_plan(
     folder, entries = _fullest_folder(repo.label, paths)
     keys = {upload.key for upload in uploads}
     other_rows = sum(entry.rows for entry in snapshot.entries if entry.key not in keys)
-    return Plan(
+    stores = list(map(_store_plan, uploads))
+    room = costs.room(uploads, snapshot.entries, options.max_files - len(paths), options)
+    times = _first(time_warnings(uploads, snapshot, outcome.chosen))
+    plan = Plan(
         target=repo.label,
         url=repo.url,
         load=_load_line(repo, uploads[0], outcome.range_rows),
-        stores=list(map(_store_plan, uploads)),
+        stores=stores,
         files_before=sum(_count_files(draft.origin) for draft in drafts if draft.origin),
         files_after=len(paths),
         fullest_folder=folder,
@@ -67,11 +73,24 @@ def make_plan(
         bytes=sum(jobs) + sum(map(len, documents)),
         commits=math.ceil(operations / limits.COMMIT_OPERATIONS) + new_rules if moving else 0,
         scratch_bytes=sum(jobs[-repo.workers :] if repo.remote else jobs),
-        warnings=[*_warnings(drafts, uploads, snapshot, options), *outcome.notes],
+        warnings=[*_warnings(drafts, uploads, snapshot, options), *times, *outcome.notes],
         splits=outcome.range_rows,
         rows_before=other_rows + sum(upload.rows_before for upload in uploads),
         rows_after=other_rows + sum(upload.draft.schema.count for upload in uploads),
+        rows_added=sum(store.rows_added for store in stores),
+        rows_replaced=sum(store.rows_replaced for store in stores),
+        rows_skipped=sum(store.rows_skipped for store in stores),
+        bytes_down=sum(map(costs.bytes_down, uploads)),
+        room_rows=room[0],
+        room_until=room[1],
     )
+    if plan.room_rows is None or len(paths) < _NEARLY_FULL * options.max_files:
+        return plan
+    full = (
+        f"{repo.label} will hold {len(paths):,} of {options.max_files:,} files: {plan.room()}. "
+        "Raise it by then, or go on in a new store with --name NEW and a larger --shard-size."
+    )
+    return replace(plan, warnings=[*plan.warnings, full])
 
 
 def _count_files(store: Store[ZarrArray]) -> int:
@@ -129,10 +148,11 @@ def _warnings(
         notes.append(
             f"The Hub cannot be reached, so this plan takes {snapshot.repo.label} to be empty."
         )
-    notes += [note for upload in uploads for note in upload.notes]
+    notes += _first([note for upload in uploads for note in upload.notes])
+    notes += _first([note for upload in uploads for note in costs.cost_warnings(upload)])
     records = [upload.record for upload in uploads]
     astray = [each.name for each in records if split_in(each.name) not in (None, each.split)]
-    if astray and options.split is None and not options.append:
+    if astray and options.split is None and not (options.append or options.update):
         notes.append(
             f"{listed(astray, 3)} goes into the split 'train'. Pass --split to choose another; "
             "once it is there, `hubzarr remove` it from 'train', or it will be in both."
@@ -223,6 +243,7 @@ def _store_plan(upload: StoreUpload) -> StorePlan:
         )
 
     schema = upload.draft.schema
+    tally = upload.tally or _whole_tally(upload)
     return StorePlan(
         name=upload.record.name,
         config=upload.record.config,
@@ -236,7 +257,18 @@ def _store_plan(upload: StoreUpload) -> StorePlan:
         layout="zip" if upload.layout.zips else "shards",
         layout_reason=upload.layout.why_zipped,
         arrays=list(map(array_plan, upload.draft.arrays)),
+        rows_added=tally.added,
+        rows_replaced=tally.replaced,
+        rows_skipped=tally.skipped,
     )
+
+
+def _whole_tally(upload: StoreUpload) -> Tally:
+    """For a store that is sent as a whole, whose rows are not compared."""
+    before, after = upload.rows_before, upload.draft.schema.count
+    if not upload.moves:
+        return Tally(skipped=after)
+    return Tally(added=max(after - before, 0), replaced=min(before, after))
 
 
 def _load_line(repo: Repo, upload: StoreUpload, ranges: Collection[str]) -> str:

@@ -75,7 +75,8 @@ class Sender:
         choose: Choose,
     ) -> list[File]:
         """Send and commit, again if the Hub drops files in between. Returns all that was sent."""
-        presenter = Presenter(preview, {upload.key: upload.draft for upload in self._moving})
+        steady = {upload.key: upload.tally.steady for upload in self._moving if upload.tally}
+        presenter = Presenter(preview, {u.key: u.draft for u in self._moving}, steady)
         retries, self._repo.title = Retries(_SENDINGS), _message(self._moving)
         if self._moving:
             require_valid_card(snapshot)
@@ -112,7 +113,14 @@ class Sender:
             files += [*(delivered[task.path] for task in upload.tasks), *puts(upload.documents)]
             after = self.entries[upload.key] = entry_after(upload, written)
             by_path = {put.path: put for put in files}
-            return StoreChange(upload.key, after.path, upload.old, after, by_path)
+            return StoreChange(
+                upload.key,
+                after.path,
+                upload.old,
+                after,
+                by_path,
+                sorts=upload.by_coordinate and not upload.old,
+            )
 
         return list(map(change, self._moving))
 
@@ -152,5 +160,7 @@ class Sender:
 def _message(uploads: Sequence[StoreUpload]) -> str:
     if len(uploads) != 1:
         return f"Upload {counted(len(uploads), 'store')}" if uploads else "Update the card"
-    verb = {"add": "Add", "replace": "Replace", "append": "Append to"}[uploads[0].action]
+    verb = {"add": "Add", "replace": "Replace", "append": "Append to", "update": "Update"}[
+        uploads[0].action
+    ]
     return f"{verb} {listed([uploads[0].record.name])}"

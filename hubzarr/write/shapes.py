@@ -26,6 +26,7 @@ class Footprint:
     axis: int = 0  # of its rows
     previous: Shape | None = None  # the counts of the array that this one replaces
     frozen: bool = False  # whether those must stay
+    growing: bool = False  # whether its shards are to be cheap to write again
 
     @property
     def count(self) -> int:
@@ -64,14 +65,31 @@ def table_bytes(counts: Shape) -> int:
     return 16 * math.prod(counts)
 
 
+def growing_weight(stored: float, decoded: int) -> float:
+    """What a chunk counts for in an array that grows, whose later rows may not compress at all."""
+    return max(stored, decoded / 2)
+
+
+def chunks_in_shard(array: Footprint, shard_size: int) -> float:
+    """How many chunks a shard of that size has room for."""
+    per_chunk = max(array.stored_bytes / max(array.count, 1), 1)
+    if array.growing:
+        shard_size = limits.GROWING_SHARD_BYTES
+        per_chunk = growing_weight(per_chunk, array.chunk_bytes)
+    return min(shard_size / per_chunk, _cap(array))
+
+
+def _cap(array: Footprint) -> float:
+    return min(limits.SHARD_DECODED_BYTES / array.chunk_bytes, SHARD_CHUNKS)
+
+
 def choose_counts(array: Footprint, shard_size: int, growth: int = 1) -> Shape:
     """The chunks in a shard along each axis; ``growth`` lifts every cap by that factor."""
     previous = array.previous
     if previous is not None and array.frozen:
         return previous
     per_chunk = max(array.stored_bytes / max(array.count, 1), 1)
-    cap = min(limits.SHARD_DECODED_BYTES / array.chunk_bytes, SHARD_CHUNKS)
-    ideal = min(shard_size / per_chunk, cap)
+    cap, ideal = _cap(array), chunks_in_shard(array, shard_size)
     while ideal > 1 and _drowns_in_tables(array, _filled(array, ideal)):
         ideal /= 4
     ideal = min(max(ideal, 1) * growth, _MOST_CHUNKS, max(0.8 * limits.FILE_BYTES / per_chunk, 1))

@@ -22,7 +22,7 @@ from hubzarr.write.layout import Layout, Outline
 from hubzarr.write.shapes import Footprint
 from hubzarr.write.tasks import CopyTask, ShardTask, Task, ZipTask
 
-Action = Literal["add", "replace", "append", "unchanged"]
+Action = Literal["add", "replace", "append", "update", "unchanged"]
 
 _NOT_LAID_OUT = Layout({}, (), (), 0)
 
@@ -34,6 +34,7 @@ class Tally:
     added: int = 0
     replaced: int = 0
     skipped: int = 0  # that it has already
+    shifted: int = 0  # that move on, behind new ones
     compared_bytes: int = 0  # of the store, read to find that out
     steady: int = 0  # how many of its first rows stay as they are
 
@@ -44,14 +45,15 @@ class StoreUpload:
 
     draft: Draft
     record: Record
-    old: Entry | None  # the store that it replaces or extends
+    old: Entry | None  # the store that it replaces or changes
     action: Action
     notes: Sequence[str] = ()  # for the user
-    kept: Mapping[str, File] = field(default_factory=dict)  # what an append leaves as it is
+    kept: Mapping[str, File] = field(default_factory=dict)  # what stays of the old one
     base: str = ""  # its path in the repo, without an extension
     layout: Layout = _NOT_LAID_OUT
     unindexed: Entry | None = None  # a store at its path that the index does not list
-    tally: Tally | None = None
+    tally: Tally | None = None  # for an append or an update
+    by_coordinate: bool = False  # whether its rows were placed by what the split holds
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -71,23 +73,24 @@ class StoreUpload:
 
     @cached_property
     def outline(self) -> Outline:
-        draft, appending = self.draft, bool(self.record.appended)
+        draft, grows, small = self.draft, self.tally is not None, self.record.growing
         before = self.old.arrays if self.old and self.old.managed else {}
         arrays = {}
         for path, array in draft.arrays.items():
             spec, frozen = array.spec, array.kept is not None
             old = parse_spec(before[path].metadata, path) if path in before else None
-            # An appended array whose one shard is written again anyway may as well grow.
-            alike = old and old.chunks == spec.chunks and (frozen or not appending)
+            # A growing array whose one shard is written again anyway may as well grow.
+            alike = old and old.chunks == spec.chunks and (frozen or not grows)
             counts = old.sharding.counts if old and old.sharding and alike else None
             ids = None if len(array.ids) == spec.grid.size else array.ids
             # Format 1 went by the source's size, and a repeat must come to the same shards.
             size = array.expected_bytes() if draft.format_version > 1 else array.stored_bytes
             arrays[path] = Footprint(
-                spec.grid, spec.chunk_bytes, size, ids, array.axis, counts, frozen
+                spec.grid, spec.chunk_bytes, size, ids, array.axis, counts, frozen, small
             )
         sizes = {path: blob.size for path, (_, blob) in draft.side_files.items()}
-        return Outline(draft.label, [*draft.groups], arrays, sizes, may_zip=not appending)
+        may_zip = not (self.record.appended or self.kept)
+        return Outline(draft.label, [*draft.groups], arrays, sizes, may_zip)
 
     @property
     def path(self) -> str:

@@ -34,8 +34,8 @@ from hubzarr.stores.store import Store
 _READ_BYTES = 64 * 2**20
 _MOST_PROBLEMS = 20
 _OTHER_SOURCE = (
-    "Give the source of the whole store, with all that was appended to it. If this is a newer "
-    "version of that, upload it under the store's name, which first says what would be lost."
+    "Give the source of the whole store, with all that was appended to it. If this one has newer "
+    "values, upload it with --update, which keeps the rows that it lacks."
 )
 
 
@@ -116,9 +116,8 @@ def _require_same_index(snapshot: Snapshot, index: Index) -> None:
         scanner, sources, known=known, foreign_version=version, foreign_join=mode
     )
     pinned = (replace(e, commit=entries.get(e.path, e).commit) for e in built)
-    if single_file(with_choices(Index.of(pinned), index.chosen, snapshot.open)) != single_file(
-        index
-    ):
+    again = Index.of(pinned, order=snapshot.order)
+    if single_file(with_choices(again, index.chosen, snapshot.open)) != single_file(index):
         raise DataError(
             f"The index of {snapshot.repo.label} lists the right files, but does not describe its "
             "stores as they are. Run `hubzarr index` to write it anew."

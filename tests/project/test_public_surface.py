@@ -13,7 +13,7 @@ from hubzarr.cli import main
 
 PACKING = (
     "name=None split=None config=None row_dim=None join=None splits=None "
-    "append=False overwrite=False force=False "
+    "append=False update=False overwrite=False force=False "
     "shard_size='256MB' max_files=10000 chunks=None keep_codecs=False preview=None "
     "follow_references=False dry_run=False"
 )
@@ -22,8 +22,8 @@ FUNCTIONS = {
     "upload": f"source repo_id * {PACKING} private=False revision=None create_pr=False "
     "token=None scratch_dir=None scheduler=None client=None",
     "pack": f"source directory * {PACKING} scheduler=None client=None",
-    "index": "target='.' * check=False output=None join=None preview=None create_pr=False "
-    "revision=None token=None",
+    "index": "target='.' * check=False output=None sort=False join=None preview=None "
+    "create_pr=False revision=None token=None",
     "info": "target * revision=None token=None",
     "verify": "target source=None * follow_references=False revision=None token=None",
     "view": "target output=None * revision=None token=None",
@@ -55,13 +55,13 @@ METHODS = {
 }
 PACKING_FLAGS = (
     "--name --split --splits --config --join --row-dim "
-    "--append --overwrite --force --shard-size --max-files "
+    "--append --update --overwrite --force --shard-size --max-files "
     "--chunks --keep-codecs --preview --no-preview --follow-references --scheduler --dry-run --json"
 )
 FLAGS = {
     "upload": f"{PACKING_FLAGS} --private --revision --create-pr --scratch-dir",
     "pack": PACKING_FLAGS,
-    "index": "--check --output --join --preview --no-preview --revision --create-pr",
+    "index": "--check --output --sort --join --preview --no-preview --revision --create-pr",
     "info": "--revision --json",
     "verify": "--source --follow-references --revision",
     "view": "--output --revision",

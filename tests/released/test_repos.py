@@ -95,6 +95,15 @@ def test_it_takes_an_append(case, repo, tmp_path):
     hubzarr.index(repo, check=True)
 
 
+@pytest.mark.parametrize("name", ["xarray", "calendar"])
+def test_it_takes_an_update_in_its_own_format(case, repo, tmp_path):
+    plan = hubzarr.pack(tmp_path / "sources/more.zarr", repo, update=True, preview=False)
+
+    assert ([store.action for store in plan.stores], version(repo)) == (["update"], 1)
+    assert_holds(repo, case["appended"])
+    hubzarr.index(repo, check=True)
+
+
 def version(repo):
     return json.loads((repo / "hubzarr.json").read_text())["format_version"]
 

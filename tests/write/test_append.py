@@ -154,7 +154,7 @@ def test_values_are_expressed_in_the_old_scale_and_mask(append, encoding):
         (weather(["2020-01-03"], [[1.0]], lat=(10.0,)), "lat=1.*new name"),
         (weather(["2020-01-03"], [[1.0, 1.0]], units="degC"), "degC.*new name"),
         (weather(["2020-01-03"], [[1.0, 1.0]]).rename(t="u"), "absent.*new name"),
-        (weather(["2020-01-02", "2020-01-03"], np.ones((2, 2))), "overlap.*whole store"),
+        (weather(["2020-01-02", "2020-01-03"], np.ones((2, 2))), "overlap.*--update"),
         (weather(["2019-01-01"], [[1.0, 1.0]]), "come before"),
     ],
 )

@@ -22,6 +22,7 @@ from support.publishing import (
     snapshot,
     source,
 )
+from support.series import assert_loads, saved, series
 from support.single_cell import cells
 from support.stores import REPO, run
 
@@ -64,6 +65,15 @@ def test_other_formats_on_a_cluster_give_the_same_folder(client, tmp_path):
         hubzarr.pack(given, tmp_path / "there", client=client, **options)
 
     assert folder_files(tmp_path / "there") == folder_files(tmp_path / "here")
+
+
+def test_workers_move_the_rows_of_an_update(hub, client, tmp_path):
+    first, second = series([0, 2, 4, 6]), series([1, 2], version=1, names=("t2m", "u"))
+    for rows in (first, second):
+        hubzarr.upload(
+            saved(rows, tmp_path / "a.zarr", 2), "org/mended", update=True, client=client
+        )
+    assert_loads("org/mended", second.combine_first(first))
 
 
 def test_packing_on_a_cluster_gives_the_same_folder(client, tmp_path):

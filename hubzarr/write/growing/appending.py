@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from hubzarr._common.text import listed
 from hubzarr.arrays.moves import Moves
 from hubzarr.arrays.times import Ordinals, TimeUnits
 from hubzarr.errors import DataError, UsageError
@@ -18,9 +17,11 @@ from hubzarr.stores.record import Record
 from hubzarr.write.draft_arrays import DraftArray
 from hubzarr.write.drafts import Draft
 from hubzarr.write.growing import fitting, packed, repeats
+from hubzarr.write.growing.cheap import cheap_to_grow
 from hubzarr.write.growing.fitting import MisfitError
 from hubzarr.write.growing.splicing import Arrival, Splice, spliced
 from hubzarr.write.options import Options
+from hubzarr.write.replacing import UPDATE_ADVICE
 from hubzarr.write.uploads import Action, StoreUpload, Tally
 
 _APPENDABLE = ("plain", "xarray", "replay")
@@ -34,7 +35,7 @@ def append(
     if isinstance(old, Entry):
         entry, (draft, record) = old, _reopen(old, snapshot)
     else:
-        entry, draft, record = None, None, old
+        entry, draft, record = None, None, replace(old, growing=not options.shard_size_given)
     before, first, notes, skipped = record.appended, draft, [], 0
     for new in drafts:
         _require_appendable(new.schema, new.label)
@@ -51,9 +52,11 @@ def append(
         if not record.appended:
             record = replace(record, packed_rows=draft.schema.count if draft else 0)
         if draft is not None:
-            record = packed.with_row_dim(record, draft.schema)
-            notes += _left_out(new)
-        draft = new if draft is None else _extend(draft, new, record.row_dim)
+            record = packed.for_growth(record, draft.schema, options)
+            notes += fitting.left_out(new, fitting.statistics(new.schema))
+        draft = (
+            cheap_to_grow(new, options) if draft is None else _extend(draft, new, record.row_dim)
+        )
         record = replace(record, appended=(*record.appended, digest))
     assert draft is not None
     rows = entry.rows if entry else 0
@@ -78,22 +81,12 @@ def _reopen(old: Entry, snapshot: Snapshot) -> tuple[Draft, Record]:
     _require_appendable(old.schema, f"{old.name!r} in {label}")
     if not old.managed or old.zips:
         kind = "is kept in zips" if old.managed else "was not written by hubzarr"
+        advice = f" {UPDATE_ADVICE}" if old.managed and old.schema.coordinate else ""
         raise UsageError(
-            f"The store {old.name!r} in {label} {kind}, so it cannot be extended. {_WAY_OUT}."
+            f"The store {old.name!r} in {label} {kind}, so it cannot be extended. "
+            f"{_WAY_OUT}.{advice}"
         )
     return packed.reopen(old, snapshot)
-
-
-def _left_out(new: Draft) -> list[str]:
-    notes = []
-    if new.side_files:
-        notes.append(f"An append adds rows only, not {listed(new.side_files, 3)} from {new.label}.")
-    if kept := fitting.statistics(new.schema):
-        notes.append(
-            f"The store keeps its own {listed(kept, 3)} and attributes, which do not cover "
-            f"the rows from {new.label}."
-        )
-    return notes
 
 
 def _extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
@@ -106,10 +99,13 @@ def _extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
     if found := next(fitting.differences(old, new), None):
         raise DataError(f"{refusal}: {found}. {_WAY_OUT} and with --config NAME.")
     if overlapping := _overlapping(old, new):
+        mend = (
+            f"To correct earlier ones, mend a copy of the whole store, with all "
+            f"{old.schema.count:,} rows, and upload that under the same name."
+        )
         raise DataError(
             f"{refusal}: its {overlapping!r} values overlap the old ones, or come before them. "
-            "Append only later times. To correct earlier ones, mend a copy of the whole store, "
-            f"with all {old.schema.count:,} rows, and upload that under the same name."
+            f"Append only later times. {UPDATE_ADVICE if old.schema.coordinate else mend}"
         )
     before, added = old.schema.count, new.schema.count
     splice = Splice(before + added, Moves.block(before), [Arrival(new, Moves.block(added, before))])

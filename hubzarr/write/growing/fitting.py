@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hubzarr._common.jsonio import Json
+from hubzarr._common.text import listed
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.comparing import lost, same_values
@@ -68,6 +69,17 @@ def labels(draft: Draft) -> set[str]:
 def statistics(schema: Schema) -> list[str]:
     """anemoi's are for a period that its attributes name, so they stay true as a store grows."""
     return [n for n in schema.static if n not in anemoi.GRID] if anemoi.recognises(schema) else []
+
+
+def left_out(new: Draft, summaries: Sequence[str]) -> Iterator[str]:
+    """Notes on what a source has besides its rows."""
+    if new.side_files:
+        yield f"Only the rows of {new.label} are taken, not {listed(new.side_files, 3)}."
+    if summaries:
+        yield (
+            f"The store keeps its own {listed(summaries, 3)} and attributes, which do not cover "
+            f"the rows from {new.label}."
+        )
 
 
 def require_same_static(old: Draft, new: Draft, but: Container[str]) -> None:

@@ -22,6 +22,7 @@ from hubzarr.stores.scanning import Scanner
 from hubzarr.write import metadata
 from hubzarr.write.draft_arrays import DraftArray, Kept, Segment
 from hubzarr.write.drafts import Draft
+from hubzarr.write.options import Options
 
 
 def reopen(entry: Entry, snapshot: Snapshot) -> tuple[Draft, Record]:
@@ -68,10 +69,10 @@ def reopen(entry: Entry, snapshot: Snapshot) -> tuple[Draft, Record]:
     return draft, Record.loads(tree.read(file.path, 0, file.size), file.path)
 
 
-def with_row_dim(record: Record, schema: Schema) -> Record:
-    """Growth must not change the guess."""
-    guessed = record.row_dim is None and schema.convention == "xarray"
-    return replace(record, row_dim=schema.dim) if guessed else record
+def for_growth(record: Record, schema: Schema, options: Options) -> Record:
+    if record.row_dim is None and schema.convention == "xarray":
+        record = replace(record, row_dim=schema.dim)  # or more rows might change the guess
+    return replace(record, growing=False) if options.shard_size_given else record
 
 
 def shard_coords(spec: ArraySpec, cells: Ints) -> list[Shape]:

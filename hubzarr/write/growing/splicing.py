@@ -86,6 +86,7 @@ def spliced(old: Draft, splice: Splice, row_dim: str | int | None) -> tuple[Draf
         added=len(splice.added),
         replaced=len(replaced),
         skipped=len(splice.matched(splice.arrivals)) - len(replaced),
+        shifted=int(splice.staying.lengths[splice.staying.starts != splice.staying.targets].sum()),
         compared_bytes=sum(each.fetched for each in changes.values()),
         steady=int(min([splice.count, *splice.added.starts[:1], *replaced[:1]])),
     )

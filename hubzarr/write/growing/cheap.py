@@ -1,0 +1,33 @@
+"""Make a new store cheap to grow."""
+
+from dataclasses import replace
+
+from hubzarr import limits
+from hubzarr.arrays.dtypes import item_bytes
+from hubzarr.arrays.spec import parse_spec
+from hubzarr.write import cutting, metadata
+from hubzarr.write.drafts import Draft
+from hubzarr.write.options import Options
+from hubzarr.write.shapes import growing_weight
+
+
+def cheap_to_grow(draft: Draft, options: Options) -> Draft:
+    """Cut chunks that are too long: a new row reads and rewrites all those that it falls into."""
+    if options.shard_size_given or options.chunks:
+        return draft
+    arrays = dict(draft.arrays)
+    for path, axis in draft.schema.axes().items():
+        array, spec = arrays[path], arrays[path].spec
+        across = spec.grid.size // max(spec.grid.counts[axis], 1)
+        weight = growing_weight(array.stored_bytes / max(len(array.ids), 1), spec.chunk_bytes)
+        if spec.chunks[axis] > 1 and 2 * across * weight > limits.GROWING_SHARD_BYTES:
+            chunks = cutting.suited(spec.shape, item_bytes(spec.dtype), None, axis)
+            arrays[path] = replace(
+                array,
+                spec=parse_spec(
+                    spec.document | {"chunk_grid": metadata.chunk_grid(chunks)}, array.label
+                ),
+                segments=[replace(segment, copy=False) for segment in array.segments],
+                reason="shorter chunks make it cheap to grow",
+            )
+    return replace(draft, arrays=arrays)
