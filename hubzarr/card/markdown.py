@@ -59,7 +59,8 @@ def render_card(overview: Overview, tables: Tables) -> str:
 
 
 def _static_arrays(split: Split) -> list[ArrayFacts]:
-    return merge_arrays(array for array in arrays_of(split) if array.rows is None)
+    columns = split.columns.get()  # which in a join by position include coordinates
+    return merge_arrays(a for a in arrays_of(split) if a.rows is None and a.path not in columns)
 
 
 def size_category(rows: int) -> str:

@@ -70,9 +70,11 @@ class ArrayFacts:
 
 
 def first_columns(split: Split, most: int) -> list[ColumnFacts]:
-    store = split.stores()[0]
+    stores = split.stores()
 
     def column(name: str, kind: ColumnType) -> ColumnFacts:
+        having = (store for store in stores if name in store.schema.columns)
+        store = next(having, stores[0]) if split.choices.join == "outer" else stores[0]
         recipe = store.schema.columns.get(name)
         if recipe is None or recipe.array is None:
             return ColumnFacts(name, kind)

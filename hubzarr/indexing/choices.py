@@ -32,6 +32,8 @@ class Range(NamedTuple):
     last: str | None
 
     def __str__(self) -> str:
+        if self.first and self.first == self.last:
+            return self.first
         return f"{self.first or ''}..{self.last or ''}"
 
 

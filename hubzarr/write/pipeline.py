@@ -36,11 +36,12 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
     require_outside(sources, repo)
     require_unchanged = _watch([] if options.dry_run else sources, skim=not repo.remote)
     drafts = draft_sources(scanner, sources, options)
+    copied = splits.at_origin(sources)
     with nullcontext() if options.dry_run else repo.turn():
         snapshot = _look(repo, options.dry_run)
         options = splits.aimed(options, drafts.values(), snapshot)
         uploads = place(drafts, snapshot, options)
-        outcome = splits.settle(uploads, snapshot, options)
+        outcome = splits.settle(uploads, snapshot, options, copied)
     uploads, paths = lay_out(uploads, snapshot, options)
 
     with (
@@ -62,7 +63,7 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
             if (now.entries, now.chosen) == (snapshot.entries, snapshot.chosen):
                 return outcome.chosen
             require_same_splits(uploads, snapshot.entries, now)  # another upload has landed
-            return splits.settle(uploads, now, options).chosen
+            return splits.settle(uploads, now, options, copied).chosen
 
         sender = Sender(uploads, workers)
         sent = sender.publish(snapshot, options.preview, require_unchanged, choose)

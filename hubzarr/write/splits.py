@@ -1,12 +1,13 @@
 """What an upload does to its splits: whether the stores still join, and what their ranges hold."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from hubzarr._common.paths import ancestors, join
 from hubzarr._common.text import counted, listed
 from hubzarr.errors import UsageError
-from hubzarr.indexing import ranges
+from hubzarr.indexing import choices, ranges
 from hubzarr.indexing.agreement.differences import roundings
 from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.agreement.modes import Join
@@ -15,6 +16,8 @@ from hubzarr.indexing.assembling import require_distinct_names
 from hubzarr.indexing.choices import Choices, Range, SplitKey
 from hubzarr.indexing.model import DEFAULT_CONFIG, DEFAULT_SPLIT
 from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.storage.repo import INDEX_FILE
+from hubzarr.stores.sources import Source
 from hubzarr.write.drafts import Draft
 from hubzarr.write.options import Options
 from hubzarr.write.uploads import StoreUpload
@@ -49,11 +52,31 @@ def aimed(options: Options, drafts: Collection[Draft], snapshot: Snapshot) -> Op
     return replace(options, split=DEFAULT_SPLIT)
 
 
-def settle(uploads: Sequence[StoreUpload], snapshot: Snapshot, options: Options) -> Outcome:
+def at_origin(sources: Iterable[Source]) -> dict[SplitKey, Choices]:
+    """What was chosen for their splits in the repos that stores are copied from."""
+    found: dict[SplitKey, Choices] = {}
+    for key, source in {(s.record.config, s.record.split): s for s in sources if s.record}.items():
+        tree = source.tree
+        roots = (at for at in ancestors(source.path) if tree.size(join(at, INDEX_FILE)))
+        path = join(next(roots, ""), choices.CHOICES_FILE)
+        if size := tree.size(path):
+            chosen = choices.loads(tree.read(path, 0, size), tree.label(path))
+            found |= {key: chosen[key]} if key in chosen else {}
+    return found
+
+
+def settle(
+    uploads: Sequence[StoreUpload],
+    snapshot: Snapshot,
+    options: Options,
+    copied: Mapping[SplitKey, Choices],
+) -> Outcome:
     """Refuse what does not fit. Each store must agree with all the others of its split."""
     outcome = Outcome(dict(snapshot.chosen))
     for key in dict.fromkeys(upload.key[:2] for upload in uploads):
         old = outcome.chosen.get(key, Choices())
+        if key in copied and not any(entry.key[:2] == key for entry in snapshot.entries):
+            old = replace(copied[key], ranges=()) if options.split else copied[key]
         given = () if options.splits == (_EVERYTHING,) else options.splits or old.ranges
         new = outcome.chosen[key] = Choices(options.join or old.join, given)
         coming = [u for u in uploads if u.key[:2] == key and _changes(u, options)]
@@ -91,8 +114,8 @@ def _only_grows(upload: StoreUpload) -> bool:
 
 
 def _left_out(members: Sequence[Member]) -> Iterator[str]:
-    join = Join("inner")
-    columns, labels = join.joined(members)
+    inner = Join("inner")
+    columns, labels = inner.joined(members)
     names = dict.fromkeys(name for member in members for name in member.schema.columns)
     lost = (
         [f"the columns {listed(odd, 5)}"] if (odd := [n for n in names if n not in columns]) else []
@@ -101,8 +124,8 @@ def _left_out(members: Sequence[Member]) -> Iterator[str]:
         widths = (
             m.schema.columns[column].shape[at] or 0
             for m in members
-            if name in join.axes(m)
-            for column, at in join.axes(m)[name].along.items()
+            if name in inner.axes(m)
+            for column, at in inner.axes(m)[name].along.items()
             if m.has_column(column)
         )
         if (most := max(widths)) > len(kept):

@@ -198,6 +198,15 @@ def test_a_refusal_names_just_the_modes_that_take_it(tmp_path, case):
                 pack(tmp_path, *paths, join=mode, dry_run=True)
 
 
+@pytest.mark.parametrize("flag", ["append", "update"])
+def test_a_store_that_cannot_grow_by_a_source_can_be_joined_with_it(tmp_path, flag):
+    first, second = saved(tmp_path, [levels(1, [1, 2]), levels(2, [1, 2, 3])])
+    pack(tmp_path, first)
+
+    with pytest.raises(HubzarrError, match=f"without --{flag} and with --join outer"):
+        pack(tmp_path, second, **{flag: True})
+
+
 def test_the_choice_outlives_the_index_and_changes_with_no_store(tmp_path):
     paths = saved(tmp_path, [cells("abc", 0), cells("bcd", 1)])
     folder = pack(tmp_path, *paths, join="outer")

@@ -105,6 +105,29 @@ def test_other_ranges_send_no_data_and_outlive_the_index(tmp_path):
     assert not (folder / ".hubzarr/splits.json").exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*order in time")
+def test_ranges_follow_rows_that_are_inserted_or_sorted(tmp_path):
+    pack(
+        tmp_path,
+        source(tmp_path, slice(28, 40), "late"),
+        splits="validation=..2020-06,test=2020-07..",
+    )
+    pack(tmp_path, source(tmp_path, np.r_[:5, 9:28]), splits=SPLITS)
+    hubzarr.index(folder := tmp_path / "packed", sort=True)
+    pack(tmp_path, source(tmp_path, slice(3, 11), "gap"), update=True)
+
+    assert_divided(folder)
+    hubzarr.index(folder, check=True)
+
+
+def test_a_copy_keeps_the_ranges(hub, tmp_path):
+    hubzarr.upload(pack(tmp_path, source(tmp_path), splits=SPLITS), REPO, preview=False)
+    plan = hubzarr.pack(f"hf://datasets/{REPO}", tmp_path / "copy", preview=False)
+
+    assert plan.splits == {"train": 24, "validation": 6, "test": 10}
+    assert len(hubzarr.load(tmp_path / "copy")) == 24
+
+
 def test_only_the_shards_of_a_range_are_downloaded(hub, tmp_path):
     data = weather("2018-01-01", 400, "3D")
     plan = hubzarr.upload(source(tmp_path, data=data), REPO, splits=SPLITS, shard_size="4KB")

@@ -117,7 +117,7 @@ class Join(Comparison):
 
     def _is_a_place(self, difference: Difference, first: Member, second: Member) -> bool:
         if difference.kind in crs.PLACES:
-            return not (first.has_column(difference.kind) or second.has_column(difference.kind))
+            return all(self._has_one(difference.kind, member) for member in (first, second))
         a, b = (member.schema.static.get(difference.path or "") for member in (first, second))
         if difference.kind != "labels" or first.schema.convention == "anndata" or not (a and b):
             return False
@@ -126,6 +126,12 @@ class Join(Comparison):
         if a.dtype.kind in "OSU" and len(a.shape) == 1:
             return not self._is_reordered(difference.path or "", first, second)
         return a.dtype.kind in "iuf" or a.dtype.kind == b.dtype.kind
+
+    def _has_one(self, kind: str, member: Member) -> bool:
+        """Whether one column of this name could say where all the store's columns lie."""
+        claims = [claim for claim in self.profile(member).claims.values() if claim.kind == kind]
+        alike = all(claim.agree(claim.value, claims[0].value) for claim in claims)
+        return alike and not member.has_column(kind)
 
     def _is_reordered(self, static: str, first: Member, second: Member) -> bool:
         """Names that only change places are those of channels, and of no other place."""

@@ -103,13 +103,18 @@ def _agreed(table: Table, attrs: Mapping[Any, Any], documents: Iterable[Json]) -
 
 def _dtype(kind: ColumnType) -> DType:
     """xarray has no masks, but NaN."""
-    masked = kind.encoding == "nullable" and kind.dtype.kind in "biu"
-    return np.promote_types(kind.dtype, np.float32) if masked else kind.dtype
+    if kind.encoding != "nullable":
+        return kind.dtype
+    return (
+        np.promote_types(kind.dtype, np.float32) if kind.dtype.kind in "biuf" else np.dtype(object)
+    )
 
 
 def _unmasked(values: Any, dtype: DType) -> Array:
-    values = values.astype(dtype, copy=False)
-    return np.asarray(np.ma.filled(values, np.nan) if dtype.kind == "f" else values)
+    if not np.ma.isMaskedArray(values):
+        return np.asarray(values, dtype)
+    mask = values.recordmask if values.dtype.names else np.ma.getmaskarray(values)
+    return np.where(mask, np.nan, values.data.astype(dtype)).astype(dtype, copy=False)
 
 
 def _lazy(dims: Any, shape: Any, dtype: DType, read: Any, attrs: Json) -> xr.Variable:

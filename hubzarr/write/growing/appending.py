@@ -97,7 +97,8 @@ def _extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
             f"extended. {_WAY_OUT}: it then joins the split."
         )
     if found := next(fitting.differences(old, new), None):
-        raise DataError(f"{refusal}: {found}. {_WAY_OUT} and with --config NAME.")
+        flags = fitting.flags_for_both(old, new)
+        raise DataError(f"{refusal}: {found}. {_WAY_OUT} and with {flags}.")
     if overlapping := _overlapping(old, new):
         mend = (
             f"To correct earlier ones, mend a copy of the whole store, with all "

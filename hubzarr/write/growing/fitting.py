@@ -16,6 +16,7 @@ from hubzarr.arrays.spec import parse_spec
 from hubzarr.errors import DataError
 from hubzarr.indexing.agreement.differences import Comparison, Difference
 from hubzarr.indexing.agreement.members import Member
+from hubzarr.indexing.agreement.refusing import other_modes
 from hubzarr.indexing.conventions import anemoi
 from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
@@ -58,6 +59,12 @@ def along(new: Draft, dim: str) -> Draft:
 def differences(old: Draft, new: Draft) -> Iterator[Difference]:
     first = Member.of_store("the store", old, old.schema)
     return Comparison().between(first, Member.of_store(new.label, new, new.schema))
+
+
+def flags_for_both(old: Draft, new: Draft) -> str:
+    """Those with which ``new`` can be uploaded as a store of its own."""
+    members = [Member.of_store(draft.label, draft, draft.schema) for draft in (old, new)]
+    return " or ".join(filter(None, [other_modes(members, "exact"), "--config NAME"]))
 
 
 def labels(draft: Draft) -> set[str]:

@@ -96,8 +96,8 @@ def _require_agreement(old: Draft, new: Draft) -> None:
             or basename(found.path or "") in dims
         ):
             raise DataError(
-                f"Cannot update {old.label} from {new.label}: {found}. Keep them apart: upload it "
-                "with --config NAME."
+                f"Cannot update {old.label} from {new.label}: {found}. Upload it as a store of its "
+                f"own, without --update and with {fitting.flags_for_both(old, new)}."
             )
 
 
