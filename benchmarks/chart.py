@@ -8,11 +8,10 @@ from matplotlib.figure import Figure
 
 from benchmarks.cases.stream import HEADLINE
 from benchmarks.report import Table, number
-from benchmarks.servers import LATENCY
 
 _PANELS = {
-    "stream": ("Streaming {}: rows/s, more is better", HEADLINE),
-    "pack": ("Packing {}: seconds, less is better", ("hubzarr", "tensorstore")),
+    "stream": ("An epoch of {} on the far link: seconds", HEADLINE),
+    "pack": ("Packing {}: seconds", ("hubzarr", "tensorstore")),
 }
 
 
@@ -28,7 +27,7 @@ def draw(results: dict[str, list[Table]], file: Path) -> None:
         for axes, workload in zip(pair, rows["hubzarr"], strict=True):
             _bars(axes, title.format(workload), {n: rows[n][workload].value for n in names})
     figure.supxlabel(
-        f"Loopback stand-in for the Hub, {LATENCY * 1000:.0f} ms a request; peers tuned",
+        "Less is better. A loopback stand-in: TLS, 0.65 s to the first byte; tensorstore tuned",
         fontsize=8,
         color="#57606a",
     )

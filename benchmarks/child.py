@@ -6,7 +6,6 @@ Only the standard library is imported up here, so that a cold start pays for eve
 import json
 import os
 import resource
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -48,9 +47,6 @@ def main(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
     if job["warm_up"] is not None:
         _consume(_call(job["contender"], job["arguments"] | job["warm_up"]), float("inf"))
-        if "target" in job["warm_up"]:
-            # This frees pages that a virtual machine has just had to fetch from its host.
-            shutil.rmtree(job["warm_up"]["target"])
     started = time.monotonic()
     batches = _call(job["contender"], job["arguments"])
     digests, whole = _consume(batches, started + job["limit"])

@@ -39,6 +39,8 @@ def check(found: Digests, expected: Digests, *, whole: bool, ordered: bool) -> N
         raise AssertionError(f"read {len(found):,} rows of {len(expected):,}")
     if ordered:
         right = np.array_equal(found, expected[: len(found)])
+    elif whole:
+        right = np.array_equal(np.sort(found), np.sort(expected))
     else:
         right = np.isin(found, expected).all() and len(np.unique(found)) == len(found)
     if not right:

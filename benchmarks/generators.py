@@ -37,7 +37,7 @@ def weather_frame(store: Path, rows: int) -> None:
 
 
 def weather(store: Path, rows: int) -> Digests:
-    """Travelling waves plus noise, which leaves the low bytes incompressible as in real fields."""
+    """Travelling waves plus noise, rounded as archives do, so that they compress to a third."""
     weather_frame(store, rows)
     rng = np.random.default_rng(1)
     lat = np.cos(np.linspace(-1.57, 1.57, _FIELD[0], dtype=np.float32))[:, None]
@@ -47,6 +47,7 @@ def weather(store: Path, rows: int) -> Digests:
         noise = rng.standard_normal((2, *_FIELD), np.float32)
         t2m = 250 + lat * (45 + 5 * np.sin(lon + row / 4)) + 0.3 * noise[0]
         u10 = 8 * lat * np.sin(3 * lon - row / 20) + 0.5 * noise[1]
+        t2m, u10 = np.round(t2m * 32) / 32, np.round(u10 * 32) / 32
         for name, values in (("t2m", t2m), ("u10", u10)):
             (store / name / f"{row}.0.0").write_bytes(_BLOSC.encode(values))
         digests.append(digest([t2m[None], u10[None]]))

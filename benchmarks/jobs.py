@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.cdn import Link, Request
 from benchmarks.digests import Digests
-from benchmarks.servers import ROOT, Hub, Request
+from benchmarks.servers import ROOT, Hub
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,20 @@ class Job:
     """A call of `benchmarks.contenders.<contender>`.
 
     `warm_up` replaces some arguments in an earlier call, off the clock, that gets every lazy
-    import done. A reader is stopped at its first batch after `limit` seconds.
+    import done. A reader is stopped at its first batch after `limit` seconds. With no `link`, the
+    stand-in is reached directly. `hub_seconds` replaces the link's delay of the Hub.
     """
 
     contender: str
     arguments: Mapping[str, Any]
     warm_up: Mapping[str, Any] | None = None
     limit: float = math.inf
+    link: Link | None = None
+    hub_seconds: float | None = None
+
+    @property
+    def shuffles(self) -> bool:
+        return self.arguments.get("shuffle") or self.contender.endswith((".cells", ".windows"))
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,7 @@ class Run:
 
 def run(job: Job, hub: Hub) -> Run:
     """Every child is pointed at a stand-in, even one that should need no Hub."""
+    hub.delay(job.hub_seconds or (job.link.hub_seconds if job.link else 0))
     with tempfile.TemporaryDirectory(dir=hub.folder) as name:
         folder = Path(name)
         (folder / "job.json").write_text(json.dumps(asdict(job), default=str))
@@ -59,7 +68,7 @@ def run(job: Job, hub: Hub) -> Run:
         child = subprocess.run(
             [sys.executable, "-m", "benchmarks.child", name],
             cwd=ROOT,
-            env=os.environ | hub.environ | private | {"TMPDIR": name},
+            env=os.environ | hub.environ(job.link) | private | {"TMPDIR": name},
             capture_output=True,
             text=True,
             timeout=1800,

@@ -7,8 +7,6 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.servers import LATENCY
-
 _PACKAGES = (
     "hubzarr", "zarr", "numcodecs", "numpy", "huggingface_hub", "hf_xet", "tensorstore",
     "datasets", "pyarrow", "anndata", "annbatch", "xarray", "xbatcher",
@@ -25,8 +23,7 @@ def describe(scale: float, repeats: int) -> dict[str, str]:
         "Hardware": f"{_processor()}, {psutil.cpu_count()} cores, {memory:.0f} GB of memory, "
         f"{platform.system()}; load average {psutil.getloadavg()[0]:.1f} at the start",
         "Versions": ", ".join(versions),
-        "Network": f"a loopback stand-in for the Hub, sharing those cores, "
-        f"with {LATENCY * 1000:.0f} ms added to each request",
+        "Network": "a loopback stand-in for the Hub and nginx as its CDN, sharing those cores",
         "Runs": f"scale {scale:g}, medians of {repeats}, a new process each, warm page cache"
         + ("" if scale == 1 else ". The targets are meant for scale 1"),
     }

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from benchmarks.cdn import Link
 from benchmarks.jobs import Job
 from benchmarks.servers import Hub
 from benchmarks.session import Session
@@ -13,6 +14,7 @@ def on_hub(
     session: Session,
     contender: str,
     workload: Workload,
+    link: Link | None,
     *,
     hub: Hub | None = None,
     limit: float = math.inf,
@@ -23,21 +25,28 @@ def on_hub(
     warm_up: dict[str, Any] = {"repo": session.published(workload.tiny, hub)}
     if "rows" in options:
         warm_up["rows"] = [0, 5]
-    return Job(contender, arguments | options, warm_up, limit)
+    return Job(contender, arguments | options, warm_up, limit, link)
 
 
-def hubzarr(session: Session, workload: Workload, hub: Hub | None = None, **options: Any) -> Job:
-    return on_hub(session, "ours.batches", workload, hub=hub, batch=workload.kind.batch, **options)
+def hubzarr(session: Session, workload: Workload, link: Link, **options: Any) -> Job:
+    return on_hub(session, "ours.batches", workload, link, batch=workload.kind.batch, **options)
 
 
-def tensorstore(session: Session, workload: Workload, hub: Hub) -> Job:
+def tensorstore(
+    session: Session, contender: str, workload: Workload, link: Link, **options: Any
+) -> Job:
     url, tiny = (
-        f"{hub.direct}/{session.packed(each).relative_to(session.work).as_posix()}"
+        f"{session.hub.cdn.files[link]}/{session.packed(each).relative_to(session.work)}"
         for each in (workload, workload.tiny)
     )
-    return Job("tensorstore.blocks", {"url": url, "columns": workload.kind.columns}, {"url": tiny})
+    warm_up = {"url": tiny} | ({"rows": [0, 5]} if "rows" in options else {})
+    arguments = {"url": url, "columns": workload.kind.columns} | options
+    return Job(f"tensorstore.{contender}", arguments, warm_up, link=link)
 
 
-def datasets(session: Session, contender: str, workload: Workload, limit: float = math.inf) -> Job:
+def datasets(
+    session: Session, contender: str, workload: Workload, link: Link, limit: float = math.inf
+) -> Job:
     arguments = {"repo": session.published_parquet(workload), "columns": workload.kind.columns}
-    return Job(contender, arguments, {"repo": session.published_parquet(workload.tiny)}, limit)
+    warm_up = {"repo": session.published_parquet(workload.tiny)}
+    return Job(contender, arguments, warm_up, limit, link)

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Self
@@ -67,7 +68,7 @@ class Session:
         return Workload(self.data, kind, max(32, round(kind.rows * self.scale)))
 
     def packed(self, workload: Workload) -> Path:
-        """The sharded store in a local folder, which the range server also serves."""
+        """The sharded store in a local folder, which the CDN also serves."""
         folder = self.work / workload.name
         if not folder.exists():
             jobs.run(Job("ours.pack", {"source": workload.store, "target": folder}), self.hub)
@@ -83,8 +84,7 @@ class Session:
     def _publish(self, contender: str, source: Path, name: str, hub: Hub) -> str:
         repo = f"bench/{name}"
         if repo not in hub.repos:
-            with hub.latency(0):
-                jobs.run(Job(contender, {"source": source, "repo": repo}), hub)
+            jobs.run(Job(contender, {"source": source, "repo": repo}), hub)
             hub.repos.add(repo)
         return repo
 
@@ -97,26 +97,14 @@ class Session:
                 print(f"  {name}: {run.seconds:.2f} s", file=sys.stderr)
         return results
 
-    def read(
-        self, job: Job, expected: Digests, *, ordered: bool = True, hub: Hub | None = None
-    ) -> Run:
+    def read(self, job: Job, expected: Digests, hub: Hub | None = None) -> Run:
         """Run a reader once, and compare what it read with the source."""
         run = jobs.run(job, hub or self.hub)
         try:
-            check(run.digests, expected, whole=run.whole, ordered=ordered)
+            check(run.digests, expected, whole=run.whole, ordered=not job.shuffles)
         except AssertionError as error:
             raise AssertionError(f"{job.contender}: {error}") from None
         return run
 
-    def race(
-        self,
-        readers: Mapping[str, Job],
-        expected: Digests,
-        *,
-        ordered: bool = True,
-        hub: Hub | None = None,
-    ) -> dict[str, Runs]:
-        def once(job: Job) -> Callable[[], Run]:
-            return lambda: self.read(job, expected, ordered=ordered, hub=hub)
-
-        return self.repeat({name: once(job) for name, job in readers.items()})
+    def race(self, readers: Mapping[str, Job], expected: Digests) -> dict[str, Runs]:
+        return self.repeat({n: partial(self.read, job, expected) for n, job in readers.items()})

@@ -14,7 +14,7 @@ from benchmarks import generators
 from benchmarks.digests import Digests
 
 # Raise this when a generator changes, so that no cache outlives it.
-_EDITION = 1
+_EDITION = 2
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from benchmarks import readers
+from benchmarks.cdn import NEAR
 from benchmarks.report import Table
 from benchmarks.session import Session
 from benchmarks.workloads import TILES, WEATHER
@@ -13,8 +14,8 @@ def run(session: Session) -> list[Table]:
     for kind in (WEATHER, TILES):
         workload = session.workload(kind)
         contenders = {
-            "hubzarr": readers.on_hub(session, "ours.rows", workload),
-            "`datasets`": readers.datasets(session, "datasets.rows", workload),
+            "hubzarr": readers.on_hub(session, "ours.rows", workload, NEAR),
+            "`datasets`": readers.datasets(session, "datasets.rows", workload, NEAR),
         }
         cold = {name: replace(job, warm_up=None, limit=0) for name, job in contenders.items()}
         for job in cold.values():

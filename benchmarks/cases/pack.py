@@ -17,7 +17,7 @@ def run(session: Session) -> list[Table]:
     table = Table(
         "Packing",
         "Loose v2 to the same v3 shards. hubzarr's time includes hashes, index, card and preview. "
-        "Each packs once and deletes the result before it is timed.",
+        "Nothing is packed beforehand but 16 rows, which gets the imports done.",
     )
     for kind, target in ((WEATHER, 3), (TILES, 1.5)):
         workload = session.workload(kind)
@@ -49,7 +49,7 @@ def _once(session: Session, contender: str, workload: Workload) -> Run:
 
     with tempfile.TemporaryDirectory(dir=session.work) as name:
         target, warm = Path(name, "packed"), Path(name, "warm")
-        job = Job(contender, arguments(workload, target), arguments(workload, warm))
+        job = Job(contender, arguments(workload, target), arguments(workload.tiny, warm))
         # Or this run would pay for writing back the files of an earlier one.
         os.sync()
         result = jobs.run(job, session.hub)

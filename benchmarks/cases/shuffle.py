@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from benchmarks import readers
+from benchmarks.cdn import NEAR
 from benchmarks.generators import CLASSES, labels
 from benchmarks.jobs import Run
 from benchmarks.report import Table
@@ -18,23 +19,11 @@ _WINDOW = 8
 
 
 def run(session: Session) -> list[Table]:
-    table = Table("Shuffling", f"hubzarr, over one epoch. {_MIXING}")
+    table = Table("How well a shuffle mixes", f"hubzarr, over one epoch. {_MIXING}")
     for kind in (WEATHER, TILES):
         workload = session.workload(kind)
-        contenders = {
-            "In order": readers.hubzarr(session, workload),
-            "Shuffled": readers.hubzarr(session, workload, shuffle=True),
-        }
-        results = session.race(contenders, workload.digests, ordered=False)
-        add_rates(table, kind.name, results)
-        ordered, shuffled = results.values()
-        share = 100 * shuffled.rate / ordered.rate
-        table.add("Share of the speed in order", kind.name, share, "%", at_least=70)
-        needed = workload.chunk_bytes(range(workload.rows))
-        fetched = shuffled.median(lambda run: run.fetched)
-        table.add("Fetched, over the chunks' bytes", kind.name, fetched / needed, "x")
-        table.add("Peak memory", kind.name, shuffled.megabytes, "MB")
-        _add_mixing(table, workload, {name.lower(): runs for name, runs in results.items()})
+        job = readers.hubzarr(session, workload, NEAR, shuffle=True)
+        _add_mixing(table, workload, {"hubzarr": Runs([session.read(job, workload.digests)])})
     return [table]
 
 
@@ -46,10 +35,10 @@ def cells(session: Session) -> list[Table]:
         f"over `hf://`. {_MIXING}",
     )
     contenders = {
-        "hubzarr": readers.on_hub(session, "ours.cells", workload, batch=CELLS.batch),
-        "annbatch": readers.on_hub(session, "annbatch.cells", workload, batch=CELLS.batch),
+        "hubzarr": readers.on_hub(session, "ours.cells", workload, NEAR, batch=CELLS.batch),
+        "annbatch": readers.on_hub(session, "annbatch.cells", workload, NEAR, batch=CELLS.batch),
     }
-    results = session.race(contenders, workload.digests, ordered=False)
+    results = session.race(contenders, workload.digests)
     _add_comparison(table, CELLS.name, results, "cells")
     _add_mixing(table, workload, results)
     return [table]
@@ -64,13 +53,15 @@ def windows(session: Session) -> list[Table]:
     )
     contenders = {
         "hubzarr": readers.on_hub(
-            session, "ours.batches", workload, batch=4, shuffle=True, window=_WINDOW
+            session, "ours.batches", workload, NEAR, batch=4, shuffle=True, window=_WINDOW
         ),
-        "xbatcher": readers.on_hub(session, "xbatcher.windows", workload, window=_WINDOW, limit=10),
+        "xbatcher": readers.on_hub(
+            session, "xbatcher.windows", workload, NEAR, window=_WINDOW, limit=10
+        ),
     }
     # Digests are sums, so a window's is the sum of its rows'.
     expected = sliding_window_view(workload.digests, _WINDOW).sum(axis=1)
-    results = session.race(contenders, expected, ordered=False)
+    results = session.race(contenders, expected)
     _add_comparison(table, WEATHER.name, results, "windows")
     return [table]
 

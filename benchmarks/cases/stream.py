@@ -1,93 +1,127 @@
-"""Streaming an epoch in order."""
+"""Streaming an epoch, in order and shuffled."""
 
 from dataclasses import replace
 
 from benchmarks import readers
+from benchmarks.cdn import FAR, LINKS, NEAR, Link
 from benchmarks.jobs import Run
 from benchmarks.report import Table
 from benchmarks.servers import serve
 from benchmarks.session import Session, add_rates
 from benchmarks.workloads import TILES, WEATHER, Workload
 
-_ZARR, _DATASETS = "zarr on `hf://`", "`datasets` on Parquet"
-HEADLINE = ("hubzarr", "tensorstore", _DATASETS, _ZARR)
-_MEGABYTES = 600
-# Seconds for the untuned peers. Tuned ones run to the end: a stop would waste their prefetch.
-_LIMIT = 6.0
+HEADLINE = _IN_ORDER, _SHUFFLED, _PEER = "hubzarr", "hubzarr, shuffled", "tensorstore"
+_MEGABYTES = 450
+_TARGETS = {  # in order, and shuffled
+    (NEAR, WEATHER): (1.1, 0.9),
+    (NEAR, TILES): (1.1, 0.9),
+    (FAR, WEATHER): (2, 1.5),
+    (FAR, TILES): (1.3, 1.2),
+}
+# The best of blocks of 0.5 to 32 MiB, with up to 256 MB of rows and 256 requests in flight.
+_TUNED = {
+    (NEAR, WEATHER): {"megabytes": 8, "depth": 8, "requests": 32},
+    (NEAR, TILES): {"megabytes": 8, "depth": 8, "requests": 32},
+    (FAR, WEATHER): {"megabytes": 8, "depth": 16, "requests": 256},
+    (FAR, TILES): {"megabytes": 4, "depth": 64, "requests": 256},
+}
 
 
 def run(session: Session) -> list[Table]:
-    speed = Table(
-        "Streaming",
-        "From opening to the last row, in batches unless it says otherwise. tensorstore reads "
-        "from a server with the same delay and no redirects. The targets are against tuned "
-        "peers. An untuned one is stopped after a few seconds and rated on its first rows.",
+    return [_over(session, link) for link in LINKS]
+
+
+def _over(session: Session, link: Link) -> Table:
+    table = Table(
+        f"Streaming, {link.name}",
+        f"{link.description}. From opening to the last row, in batches. tensorstore reads in "
+        "order, straight from the CDN, since it follows no redirects.",
     )
-    cost = Table("What streaming costs", "hubzarr, over one epoch.")
-    for kind, near, far in ((WEATHER, 1.2, 8), (TILES, 1.0, 30)):
+    for kind in (WEATHER, TILES):
         workload = session.workload(kind)
         contenders = {
-            "hubzarr": readers.hubzarr(session, workload),
-            "tensorstore": readers.tensorstore(session, workload, session.hub),
-            _DATASETS: readers.datasets(session, "datasets.batches", workload),
-            _ZARR: readers.on_hub(session, "zarr.blocks", workload),
-            "hubzarr, row by row": readers.on_hub(session, "ours.rows", workload),
-            "`datasets`, row by row": readers.datasets(session, "datasets.rows", workload, _LIMIT),
-            "zarr, untuned": readers.on_hub(session, "zarr.plain_blocks", workload, limit=_LIMIT),
+            _IN_ORDER: readers.hubzarr(session, workload, link),
+            _SHUFFLED: readers.hubzarr(session, workload, link, shuffle=True),
+            _PEER: readers.tensorstore(session, "blocks", workload, link, **_TUNED[link, kind]),
         }
         results = session.race(contenders, workload.digests)
-        add_rates(speed, kind.name, results)
-        ours = results["hubzarr"]
-        for peer, target in (("tensorstore", near), (_DATASETS, far), (_ZARR, far)):
-            ratio = ours.rate / results[peer].rate
-            speed.add(f"Against {peer}", kind.name, ratio, "x", at_least=target)
-        ratio = results["hubzarr, row by row"].rate / results["`datasets`, row by row"].rate
-        speed.add("Against `datasets`, both row by row", kind.name, ratio, "x")
-        speed.add("Against untuned zarr", kind.name, ours.rate / results["zarr, untuned"].rate, "x")
-
-        trips = _round_trips(session, workload)
-        cost.add("Sequential round trips to the first row", kind.name, trips, at_most=4)
-        files = ours.median(
-            lambda run: len({r["path"] for r in run.requests if r["kind"] == "cdn"})
-        )
-        cost.add("Data files read", kind.name, files)
-        cost.add("`/resolve/` calls", kind.name, ours.median(_resolves), at_most=files + 1)
-        cost.add(
-            "`/resolve/` calls of tuned zarr",
-            kind.name,
-            results[_ZARR].median(_resolves),
-        )
-        cost.add("Peak memory", kind.name, ours.megabytes, "MB", at_most=_MEGABYTES)
-    return [speed, cost]
+        needed = workload.chunk_bytes(range(workload.rows))
+        for name, runs in results.items():
+            table.add(name, kind.name, runs.seconds, "s")
+        for name, target in zip((_IN_ORDER, _SHUFFLED), _TARGETS[link, kind], strict=True):
+            ours = results[name]
+            ratio = results[_PEER].seconds / ours.seconds
+            fetched = ours.median(lambda run: run.fetched) / needed
+            table.add(f"Speed against tensorstore, {name}", kind.name, ratio, "x", at_least=target)
+            table.add(f"Fetched over stored, {name}", kind.name, fetched, "x", at_most=1.1)
+            table.add(f"Peak memory, {name}", kind.name, ours.megabytes, "MB", at_most=_MEGABYTES)
+        table.add("Peak memory, tensorstore", kind.name, results[_PEER].megabytes, "MB")
+        table.add("Stored", kind.name, needed / 1e6, "MB")
+    return table
 
 
-def ten_times(session: Session) -> list[Table]:
-    table = Table("Streaming ten times the rows", "hubzarr, one run.")
+def peers(session: Session) -> list[Table]:
+    table = Table(
+        "Streaming beside other readers of the Hub",
+        f"{FAR.description}. Each is stopped at its first batch after 20 s, and rated on its rows "
+        "so far.",
+    )
     for kind in (WEATHER, TILES):
-        workload = session.workload(kind).repeated(10)
-        with serve(session.work) as hub:
-            result = session.read(
-                readers.hubzarr(session, workload, hub), workload.digests, hub=hub
-            )
-        table.add("Rows", kind.name, workload.rows)
-        table.add("Speed", kind.name, result.rate, "rows/s")
-        table.add("Peak memory", kind.name, result.megabytes, "MB", at_most=_MEGABYTES)
+        workload = session.workload(kind)
+        contenders = {
+            "hubzarr, row by row": readers.on_hub(session, "ours.rows", workload, FAR),
+            "`datasets` on Parquet": readers.datasets(session, "datasets.batches", workload, FAR),
+            "zarr on `hf://`": readers.on_hub(session, "zarr.blocks", workload, FAR),
+        }
+        limited = {name: replace(job, limit=20) for name, job in contenders.items()}
+        results = session.race(limited, workload.digests)
+        add_rates(table, kind.name, results)
+        for name, runs in results.items():
+            table.add(f"`/resolve/` calls, {name}", kind.name, runs.median(_resolves))
     return [table]
 
 
-def over_tls(session: Session) -> list[Table]:
-    table = Table("Streaming over TLS", "The servers encrypt on the same cores as the readers.")
-    with serve(session.work, tls=True) as hub:
-        for kind in (WEATHER, TILES):
-            workload = session.workload(kind)
-            contenders = {
-                "hubzarr": readers.hubzarr(session, workload, hub),
-                "tensorstore": readers.tensorstore(session, workload, hub),
-            }
-            results = session.race(contenders, workload.digests, hub=hub)
-            add_rates(table, kind.name, results)
-            ratio = results["hubzarr"].rate / results["tensorstore"].rate
-            table.add("Against tensorstore", kind.name, ratio, "x")
+def costs(session: Session) -> list[Table]:
+    table = Table("What streaming costs", f"hubzarr, in order. {NEAR.description}.")
+    for kind in (WEATHER, TILES):
+        workload = session.workload(kind)
+        plain = readers.hubzarr(session, workload, NEAR)
+        cache = {"cache": session.work / f"cache-{kind.name}", "shuffle": True}
+        cached = replace(plain, arguments={**plain.arguments, **cache})
+        filling = session.read(cached, workload.digests)
+        contenders = {
+            "With `SSL_CERT_FILE`": plain,
+            "With the system's certificates": replace(plain, contender="ours.by_system_trust"),
+            "A later epoch from the cache, shuffled": cached,
+        }
+        results = session.race(contenders, workload.digests)
+        for name, runs in results.items():
+            table.add(name, kind.name, runs.seconds, "s")
+        first, _, later = results.values()
+        table.add("The epoch that fills the cache", kind.name, filling.seconds, "s")
+        fetched = later.median(lambda run: run.fetched)
+        table.add("Fetched in a later epoch", kind.name, fetched, "B", at_most=0)
+        trips = _round_trips(session, workload)
+        table.add("Sequential round trips to the first row", kind.name, trips, at_most=4)
+        files = len({r["path"] for r in first[0].requests if r["kind"] == "cdn"})
+        table.add("Data files read", kind.name, files)
+        table.add("`/resolve/` calls", kind.name, first.median(_resolves), at_most=files + 1)
+    return [table]
+
+
+def ten_times(session: Session) -> list[Table]:
+    table = Table("Streaming ten times the rows", "hubzarr, shuffled, one run.")
+    for kind in (WEATHER, TILES):
+        workload = session.workload(kind).repeated(10)
+        stored = workload.chunk_bytes(range(workload.rows))
+        with serve(session.work) as hub:
+            for link in LINKS:
+                job = readers.hubzarr(session, workload, link, hub=hub, shuffle=True)
+                result = session.read(job, workload.digests, hub=hub)
+                column = f"{kind.name}, {link.name}"
+                table.add("Stored bytes a second", column, stored / result.seconds / 1e6, "MB")
+                table.add("Fetched over stored", column, result.fetched / stored, "x", at_most=1.1)
+                table.add("Peak memory", column, result.megabytes, "MB", at_most=_MEGABYTES)
     return [table]
 
 
@@ -97,10 +131,9 @@ def _resolves(result: Run) -> int:
 
 def _round_trips(session: Session, workload: Workload) -> int:
     """The longest chain of requests, one after another, that ended before the first row."""
-    job = replace(readers.on_hub(session, "ours.rows", workload), limit=0)
+    job = readers.on_hub(session, "ours.rows", workload, None)
     # A long delay keeps prefetches that the first row does not wait for out of the chain.
-    with session.hub.latency(0.4):
-        result = session.read(job, workload.digests)
+    result = session.read(replace(job, limit=0, hub_seconds=0.4), workload.digests)
     length, free_at = 0, 0.0
     for request in sorted(result.requests, key=lambda request: request["finished"]):
         if request["started"] >= free_at and request["finished"] <= result.ended:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks import jobs
+from benchmarks.cdn import NEAR
 from benchmarks.jobs import Job, Run
 from benchmarks.report import Table
 from benchmarks.servers import serve
@@ -47,11 +48,10 @@ def _once(session: Session, contender: str, workload: Workload) -> Run:
     # A new Hub each time, since one that has the bytes is sent nothing.
     with serve(session.work, xet=True) as hub:
         os.sync()
-        result = jobs.run(Job(contender, arguments, warm_up), hub)
-        with hub.latency(0):
-            if contender == "ours.upload":
-                read = {"repo": "bench/upload", "columns": workload.kind.columns, "batch": 32}
-                session.read(Job("ours.batches", read), workload.digests, hub=hub)
-            else:
-                jobs.run(Job("hub_client.verify", arguments), hub)
+        result = jobs.run(Job(contender, arguments, warm_up, hub_seconds=NEAR.hub_seconds), hub)
+        if contender == "ours.upload":
+            read = {"repo": "bench/upload", "columns": workload.kind.columns, "batch": 32}
+            session.read(Job("ours.batches", read), workload.digests, hub)
+        else:
+            jobs.run(Job("hub_client.verify", arguments), hub)
     return result

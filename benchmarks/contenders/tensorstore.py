@@ -25,20 +25,33 @@ def pack(source: str, target: str, like: str, columns: list[str]) -> None:
         array.write(ts.open(old, context=context).result()).result()
 
 
-def blocks(
-    url: str, columns: list[str], megabytes: float = 8, depth: int = 8
-) -> Iterator[list[Any]]:
-    """Tried blocks of 2 to 32 MiB a column, 4 or 8 in flight: 4 to 8 MiB with 8 was best."""
+def _open(url: str, columns: list[str], requests: int) -> list[Any]:
     # The cache keeps the shards' tables, and with no rechecks each is fetched once.
     context = ts.Context(
-        {"cache_pool": {"total_bytes_limit": 8 << 20}, "http_request_concurrency": {"limit": 32}}
+        {
+            "cache_pool": {"total_bytes_limit": 8 << 20},
+            "http_request_concurrency": {"limit": requests},
+        }
     )
     specs = [
         {"driver": "zarr3", "kvstore": f"{url}/{name}/", "recheck_cached_data": False}
         for name in columns
     ]
     opening = [ts.open(spec, context=context) for spec in specs]
-    arrays = [future.result() for future in opening]
+    return [future.result() for future in opening]
+
+
+def pick(url: str, columns: list[str], rows: list[int], requests: int) -> Iterator[list[Any]]:
+    with ts.Batch() as batch:
+        reads = [array[rows].read(batch=batch) for array in _open(url, columns, requests)]
+    yield [read.result() for read in reads]
+
+
+def blocks(
+    url: str, columns: list[str], megabytes: float = 8, depth: int = 8, requests: int = 32
+) -> Iterator[list[Any]]:
+    """`depth` blocks of `megabytes` a column are in flight."""
+    arrays = _open(url, columns, requests)
     first, length = arrays[0], arrays[0].shape[0]
     step = int(megabytes * 2**20 * length / (first.size * first.dtype.numpy_dtype.itemsize))
 

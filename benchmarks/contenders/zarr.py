@@ -22,21 +22,6 @@ def blocks(
     yield from _blocks(open_group(repo), columns, megabytes, threads)
 
 
-def plain_blocks(repo: str, columns: list[str]) -> Iterator[list[Any]]:
-    """The loop a user would write first: no settings and no prefetching."""
-    yield from _blocks(zarr.open_group(_url(repo), mode="r"), columns, 4, 1)
-
-
-def pick(
-    repo: str, columns: list[str], rows: list[int], step: int = 50, threads: int = 8
-) -> Iterator[list[Any]]:
-    """Tried 10 rows a call on 16 threads (a third slower) and one call for all (the same)."""
-    group = open_group(repo)
-    arrays: list[Any] = [group[name] for name in columns]
-    parts = (rows[at : at + step] for at in range(0, len(rows), step))
-    yield from threaded(lambda part: [array.oindex[part] for array in arrays], parts, threads)
-
-
 def _url(repo: str) -> str:
     return f"hf://datasets/{repo}/data.zarr"
 
