@@ -68,6 +68,12 @@ class Sharding:
         table = table.reshape(*(self.counts[axis] for axis in self.axes), 2)
         return table.transpose(*np.argsort(self.axes), len(self.axes)).reshape(-1, 2)
 
+    def encode_table(self, table: Ints) -> bytes:
+        """The reverse of ``parse_table``."""
+        turned = table.reshape(*self.counts, 2).transpose(*self.axes, len(self.axes))
+        body = turned.astype(f"{self.byte_order}i8").tobytes()
+        return steps.with_crc32c(body) if self.checksum else body
+
     def slots(self, coords: Ints) -> Ints:
         """The rows of the table for chunks with these coordinates in the array's grid."""
         slots = np.zeros(len(coords), np.int64)
@@ -77,7 +83,7 @@ class Sharding:
 
     def build_table(self, coords: Ints, sizes: Ints) -> bytes:
         """The table of a shard as we write it: itself first, then these chunks end to end."""
-        table = np.full((math.prod(self.counts), 2), -1, "<i8")
+        table = np.full((math.prod(self.counts), 2), -1, np.int64)
         offsets = self.table_bytes + np.cumsum(sizes) - sizes
         table[self.slots(coords)] = np.stack([offsets, sizes], axis=1)
-        return steps.with_crc32c(table.tobytes())
+        return self.encode_table(table)

@@ -1,70 +1,70 @@
-"""Give an array's files to zarr-python, which would not fetch a damaged one again, or name it."""
+"""Give an array's files to other readers, which would neither fetch damage again nor name it."""
 
-from typing import NamedTuple
+import numpy as np
 
-from hubzarr._common.threads import Memo
 from hubzarr.arrays import steps
 from hubzarr.arrays.dtypes import Ints
-from hubzarr.arrays.sharding import Sharding
+from hubzarr.arrays.frames import Buffer
 from hubzarr.errors import DataError
 from hubzarr.storage import blobs
 from hubzarr.storage.tree import Blob
+from hubzarr.stores.lookahead import LookAhead
 from hubzarr.stores.stored import FETCH_ATTEMPTS, StoredArray
+from hubzarr.stores.visit import ONCE, Visit
 
 
-class _Table(NamedTuple):
-    """A shard's table, as it is stored and as numbers."""
+def read_checked(array: StoredArray, cell: int, start: int, stop: int, ahead: LookAhead) -> Buffer:
+    """A range of the file of a cell, once the checksums that lie in it have been found right."""
+    (blob,), sharding = array.blobs.find(np.array([cell])), array.spec.sharding
+    assert blob is not None
+    whole = (start, stop) == (0, blob.size)
+    if sharding is None:
+        ids, chunks = np.array([cell]), np.array([[0, blob.size]] * whole)
+    elif whole:
+        ids, chunks = np.empty(0, np.int64), None  # its table comes with it
+    else:
+        table = array.table(blob)
+        if (start, stop) == sharding.table_range(blob.size):
+            return sharding.encode_table(table)
+        ids, chunks = _chunks_in(array, cell, table, start, stop)
 
-    data: bytes
-    entries: Ints
-
-
-_tables: Memo[_Table] = Memo(capacity=64 * 2**20)
-
-
-def read_checked(array: StoredArray, blob: Blob, start: int, stop: int) -> bytes:
-    """A range of a file, once the checksums that lie in it have been found right."""
-    sharding, whole = array.spec.sharding, (start, stop) == (0, blob.size)
-
-    def read() -> bytes:
-        if sharding is None or whole:
-            data = _read(array, blob, start, stop)
-            chunks = [[0, blob.size]] if whole else []
-            if sharding:
-                table = memoryview(data)[slice(*sharding.table_range(blob.size))]
-                chunks = sharding.parse_table(table, blob.size).tolist()
-        else:
-            stored, entries = _table(array, sharding, blob)
-            if (start, stop) == sharding.table_range(blob.size):
-                return stored
-            data = _read(array, blob, start, stop)
-            offsets, sizes = entries.T
-            chunks = entries[(offsets >= start) & (offsets + sizes <= stop)].tolist()
-        for offset, size in chunks if array.spec.codec.checksummed else ():
+    def read(visit: Visit) -> Buffer:
+        data = _read(array, blob, start, stop, visit)
+        view, inside = memoryview(data), chunks
+        if inside is None:
+            assert sharding is not None
+            inside = sharding.parse_table(view[slice(*sharding.table_range(stop))], stop)
+        for offset, size in inside.tolist() if array.spec.codec.checksummed else ():
             if size >= 0:
-                steps.without_crc32c(memoryview(data)[offset - start :][:size])
+                steps.without_crc32c(view[offset - start :][:size])
         return data
 
-    for _ in range(FETCH_ATTEMPTS):
-        try:
-            return read()
-        except ValueError as error:
-            array.tree.distrust(blob.path)
-            cause = error
+    with ahead.visit(array, ids) as visit:
+        for attempt in range(FETCH_ATTEMPTS):
+            try:
+                return read(ONCE if attempt else visit)
+            except ValueError as error:
+                array.tree.distrust(blob.path)
+                cause = str(error)
     label = blobs.blob_label(array.tree, blob)
     raise DataError(f"{label} is damaged: {cause}. Restore it or write it again.")
 
 
-def _table(array: StoredArray, sharding: Sharding, blob: Blob) -> _Table:
-    def load() -> _Table:
-        data = _read(array, blob, *sharding.table_range(blob.size))
-        return _Table(data, sharding.parse_table(data, blob.size))
+def _chunks_in(
+    array: StoredArray, cell: int, table: Ints, start: int, stop: int
+) -> tuple[Ints, Ints]:
+    """The ids of the chunks that lie whole in a range of a shard, and their rows of its table."""
+    spec, (offsets, sizes) = array.spec, table.T
+    assert spec.sharding is not None
+    slots = np.flatnonzero((offsets >= start) & (offsets + sizes <= stop))
+    corner = spec.keys.grid.coords(np.array([cell])) * spec.sharding.counts
+    coords = corner + np.stack(np.unravel_index(slots, spec.sharding.counts), axis=1)
+    return spec.grid.ids(coords[(coords < spec.grid.counts).all(axis=1)]), table[slots]
 
-    return _tables.get((array.identity, blob), load, lambda table: 2 * len(table.data))
 
-
-def _read(array: StoredArray, blob: Blob, start: int, stop: int) -> bytes:
-    if (start, stop) == (0, blob.size):
+def _read(array: StoredArray, blob: Blob, start: int, stop: int, visit: Visit) -> Buffer:
+    if blob.zipped and (start, stop) == (0, blob.size):  # whose CRC is then checked
         return blobs.read_blob(array.tree, blob)
     tree, plain = blobs.seekable(array.tree, blob)
-    return tree.read(plain.path, plain.offset + start, plain.offset + stop)
+    at = plain.path, plain.offset + start, plain.offset + stop
+    return visit.spool.read_range(tree, *at, visit.stamp) if visit.spool else tree.read(*at)

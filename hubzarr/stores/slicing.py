@@ -8,6 +8,7 @@ from hubzarr._common.memory import require_memory
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Indices
 from hubzarr.errors import RowIndexError
+from hubzarr.stores.lookahead import LookAhead
 from hubzarr.stores.reading import Readable
 
 
@@ -32,7 +33,7 @@ def is_integer(key: Any) -> bool:
     return not isinstance(key, slice | range | list | tuple) and np.ndim(key) == 0
 
 
-def read_outer(array: Readable, key: Any) -> Array:
+def read_outer(array: Readable, key: Any, ahead: LookAhead | None = None) -> Array:
     """Index an array; each list in ``key`` applies to its own axis, as in ``numpy.ix_``."""
     shape = array.spec.shape
     keys = list(key) if isinstance(key, tuple) else [key]
@@ -50,7 +51,7 @@ def read_outer(array: Readable, key: Any) -> Array:
         else:
             distinct, reorder[axis] = np.unique(positions(part, size), return_inverse=True)
             selection.append(distinct)
-    values = array.read(selection)
+    values = ahead.read(array, selection) if ahead else array.read(selection)
     for axis, order in reorder.items():
         if not np.array_equal(order, np.arange(len(order))):
             values = values.take(order, axis)

@@ -92,6 +92,11 @@ class StoredArray:
         """The stored size of each chunk, or -1."""
         return look_up(*self.census(), ids)
 
+    def table(self, shard: Blob) -> Ints:
+        """Where the chunks of a shard lie in it."""
+        with Spool() as spool:
+            return self._shard(shard, spool).table
+
     def _count_chunks(self, sharding: Sharding) -> tuple[Ints, Ints]:
         grid, shard_ids = self.spec.grid, self.blobs.census[0]
         corners = self.spec.keys.grid.coords(shard_ids) * np.array(sharding.counts, np.int64)
@@ -99,8 +104,7 @@ class StoredArray:
         def count(item: tuple[Ints, Blob | None]) -> Ints:
             corner, blob = item
             assert blob is not None
-            with Spool() as spool:
-                sizes = self._shard(blob, spool).table[:, 1]
+            sizes = self.table(blob)[:, 1]
             slots = np.flatnonzero(sizes >= 0)
             coords = corner + np.argwhere((sizes >= 0).reshape(sharding.counts))
             inside = (coords < np.array(grid.counts, np.int64)).all(axis=1)

@@ -12,10 +12,9 @@ from hubzarr._common.threads import Memo
 from hubzarr.errors import UsageError
 from hubzarr.read.adapters.xarray_decoding import Lazy, attributes, decode
 from hubzarr.read.table import Part, Table
+from hubzarr.stores.lookahead import LookAhead
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.slicing import read_outer
-
-_TASK_BYTES = 128 * 2**20
 
 
 class Stores:
@@ -26,6 +25,7 @@ class Stores:
         dropped = options["drop_variables"] or ()
         self.dropped = {dropped} if isinstance(dropped, str) else set(dropped)
         self._opened: Memo[xr.Dataset] = Memo(capacity=10_000)
+        self._ahead = LookAhead()
 
     def paths(self, part: Part) -> dict[str, str]:
         """The group's arrays by name, and the coordinates that it inherits."""
@@ -65,13 +65,10 @@ class Stores:
             dim or (self.table.split.row_dim if axis == row_axis else f"{name}_dim_{axis}")
             for axis, dim in enumerate(spec.dims)
         ]
-        data = indexing.LazilyIndexedArray(Lazy(spec.shape, spec.dtype, partial(read_outer, array)))
-        tasks = list(spec.chunks)
-        if row_axis is not None:
-            tasks[row_axis] *= max(
-                min(_TASK_BYTES // (spec.chunk_bytes or 1), spec.grid.counts[row_axis]), 1
-            )
-        encoding = {"chunks": spec.chunks, "preferred_chunks": dict(zip(dims, tasks, strict=True))}
+        read = partial(read_outer, array, ahead=self._ahead)
+        data = indexing.LazilyIndexedArray(Lazy(spec.shape, spec.dtype, read))
+        by_dim = dict(zip(dims, spec.chunks, strict=True))
+        encoding = {"chunks": spec.chunks, "preferred_chunks": by_dim}
         return xr.Variable(dims, data, attrs, encoding)
 
     def variables(self, part: Part) -> xr.Dataset:

@@ -22,6 +22,7 @@ from hubzarr.arrays.keeping import packages
 from hubzarr.arrays.sharding import named
 from hubzarr.arrays.spec import ArraySpec, consolidated, sibling_order
 from hubzarr.errors import DataError, HubzarrError, UsageError, warn
+from hubzarr.stores.lookahead import LookAhead
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.serving import read_checked
 from hubzarr.stores.store import Store
@@ -84,7 +85,7 @@ class HubzarrStore(ZarrStore):
     def __init__(self, store: Store[ZarrArray], digest: str) -> None:
         super().__init__(read_only=True)
         self._store, self._identity = store, (store.label, digest)
-        self._is_open = True
+        self._ahead, self._is_open = LookAhead(), True
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, HubzarrStore) and self._identity == other._identity
@@ -154,7 +155,7 @@ class HubzarrStore(ZarrStore):
             return data[slice(*_bounds(wanted, len(data)))]
         if (blob := array.blobs.find(cell)[0]) is None:
             return None
-        return read_checked(array, blob, *_bounds(wanted, blob.size))
+        return bytes(read_checked(array, int(cell[0]), *_bounds(wanted, blob.size), self._ahead))
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
