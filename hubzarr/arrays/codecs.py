@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,9 @@ from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.sharding import LITTLE_ENDIAN, Sharding, named
 
-Filler = Callable[[Buffer, memoryview], None]
+Filler = Callable[[Sequence[Buffer], Sequence[memoryview]], None]
+"""Decodes chunks, each into its place. It checks them all first: threads that decompress between
+short turns with the GIL seldom wait for one another."""
 _VLEN = ("vlen-utf8", "vlen-bytes")
 
 
@@ -49,7 +51,7 @@ class ChunkCodec(ABC):
         """The standard v3 codecs that read these very bytes, or raise ``NonStandardError``."""
 
     def filler(self) -> Filler | None:
-        """A shortcut that decodes a chunk straight into C-ordered memory, if there is one."""
+        """A shortcut that decodes chunks straight into C-ordered memory, if there is one."""
         return None
 
     def checker(self, shape: Shape) -> Callable[[Buffer], object]:
@@ -136,16 +138,18 @@ class FlatCodec(ChunkCodec):
     def filler(self) -> Filler | None:
         if self.checksummed:
             fill, checked = self._body.filler(), steps.without_crc32c
-            return None if fill is None else lambda data, out: fill(checked(data), out)
+            return None if fill is None else lambda data, out: fill([*map(checked, data)], out)
         if self.axes is not None or self.stored != dtypes.native(self.stored):
             return None
         return {"": _fill_raw, "blosc": _fill_blosc, "zstd": self._fill_zstd}.get(str(self._only))
 
-    def _fill_zstd(self, data: Buffer, out: memoryview) -> None:
-        if _states_size("zstd", data, len(out)):
-            self._codecs[0].decode(data, out)
-        else:
-            out[:] = self.decode(data, (len(out) // self.stored.itemsize,)).tobytes()
+    def _fill_zstd(self, chunks: Sequence[Buffer], places: Sequence[memoryview]) -> None:
+        sized = [_states_size("zstd", data, len(places[0])) for data in chunks]
+        for data, out, is_sized in zip(chunks, places, sized, strict=True):
+            if is_sized:
+                self._codecs[0].decode(data, out)
+            else:
+                out[:] = self.decode(data, (len(out) // self.stored.itemsize,)).tobytes()
 
     def checker(self, shape: Shape) -> Callable[[Buffer], object]:
         if self.checksummed:
@@ -181,17 +185,21 @@ class FlatCodec(ChunkCodec):
         return codecs
 
 
-def _fill_raw(data: Buffer, out: memoryview) -> None:
-    _expect(len(data), len(out), "bytes")
-    out[:] = data
+def _fill_raw(chunks: Sequence[Buffer], places: Sequence[memoryview]) -> None:
+    for data, out in zip(chunks, places, strict=True):
+        _expect(len(data), len(out), "bytes")
+        out[:] = data
 
 
-def _fill_blosc(data: Buffer, out: memoryview) -> None:
-    size = len(out)
-    if frames.is_blosc_copy(data, size):
-        out[:] = data[-size:]  # a call into Blosc costs ten times what a small chunk's copy does
-    else:
-        _expect(steps.blosc_size(data), size, "bytes")
+def _fill_blosc(chunks: Sequence[Buffer], places: Sequence[memoryview]) -> None:
+    compressed = []
+    for data, out in zip(chunks, places, strict=True):
+        if frames.is_blosc_copy(data, size := len(out)):
+            out[:] = data[-size:]  # a call into Blosc costs ten times a small chunk's copy
+        else:
+            _expect(steps.blosc_size(data), size, "bytes")
+            compressed.append((data, out))
+    for data, out in compressed:
         blosc.decompress(data, out)
 
 

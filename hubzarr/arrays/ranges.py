@@ -12,16 +12,18 @@ from hubzarr.arrays.spec import ArraySpec
 Range = tuple[int, int]
 
 _CODEC_OVERHEAD = 96  # bytes that compression may add to a chunk, beyond 1/128 of it
+_FRUGAL_SURPLUS, _SURPLUS = 0.08, 0.2
 _MOST_GUESSED = 32 * 2**20
 
 
 def plan_ranges(
-    wanted: Runs, held: Runs, range_bytes: int, gap_bytes: int = 0, surplus: float = 0
+    wanted: Runs, held: Runs, range_bytes: int, gap_bytes: int = 0, frugal: bool = True
 ) -> list[Range]:
     """Ranges of about ``range_bytes`` with all that is wanted and nothing that is held.
 
     No wanted run is cut for its size. Gaps of up to ``gap_bytes`` are spanned, the smallest
-    first, for as long as that adds no more than the share ``surplus``.
+    first, for as long as that adds few bytes. Unless ``frugal``, all of them are if that at most
+    doubles the bytes and spares most of the requests.
     """
     missing = wanted.without(held)
     starts, stops = missing.starts, missing.stops
@@ -33,7 +35,12 @@ def plan_ranges(
         clear = held.rank(starts[1:]) == held.rank(stops[:-1])
         cheap = np.flatnonzero((gaps <= gap_bytes) & clear)
         cheap = cheap[np.argsort(gaps[cheap], kind="stable")]
-        joined[cheap[np.cumsum(gaps[cheap]) <= surplus * len(missing)]] = True
+        surplus = np.cumsum(gaps[cheap]) / len(missing)
+        allowed = _FRUGAL_SURPLUS if frugal else _SURPLUS
+        spares_most = 4 * (len(gaps) - len(cheap)) <= np.count_nonzero(gaps)
+        if not frugal and spares_most and surplus[-1] <= 1:
+            allowed = 1
+        joined[cheap[surplus <= allowed]] = True
     stretch = np.append(0, np.cumsum(~joined))
     low = starts[np.append(True, ~joined)][stretch]
     length = stops[np.append(~joined, True)][stretch] - low

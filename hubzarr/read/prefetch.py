@@ -27,7 +27,7 @@ from hubzarr.stores.visit import ChunkCache, Visit
 
 _MOST_DECODING = min(CORES + 1, 16)
 _MOST_READS, _MOST_ITEMS = 64, 2**21  # that are located ahead
-_BUDGETS_AHEAD = 4  # times max_memory, that those may decode to
+_BUDGETS_AHEAD = 2  # times max_memory, that those not yet asked for may decode to
 _MOST_LOCATING = 64  # columns of reads, since each may keep a thread waiting
 
 
@@ -57,7 +57,7 @@ class _Pass:
         self._reads: Iterator[Read] | None = reads
         self._stamps = itertools.count()
         self._cache = ChunkCache(self._budget.cache, recycle=True)
-        self._spool = Spool(recycled_bytes=self._budget.cache // 2)
+        self._spool = Spool(recycled_bytes=self._budget.total)
         self._coming: deque[_Flight] = deque()
         self._decoding: deque[_Flight] = deque()  # or decoded, and not yet left by the consumer
         self._due: queue.SimpleQueue[Future[Block] | Exception | None] = queue.SimpleQueue()
@@ -104,7 +104,7 @@ class _Pass:
             full = len(self._decoding) > _MOST_DECODING or size > 1.1 * self._budget.reads
             if full and self._decoding:
                 return
-            self._ask_for(flight, float("inf"))
+            self._ask_for(flight, None)
             self._decoding.append(self._coming.popleft())
             self._due.put(flight.failure or self._start_decoding(flight))
         if self._ending and not self._coming:
@@ -129,12 +129,14 @@ class _Pass:
             elif not self._ask_for(flight, room):
                 return
 
-    def _ask_for(self, flight: _Flight, room: float) -> bool:
+    def _ask_for(self, flight: _Flight, room: float | None) -> bool:
         """Whether the spool has room for all that is left of a read."""
         while flight.unasked:
             parts = flight.unasked[0].lacking(flight.visit)
-            if self._spool.bytes + len(parts.runs()) > room:
-                return False
+            if room is not None:
+                most = min(room, parts.tree.lead(parts.path))
+                if self._spool.bytes + len(parts.runs()) > most:
+                    return False
             flight.unasked.popleft()
             try:
                 self._spool.ask(parts, flight.visit.stamp, ahead=True)
@@ -163,13 +165,14 @@ class _Pass:
     def _may_look_further(self) -> bool:
         coming, budget = self._coming, self._budget
         locating = sum(flight.unasked is None for flight in coming)
+        unasked = sum(f.read.bytes for f in coming if f.unasked is None or f.unasked)
         return (
             self._scheduler.items.table.remote
             and coming[0].visit.stamp > 0  # the first rows are asked for before any others
             and locating * len(self._scheduler.names) < _MOST_LOCATING
             and len(coming) < _MOST_READS
             and sum(len(flight.read.ids) for flight in coming) < _MOST_ITEMS
-            and sum(flight.read.bytes for flight in coming) < _BUDGETS_AHEAD * budget.total
+            and unasked < _BUDGETS_AHEAD * budget.total
         )
 
     def _find(self, flight: _Flight) -> None:

@@ -33,7 +33,7 @@ _BLOCK_TO_REACH = 4  # a block is this many times as long as its windows reach i
 
 @dataclass(frozen=True)
 class Budget:
-    """``max_memory``, shared out. The last quarter is for compressed bytes in transit."""
+    """``max_memory``, shared out. What is not in use holds stored bytes that came early."""
 
     total: int
 

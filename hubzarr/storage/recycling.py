@@ -13,7 +13,7 @@ import numpy as np
 
 from hubzarr.arrays.dtypes import Array, DType
 
-_SMALLEST = 2**20
+_SMALLEST = 2**18
 
 
 class Recycler:
@@ -42,7 +42,10 @@ class Recycler:
                 if size <= len(memory := self._free.pop()) <= size * 3 // 2:
                     return memory
                 self._free.appendleft(memory)
-        except IndexError:  # another thread took the last one
+            freed = 0
+            while freed < size:  # so that what is kept never adds to the peak
+                freed += len(self._free.popleft())
+        except IndexError:
             pass
         return np.empty(size * 9 // 8, np.uint8)  # so that a slightly larger result fits later
 

@@ -138,6 +138,10 @@ class Tree(ABC):
             segment.data.start()
         return segments
 
+    def lead(self, path: str) -> float:
+        """The most bytes worth asking for ahead of their use. The file must be prepared."""
+        return float("inf")
+
     def at_hand(self, path: str, start: int, stop: int) -> bool:
         """Whether these bytes can be had without the network."""
         return not self.remote

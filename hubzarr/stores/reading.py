@@ -180,14 +180,13 @@ class ZarrArray(StoredArray):
     ) -> dict[int, Exception]:
         """Returns what went wrong, by position."""
         codec, grid = self.spec.codec, self.spec.grid
-        fill, offsets = (target.fill, target.offsets) if target else (None, [])
-        memory = target.out.reshape(-1).view("u1").data if target and fill else memoryview(b"")
         size, failures = self.spec.chunk_bytes, {}
-        for position, data in zip(positions, contents, strict=True):
+        chunks = dict(zip(positions, contents, strict=True))
+        if target is not None:
+            for position in target.fill({p: data for p, data in chunks.items() if p not in claims}):
+                del chunks[position]
+        for position, data in chunks.items():
             try:
-                if fill and (offset := offsets[position]) >= 0 and position not in claims:
-                    fill(data, memory[offset : offset + size])
-                    continue
                 values = codec.decode(data, grid.cell_shape(int(ids[position])))
                 if target is not None:
                     target.place(position, values)
@@ -209,7 +208,7 @@ class _Result:
         self._allocate = visit.cache.recycler.empty if visit.cache else np.empty
         self._out: Array | None = None
         self._allocating = threading.Lock()
-        self.fill, self.offsets = self._shortcut()
+        self._filler, self._offsets = self._shortcut()
 
     @property
     def out(self) -> Array:
@@ -234,6 +233,20 @@ class _Result:
             step = math.prod(shape[axis + 1 :]) * spec.dtype.itemsize
             offsets.append(projection.bounds[:-1] * step)
         return fill, np.where(outer_sum(short) > 0, -1, outer_sum(offsets)).tolist()
+
+    def fill(self, chunks: dict[int, Buffer]) -> list[int]:
+        """Decode those of the chunks that can take the shortcut, and give their positions."""
+        if self._filler is None:
+            return []
+        offsets, size = self._offsets, self._spec.chunk_bytes
+        positions = [position for position in chunks if offsets[position] >= 0]
+        memory = self.out.reshape(-1).view("u1").data
+        places = [memory[(at := offsets[position]) : at + size] for position in positions]
+        try:
+            self._filler([*map(chunks.__getitem__, positions)], places)
+        except Exception:  # the long way finds which chunk is at fault
+            return []
+        return positions
 
     def place(self, position: int, values: Array | None) -> None:
         # The ellipsis keeps a 0-d result an array.

@@ -108,7 +108,7 @@ def test_decoding_into_place_equals_plain_decoding(compressor, checksum):
     codec = FlatCodec(VALUES.dtype, None, tuple(c.get_config() for c in compressor + checksum))
     data, out = codec.encode(VALUES), bytearray(VALUES.nbytes)
 
-    codec.filler()(data, memoryview(out))
+    codec.filler()([data], [memoryview(out)])
 
     assert out == codec.decode(data, VALUES.shape).tobytes() == VALUES.tobytes()
 

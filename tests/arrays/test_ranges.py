@@ -32,12 +32,21 @@ def test_only_a_very_large_chunk_is_cut():
     assert cut_large([(0, 200), (300, 600)], 100) == [(0, 200), (300, 400), (400, 500), (500, 600)]
 
 
-def test_the_smallest_gaps_are_spanned_while_the_surplus_allows():
-    wanted = runs((0, 25), (30, 55), (57, 82), (200, 225))
+def test_the_smallest_gaps_are_spanned_while_that_adds_few_bytes():
+    wanted = runs((0, 25), (32, 57), (59, 84), (200, 225))
 
-    assert plan_ranges(wanted, runs(), 1000, 10, 1.0) == [(0, 82), (200, 225)]
-    assert plan_ranges(wanted, runs(), 1000, 10, 0.05) == [(0, 25), (30, 82), (200, 225)]
-    assert plan_ranges(wanted, runs((26, 27)), 1000, 10, 1.0) == [(0, 25), (30, 82), (200, 225)]
+    assert plan_ranges(wanted, runs(), 1000, 10) == [(0, 25), (32, 84), (200, 225)]
+    assert plan_ranges(wanted, runs(), 1000, 10, False) == [(0, 84), (200, 225)]
+    assert plan_ranges(wanted, runs((26, 27)), 1000, 10, False) == [(0, 25), (32, 84), (200, 225)]
+
+
+def test_twice_the_bytes_are_taken_only_to_spare_most_requests():
+    every_other = runs(*((k, k + 1) for k in range(0, 200, 2)))
+    two_levels = runs(*((k, k + 1) for step in range(0, 1000, 20) for k in (step, step + 2)))
+
+    assert plan_ranges(every_other, runs(), 1000, 10, False) == [(0, 199)]
+    assert len(plan_ranges(every_other, runs(), 1000, 10)) == 92
+    assert len(plan_ranges(two_levels, runs(), 1000, 10, False)) == 80
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -47,13 +56,14 @@ def test_ranges_hold_each_wanted_byte_once_and_none_that_is_held(seed):
     chosen = np.flatnonzero(rng.random(200) < 0.7)
     wanted = Runs.of(edges[chosen], edges[chosen + 1])
     held = Runs.of(*np.sort(rng.choice(edges[-1], 6, replace=False)).reshape(3, 2).T)
-    surplus = rng.choice([0, 0.1, 1])
+    frugal = seed % 2
 
-    ranges = plan_ranges(wanted, held, 200, 30, surplus)
+    ranges = plan_ranges(wanted, held, 200, 30, frugal)
 
     fetched = [byte for start, stop in ranges for byte in range(start, stop)]
     missing = set(wanted.ids()) - set(held.ids())
-    assert len(fetched) == len(set(fetched) - set(held.ids())) <= (1 + surplus) * len(missing)
+    assert len(fetched) == len(set(fetched) - set(held.ids()))
+    assert len(fetched) <= (1.1 if frugal else 2) * len(missing)
     assert missing <= set(fetched)
 
 

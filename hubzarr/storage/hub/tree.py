@@ -30,9 +30,7 @@ if TYPE_CHECKING:
     from hubzarr.storage.hub.client import Client
 
 
-# Gaps between ranges are fetched too where that is quicker, up to a share of the bytes wanted.
-_FEW_RANGES = 64  # so many can all be under way at once
-_SURPLUS, _SURPLUS_AHEAD = 1.0, 0.08
+_FEW_RANGES = 64  # so many can all be under way at once, and need no gaps spanned
 
 
 def client_of(address: Address) -> "Client":
@@ -154,6 +152,9 @@ class HubTree(ListedTree):
             Runs.of([start], [stop]).without(kept.held(start, stop))
         )
 
+    def lead(self, path: str) -> float:
+        return transport.pace_of(self.link(path).url).lead
+
     def distrust(self, path: str) -> None:
         if copy := self._copy(path):
             self._hub_cache.doubt(Path(copy.location))
@@ -176,8 +177,10 @@ class HubTree(ListedTree):
             held = Runs.concatenate([held, Runs.of(*zip(*near, strict=True))]).sorted()
         pace = transport.pace_of(self.link(path).url)
         scattered = len(wanted.merged().starts) > _FEW_RANGES
-        gaps = pace.gap_bytes * scattered, _SURPLUS_AHEAD if demand.ahead else _SURPLUS
-        far = cut_large(plan_ranges(wanted, held, pace.range_bytes, *gaps), pace.range_bytes)
+        ranges = plan_ranges(
+            wanted, held, pace.range_bytes, pace.gap_bytes * scattered, demand.ahead
+        )
+        far = cut_large(ranges, pace.range_bytes)
         return [
             *(Segment(*at, Later(partial(self._from_disk, path, at, demand))) for at in near),
             *(Segment(*at, self._download(path, at, demand)) for at in far),
@@ -205,8 +208,9 @@ class HubTree(ListedTree):
                 kept.write(span.start, span.data)
             return span.data
 
-        def mend_at_once(_: object) -> None:
-            if not (sent.cancelled() or sent.exception() or sent.result().status < 300):
+        def mend_at_once(done: Future[transport.Reply]) -> None:
+            # Naming `sent` here would make a cycle, which holds the bytes until it is collected.
+            if not (done.cancelled() or done.exception() or done.result().status < 300):
                 later.start()
 
         later = Later(finish, sent.cancel)

@@ -78,7 +78,8 @@ class _Loop:
     def server(self, origin: str) -> _Server:
         if origin not in self._servers:
             # No one server gets them all, or the CDN would keep links from being resolved.
-            self._servers.setdefault(origin, _Server(Pace(self._connections * 4 // 5)))
+            pace = Pace(self._connections * 4 // 5, origin.startswith("https"))
+            self._servers.setdefault(origin, _Server(pace))
         return self._servers[origin]
 
     def post(self, exchange: Exchange) -> None:
@@ -130,7 +131,7 @@ class _Loop:
             rank, _, exchange = server.queue[0]
             needless = exchange.reply.done() or exchange.leader
             bulk = server.flying_bytes if rank and exchange.span else 0
-            if not needless and not server.pace.admits(len(server.flying), bulk):
+            if not needless and not server.pace.admits(len(server.flying), bulk, len(server.queue)):
                 return
             heapq.heappop(server.queue)
             exchange.queued = False
