@@ -130,11 +130,13 @@ def test_a_copy_keeps_the_ranges(hub, tmp_path):
 
 def test_only_the_shards_of_a_range_are_downloaded(hub, tmp_path):
     data = weather("2018-01-01", 400, "3D")
-    plan = hubzarr.upload(source(tmp_path, data=data), REPO, splits=SPLITS, shard_size="4KB")
+    hubzarr.upload(source(tmp_path, data=data), REPO, splits=SPLITS, shard_size="4KB")
     before = fetched(hub)
     hubzarr.load(REPO, split="validation")
+    some = fetched(hub) - before
+    hubzarr.load(REPO, split="all")
 
-    assert fetched(hub) - before < plan.bytes / 2
+    assert 0 < some < (fetched(hub) - before) / 2
 
 
 def test_numbers_in_any_order_and_other_calendars(tmp_path):
