@@ -15,11 +15,13 @@ _counting = threading.Lock()
 
 
 @contextmanager
-def byte_bar(description: str, total: int) -> Iterator[Callable[[int], object]]:
+def byte_bar(description: str, total: int, delay: float = 0) -> Iterator[Callable[[int], object]]:
     """Show bytes, rate and time left. Call what this yields with each number of bytes done."""
     from tqdm import tqdm
 
-    with tqdm(desc=description, total=total, unit="B", unit_scale=True, disable=None) as bar:
+    with tqdm(
+        desc=description, total=total, unit="B", unit_scale=True, disable=None, delay=delay
+    ) as bar:
         yield bar.update
 
 

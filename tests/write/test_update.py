@@ -98,7 +98,7 @@ def test_a_new_variable_reaches_every_store_with_its_grid(update, out):
     wind = day(2, names=["u"]).u.expand_dims(level=[500, 850], axis=1).to_dataset()
 
     assert counts(update(wind)) == (0, 4, 0)
-    with pytest.warns(HubzarrWarning, match="no 'u'"):
+    with pytest.warns(HubzarrWarning, match="missing values for 'u'"):
         update(day(3))
     assert_holds(out, xr.merge([days(1, 2, 3), wind], join="outer"))
     assert not list(out.glob("day1.zarr/u/c"))

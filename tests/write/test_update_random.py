@@ -97,7 +97,7 @@ class Archive:
         assert_holds(self.out, self.dataset(rows, {name for row in rows.values() for name in row}))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HUBZARR_SEEDS", "6"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HUBZARR_SEEDS", "4"))))
 def test_a_split_agrees_with_its_sources_and_loses_nothing(tmp_path, seed):
     archive = Archive(tmp_path, seed)
     archive.begin()

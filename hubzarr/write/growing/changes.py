@@ -1,17 +1,18 @@
 """Find the rows and the shards of an array that a source would change."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from hubzarr._common.paths import basename
+from hubzarr._common.progress import byte_bar
 from hubzarr._common.threads import gather
 from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Indices, Shape, boxed, overlapping
+from hubzarr.arrays.keeping import can_encode
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.storage import scratch
 from hubzarr.storage.hashes import File
@@ -33,8 +34,13 @@ class Changes(NamedTuple):
     fetched: int  # about how many stored bytes it read
 
 
-def compare(old: DraftArray, new: DraftArray, rows: Ints | None, coding: Coding | None) -> Changes:
-    """Compare these rows, or all of an array that has none. The two are stored alike."""
+def compare(
+    old: DraftArray, new: DraftArray, rows: Ints | None, coding: Coding | None, folder: str
+) -> Changes:
+    """Compare these rows, or all of an array that has none. The two are stored alike.
+
+    ``folder`` is for scratch.
+    """
     (stored,) = (segment.source for segment in old.segments)
     grid, files, axis = old.spec.grid, stored.spec.keys.grid, old.axis
     cells = np.union1d(stored.blobs.census[0], overlapping(files, *grid.boxes(new.ids)))
@@ -51,7 +57,7 @@ def compare(old: DraftArray, new: DraftArray, rows: Ints | None, coding: Coding 
         file = old.kept.files.get(coords[at]) if old.kept else None
         if here is not None and len(here) < high[at, axis] - low[at, axis]:
             ids = every[np.isin(grid.coords(every)[:, axis], here // old.spec.chunks[axis])]
-        elif file and stored.tree.remote and _packs_to(new, ids, stored.spec, file):
+        elif file and stored.tree.remote and _packs_to(new, ids, stored.spec, file, folder):
             return none, 0
         changed = [none]
         for _, box in boxed(grid, ids, _READ_BYTES // old.spec.chunk_bytes):
@@ -65,7 +71,15 @@ def compare(old: DraftArray, new: DraftArray, rows: Ints | None, coding: Coding 
                 changed.append(picked[wrong.any(axis=others)])
         return np.concatenate(changed), file.size * len(ids) // len(every) if file else 0
 
-    found = gather(in_shard, range(len(cells)), _READERS)
+    sizes = ((high - low).prod(axis=1) * old.spec.dtype.itemsize).tolist()
+    with byte_bar(f"Comparing {basename(old.label)}", sum(sizes), delay=2) as advance:
+
+        def shown(at: int) -> tuple[Ints, int]:
+            result = in_shard(at)
+            advance(sizes[at])
+            return result
+
+        found = gather(shown, range(len(cells)), _READERS)
     return Changes(
         np.unique(np.concatenate([none, *(changed for changed, _ in found)])),
         {at: bool(len(changed)) for at, (changed, _) in zip(coords, found, strict=True)},
@@ -73,17 +87,19 @@ def compare(old: DraftArray, new: DraftArray, rows: Ints | None, coding: Coding 
     )
 
 
-def _packs_to(new: DraftArray, ids: Ints, spec: ArraySpec, file: File) -> bool:
+def _packs_to(new: DraftArray, ids: Ints, spec: ArraySpec, file: File, folder: str) -> bool:
     """Whether the source makes this very shard, which saves downloading it."""
     ids = ids[look_up(new.ids, new.ids, ids) >= 0]
     if not len(ids):
         return False
     sizes, sharding = new.known_sizes(ids), spec.sharding
+    if sizes is None and not can_encode(spec.codec):
+        return False
     if sizes is not None and sharding and sharding.table_bytes + sizes.sum() != file.size:
         return False
-    with tempfile.TemporaryDirectory() as folder, scratch.writing(folder):
+    with scratch.workbench(folder, scratch.new_run()) as bench, scratch.writing(folder):
         task = ShardTask(file.path, file.size, replace(new, spec=spec), ids)
-        return bool(task.write(Path(folder, "shard"), lambda: None).file.matches(file))
+        return bool(task.write(bench / "shard", lambda: None).file.matches(file))
 
 
 def _unequal(old: Array, new: Array, coding: Coding | None) -> Array:

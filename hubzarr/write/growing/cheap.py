@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hubzarr import limits
 from hubzarr.arrays.dtypes import item_bytes
+from hubzarr.arrays.keeping import can_encode
 from hubzarr.arrays.spec import parse_spec
 from hubzarr.write import cutting, metadata
 from hubzarr.write.drafts import Draft
@@ -20,7 +21,8 @@ def cheap_to_grow(draft: Draft, options: Options) -> Draft:
         array, spec = arrays[path], arrays[path].spec
         across = spec.grid.size // max(spec.grid.counts[axis], 1)
         weight = growing_weight(array.stored_bytes / max(len(array.ids), 1), spec.chunk_bytes)
-        if spec.chunks[axis] > 1 and 2 * across * weight > limits.GROWING_SHARD_BYTES:
+        long = spec.chunks[axis] > 1 and 2 * across * weight > limits.GROWING_SHARD_BYTES
+        if long and can_encode(spec.codec):
             chunks = cutting.suited(spec.shape, item_bytes(spec.dtype), None, axis)
             arrays[path] = replace(
                 array,

@@ -41,6 +41,7 @@ class Splice:
     count: int
     staying: Moves  # where its own go
     arrivals: Sequence[Arrival]  # of those that bring a value for one place, the last counts
+    scratch: str = ""  # a folder, if any rows are to be compared
 
     @cached_property
     def added(self) -> Moves:
@@ -135,7 +136,9 @@ def _column(name: str, owner: Draft, exists: bool, splice: Splice) -> tuple[Draf
     changes = Changes(splice.matched(given), {}, 0)
     if exists and len(changes.rows):
         again = replace(old, segments=brought(staying.inverse), kept=None)
-        changes = compare(old, again, changes.rows if stepwise else None, recipe.coding)
+        changes = compare(
+            old, again, changes.rows if stepwise else None, recipe.coding, splice.scratch
+        )
     if exists and not added and not len(changes.rows):
         return old, changes
 

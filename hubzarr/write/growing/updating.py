@@ -177,7 +177,7 @@ class _Update:
             Arrival(self.drafts[source], Moves.of(taken, there))
             for (source, taken), there in zip(rows, places, strict=True)
         ]
-        return Splice(count, staying, arrivals)
+        return Splice(count, staying, arrivals, self.snapshot.repo.scratch)
 
     def _way(self, own: Ints, brought: Sequence[Ints]) -> int:
         """As the store's rows run, else the split's, else the source's. Times are always sorted."""
@@ -209,7 +209,9 @@ class _Update:
         notes = []
         sent = {name for source in sources for name in source.schema.columns}
         if tally.added and (lacking := [name for name in draft.schema.columns if name not in sent]):
-            notes.append(f"The new rows from {origin} have no {listed(lacking, 3)}: it is missing.")
+            notes.append(
+                f"The new rows from {origin} have missing values for {listed(lacking, 3)}."
+            )
         for source in sources if entry and (tally.added or tally.replaced) else ():
             notes += fitting.left_out(source, variables.summaries(old, source))
         return StoreUpload(draft, record, entry, "add", notes, tally=tally, by_coordinate=True)
