@@ -1,7 +1,7 @@
 """``--update``: make a split agree with sources, row by row, by their coordinate."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,22 +49,15 @@ def update(
     for draft in drafts:
         require_coordinate(draft, first.schema)
     name = None if options.name is None else records[0].name
-    stores = _near(members, drafts, name)
-
-    keys = gather(lambda entry: Keys.of(snapshot.open(entry), entry.schema), stores, _READERS)
-    keys += [Keys.of(draft, draft.schema) for draft in drafts]
-    ranks, ordered = ranked(keys)
-    own, brought, keys = ranks[: len(stores)], ranks[len(stores) :], keys[len(stores) :]
-    for each in zip(drafts, keys, brought, strict=True):
-        require_distinct(*each)
-    ordered &= first.schema.is_timed or 0 not in map(direction, own)
-
     if name is None and len(members) == 1 and members[0].managed:
         name = members[0].name
+    stores = _near(members, drafts, name)
+    own, brought, keys, ordered = _ranks(stores, drafts, snapshot)
+
     named = next((at for at, entry in enumerate(stores) if entry.name == name), len(stores))
     schemas = [*(draft.schema for draft in drafts), *(e.schema for e in stores[named : named + 1])]
     extends = not any(schema.is_one_step for schema in schemas)
-    try:
+    try:  # the last store is the one to create, should no other have the name
         targets = route([*own, _NO_RANKS], brought, ordered, named if name else None, extends)
     except AmbiguousError as error:
         raise _ambiguous(error, drafts, keys, stores) from None
@@ -74,27 +67,45 @@ def update(
     is_exact = (options.join or snapshot.chosen.get(split, Choices()).join) == "exact"
     owners = variables.owners(drafts, members, snapshot) if is_exact else {}
     job = _Update(drafts, brought, way, owners, snapshot)
-    reached = {entry.key: target for entry, target in zip(stores, targets, strict=False)}
-    is_empty = not any(target.rows for target in targets)
-    uploads = [
-        job.changed(entry, reached.get(entry.key), options)
-        for entry in members
-        if (entry.key in reached and reached[entry.key].rows)
-        or owners.keys() - variables.required(entry.schema)
-        or (is_empty and entry is members[-1])
+    reached = {e.key: target for e, target in zip(stores, targets, strict=False) if target.rows}
+    changed = [
+        e for e in members if e.key in reached or owners.keys() - variables.required(e.schema)
     ]
     new = [target for target in targets[len(stores) :] if target.rows]
     if ordered:
         new.sort(key=lambda t: (way or 1) * min(brought[k][r].min() for k, r in t.rows.items()))
+    if not changed and not new:  # the sources have no rows, and the plan still needs a store
+        changed, new = ([members[-1]], []) if members else ([], [Target(_NO_RANKS, {0: _NO_RANKS})])
+    uploads = [job.changed(entry, reached.get(entry.key), options) for entry in changed]
+    return uploads + [job.created(*each, options) for each in _named(new, records, keys, members)]
+
+
+def _ranks(
+    stores: Sequence[Entry], drafts: Sequence[Draft], snapshot: Snapshot
+) -> tuple[list[Ints], list[Ints], list[Keys], bool]:
+    """The ranks of the stores and the sources, the sources' keys, and whether order counts."""
+    known = gather(lambda entry: Keys.of(snapshot.open(entry), entry.schema), stores, _READERS)
+    keys = [Keys.of(draft, draft.schema) for draft in drafts]
+    ranks, ordered = ranked([*known, *keys])
+    own, brought = ranks[: len(stores)], ranks[len(stores) :]
+    for each in zip(drafts, keys, brought, strict=True):
+        require_distinct(*each)
+    is_sorted = drafts[0].schema.is_timed or 0 not in map(direction, own)
+    return own, brought, keys, ordered and is_sorted
+
+
+def _named(
+    new: Sequence[Target], records: Sequence[Record], keys: Sequence[Keys], members: Sequence[Entry]
+) -> Iterator[tuple[int, Record, Target]]:
+    """Each new store takes after the source that gives it the most rows."""
     taken = {entry.name for entry in members}
-    for number, target in enumerate(new if new or members else [Target(_NO_RANKS, {0: _NO_RANKS})]):
+    for number, target in enumerate(new):
         source = max(sorted(target.rows), key=lambda k: len(target.rows[k]))
         record, name = records[source], records[source].name
         if name in taken:
             name += "_" + re.sub(r"\W+", "-", keys[source].shown(target.rows[source][0]))[:40]
-        record = replace(record, name=unique(name, taken), position=record.position + number)
-        uploads.append(job.created(source, record, target, options))
-    return uploads
+        position = record.position + number
+        yield source, replace(record, name=unique(name, taken), position=position), target
 
 
 def _near(members: Sequence[Entry], drafts: Sequence[Draft], name: str | None) -> list[Entry]:
