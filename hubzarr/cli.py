@@ -87,6 +87,12 @@ _preview = click.option(
     default=None,
     help="Write the tables for the Hub's viewer, or turn it off.  [default: as last time, else on]",
 )
+_about: Callable[[Any], Any] = _options(
+    click.option("--license", metavar="ID", help="The card's licence, such as cc-by-4.0."),
+    click.option("--title", metavar="TEXT", help="The card's title. Any TEXT may be @FILE."),
+    click.option("--description", metavar="TEXT", help="The card's description, in Markdown."),
+    click.option("--citation", metavar="TEXT", help="How to cite the data, as text or BibTeX."),
+)
 _join = click.option(
     "--join",
     type=click.Choice(["exact", "inner", "outer", "position"], case_sensitive=False),
@@ -143,6 +149,7 @@ _packing: Callable[[Any], Any] = _options(
         help="Copy chunks in codecs outside the standard, such as JPEG. Readers then need them.",
     ),
     _preview,
+    _about,
     _follow,
     click.option(
         "--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler."
@@ -220,6 +227,7 @@ def pack(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.option("--sort", is_flag=True, help="Put the stores of each split in the order of time.")
 @_join
 @_preview
+@_about
 @_revision
 @_create_pr
 def index(target: str, **options: Any) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from hubzarr.card.about import parse_about
 from hubzarr.errors import UsageError
 from hubzarr.indexing.choices import parse_mode
 from hubzarr.storage.folder.repo import FolderRepo
@@ -38,6 +39,10 @@ def upload(
     chunks: str | Mapping[Any, int] | None = None,
     keep_codecs: bool = False,
     preview: bool | None = None,
+    license: str | None = None,
+    title: str | None = None,
+    description: str | None = None,
+    citation: str | None = None,
     follow_references: bool = False,
     dry_run: bool = False,
     private: bool = False,
@@ -74,6 +79,10 @@ def upload(
         chunks: New chunk lengths by dimension, such as ``{"time": 1}``.
         keep_codecs: Copy chunks in codecs outside the standard, such as JPEG, as they are.
         preview: Whether to write the viewer's tables; by default, as last time, else yes.
+        license: The card's licence, by one of the Hub's ids.
+        title: The card's title. This and the next two may be ``"@FILE"``.
+        description: The card's description, in Markdown.
+        citation: How to cite the data. All four are kept, and default to the stores' attributes.
         follow_references: Let references and HDF5 links lead outside their own folder.
         dry_run: Only make the plan.
         private: Create the repo as a private one.
@@ -120,6 +129,10 @@ def pack(
     chunks: str | Mapping[Any, int] | None = None,
     keep_codecs: bool = False,
     preview: bool | None = None,
+    license: str | None = None,
+    title: str | None = None,
+    description: str | None = None,
+    citation: str | None = None,
     follow_references: bool = False,
     dry_run: bool = False,
     scheduler: str | None = None,
@@ -138,6 +151,10 @@ def index(
     sort: bool = False,
     join: str | None = None,
     preview: bool | None = None,
+    license: str | None = None,
+    title: str | None = None,
+    description: str | None = None,
+    citation: str | None = None,
     create_pr: bool = False,
     revision: str | None = None,
     token: Token = None,
@@ -151,17 +168,23 @@ def index(
         sort: Put the stores of each split in the order of their row coordinate.
         join: How the stores of each split are joined, as in :func:`upload`; by default, as before.
         preview: Whether to write the viewer's tables; by default, as last time, else yes.
+        license: For the card, as in :func:`upload`; so are ``title``, ``description`` and
+            ``citation``.
         create_pr: Open a pull request instead of committing.
         revision: The branch to index.
         token: A token; by default, this machine's.
     """
     if sum((check, output is not None, create_pr)) > 1:
         raise UsageError("--check, --output and --create-pr exclude each other. Choose one.")
+    about = parse_about(locals())
+    if about and (check or output is not None):
+        raise UsageError(f"--check and --output write no card, so leave out --{min(about)}.")
     return reindex(
         open_repo(target, revision, token, create_pr),
         check,
         output,
         preview,
+        about,
         parse_mode(join),
         sort,
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hubzarr._common.templating import render
+from hubzarr.card.about import About
 from hubzarr.card.overview import (
     ArrayFacts,
     Overview,
@@ -27,8 +28,8 @@ _POWERS = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
 _MODALITIES = {"anndata": "tabular", "ome": "image", "replay": "timeseries"}
 
 
-def render_card(overview: Overview, tables: Tables) -> str:
-    """Write the Markdown, which speaks of the viewer's ``tables`` too."""
+def render_card(overview: Overview, tables: Tables, about: About, given: About) -> str:
+    """Write the Markdown. What was ``given`` as an option may be Markdown itself."""
     splits = overview.splits
     if not splits:
         return "This dataset holds no Zarr stores."
@@ -39,6 +40,8 @@ def render_card(overview: Overview, tables: Tables) -> str:
         schemas.setdefault((split.config, split.row_dim, *columns), []).append(split)
     return render(
         "card.md",
+        about=about,
+        given=given,
         splits=splits,
         outcomes=OUTCOMES,
         stored=overview.stored,

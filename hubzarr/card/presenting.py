@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from hubzarr.card.about import About
 from hubzarr.card.overview import Overview
 from hubzarr.card.repo_files import viewer_files
 from hubzarr.card.sample import MAX_ROWS
@@ -25,11 +26,13 @@ class Presenter:
     def __init__(
         self,
         preview: bool | None,
+        about: About,
         unpublished: Mapping[Key, Store[Readable]] | None = None,
         steady: Mapping[Key, int] | None = None,
     ) -> None:
         """``steady`` says of stores that grow how many of their first rows stay as they are."""
         self._preview, self._unpublished, self._steady = preview, unpublished or {}, steady
+        self._about = about
         self._told: set[str] = set()
 
     def open_store(self, snapshot: Snapshot, entry: Entry) -> Store[Readable]:
@@ -45,6 +48,7 @@ class Presenter:
             readme=snapshot.readme,
             repo_paths=snapshot.sizes,
             preview=self._preview,
+            about=self._about,
             lasting=self._lasting(snapshot.index, index),
             read=snapshot.read,
         )

@@ -34,6 +34,8 @@ class Additions:
     tags: list[str] = field(default_factory=list)
     size_categories: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
+    given: dict[str, str] = field(default_factory=dict)  # the card's options, by name
+    keys: dict[str, str] = field(default_factory=dict)  # the values that we gave keys of the YAML
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,9 @@ class Readme:
         state = {
             key: value for key, value in asdict(additions).items() if value or key == "preview"
         }
-        marked = (
-            f"<!-- hubzarr:begin {json.dumps(state)} -->\n{part.strip()}\n\n<!-- hubzarr:end -->"
-        )
+        # A user's text must neither end the comment nor pass for anything else on the card.
+        kept = re.sub(r"[<>`]|-(?=-)", lambda sign: f"\\u{ord(sign[0]):04x}", json.dumps(state))
+        marked = f"<!-- hubzarr:begin {kept} -->\n{part.strip()}\n\n<!-- hubzarr:end -->"
         ours = marked.replace("\n", self.newline)
         return f"{self.opening}{yaml_text}{self.closing}{self.above}{ours}{self.below}".encode()
 
@@ -142,6 +144,7 @@ def _parse_additions(text: str) -> Additions | None:
     if not isinstance(state, dict):
         return None
     defaults = asdict(Additions())
-    return Additions(
-        **{k: v for k, v in state.items() if k in defaults and type(v) is type(defaults[k])}
-    )
+    valid = {k: v for k, v in state.items() if k in defaults and type(v) is type(defaults[k])}
+    for key in valid.keys() & {"given", "keys"}:
+        valid[key] = {name: text for name, text in valid[key].items() if isinstance(text, str)}
+    return Additions(**valid)

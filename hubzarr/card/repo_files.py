@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from hubzarr._common.text import listed
+from hubzarr.card.about import About, stated_by
+from hubzarr.card.credits import settle
 from hubzarr.card.front_matter import set_key
 from hubzarr.card.markdown import card_tags, render_card, size_category
 from hubzarr.card.other_data import find_other_data
@@ -45,6 +47,7 @@ def viewer_files(
     readme: bytes | None,
     repo_paths: Collection[str],
     preview: bool | None,
+    about: About | None = None,
     lasting: Collection[tuple[str, str]] = (),
     read: Callable[[str], bytes | None] = lambda _: None,
 ) -> ViewerFiles:
@@ -92,7 +95,10 @@ def viewer_files(
         elif viewer is not None and bool(viewer) != bool(configs):
             notes.append(f"README.md sets `viewer: {str(viewer).lower()}` itself, so that stays.")
 
-    values = _describe(overview, card, old, new) | {"configs": configs, "viewer": viewer}
+    credits = settle(card, old, new, about or {}, stated_by(stores))
+    notes += credits.notes
+    values = credits.yaml | _describe(overview, card, old, new)
+    values |= {"configs": configs, "viewer": viewer}
     yaml_text = card.yaml_text
     for key, value in values.items():
         if value != [] or card.metadata.get(key):
@@ -104,7 +110,7 @@ def viewer_files(
             "there hides its configs from `datasets`."
         )
 
-    part = render_card(overview, tables)
+    part = render_card(overview, tables, credits.texts, new.given)
     files = {"README.md": card.join(yaml_text, part, new), **tables.files}
     return ViewerFiles(files, sorted((old_files & paths) - set(files)), notes)
 

@@ -8,6 +8,7 @@ from typing import Any
 from hubzarr import limits
 from hubzarr._common.paths import is_safe
 from hubzarr._common.text import format_size, parse_size
+from hubzarr.card.about import About, parse_about
 from hubzarr.errors import UsageError
 from hubzarr.indexing.choices import ALL, Mode, Range, parse_mode
 from hubzarr.storage.hub.address import Token
@@ -43,6 +44,7 @@ class Options:
     chunks: Rechunk
     keep_codecs: bool
     preview: bool | None
+    about: About
     follow_references: bool
     dry_run: bool
     scheduler: str | None
@@ -55,6 +57,7 @@ class Options:
     def parse(cls, keywords: Mapping[str, Any]) -> "Options":
         """Take the options among ``keywords``, as users give them."""
         given = {f.name: keywords[f.name] for f in fields(cls) if f.name in keywords}
+        given["about"] = parse_about(keywords)
         given["shard_size_given"] = given["shard_size"] is not SHARD_SIZE
         given["shard_size"] = parse_size(given["shard_size"], "--shard-size")
         given["chunks"], given["row_dim"] = _chunks(given["chunks"]), _dim(given["row_dim"])

@@ -66,7 +66,7 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
             return splits.settle(uploads, now, options, copied).chosen
 
         sender = Sender(uploads, workers)
-        sent = sender.publish(snapshot, options.preview, require_unchanged, choose)
+        sent = sender.publish(snapshot, options.preview, options.about, require_unchanged, choose)
     return carried_out(plan, repo, uploads, sender.entries, sent)
 
 

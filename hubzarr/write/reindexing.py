@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hubzarr._common.paths import stem
 from hubzarr._common.text import counted, format_size, listed
+from hubzarr.card.about import About
 from hubzarr.card.presenting import Presenter
 from hubzarr.errors import DataError, NewerFormatError, StaleIndexError, warn
 from hubzarr.indexing.agreement.refusing import require_splits_agree
@@ -54,10 +55,11 @@ def reindex(
     check: bool,
     output: Target | None,
     preview: bool | None,
+    about: About,
     join: Mode | None,
     sort: bool,
 ) -> IndexReport:
-    presenter, built, repairs = Presenter(preview), Index(), list[Put]()
+    presenter, built, repairs = Presenter(preview, about), Index(), list[Put]()
 
     def steps(snapshot: Snapshot) -> Steps:
         nonlocal built, repairs

@@ -47,4 +47,4 @@ def remove_store(repo: Repo, name: str, config: str | None, split: str | None) -
     else:
         change = StoreChange(entry.key, entry.path, entry, None)
     with explaining_remains(repo):
-        commit_stores(repo, [change], Presenter(None), f"Remove {name!r}")
+        commit_stores(repo, [change], Presenter(None, {}), f"Remove {name!r}")

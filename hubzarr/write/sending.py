@@ -8,6 +8,7 @@ from dataclasses import replace
 from hubzarr._common import jsonio
 from hubzarr._common.paths import stem
 from hubzarr._common.text import counted, listed
+from hubzarr.card.about import About
 from hubzarr.card.presenting import Presenter
 from hubzarr.errors import HubzarrError
 from hubzarr.indexing.model import Entry
@@ -71,12 +72,13 @@ class Sender:
         self,
         snapshot: Snapshot,
         preview: bool | None,
+        about: About,
         require_unchanged: Callable[[], None],
         choose: Choose,
     ) -> list[File]:
         """Send and commit, again if the Hub drops files in between. Returns all that was sent."""
         steady = {upload.key: upload.tally.steady for upload in self._moving if upload.tally}
-        presenter = Presenter(preview, {u.key: u.draft for u in self._moving}, steady)
+        presenter = Presenter(preview, about, {u.key: u.draft for u in self._moving}, steady)
         retries, self._repo.title = Retries(_SENDINGS), _message(self._moving)
         if self._moving:
             require_valid_card(snapshot)

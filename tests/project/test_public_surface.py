@@ -11,11 +11,12 @@ import hubzarr
 import hubzarr.testing
 from hubzarr.cli import main
 
+ABOUT = "license=None title=None description=None citation=None"
 PACKING = (
     "name=None split=None config=None row_dim=None join=None splits=None "
     "append=False update=False overwrite=False force=False "
     "shard_size='256MB' max_files=10000 chunks=None keep_codecs=False preview=None "
-    "follow_references=False dry_run=False"
+    f"{ABOUT} follow_references=False dry_run=False"
 )
 CACHE = "cache=False cache_size='50GB'"
 FUNCTIONS = {
@@ -23,7 +24,7 @@ FUNCTIONS = {
     "token=None scratch_dir=None scheduler=None client=None",
     "pack": f"source directory * {PACKING} scheduler=None client=None",
     "index": "target='.' * check=False output=None sort=False join=None preview=None "
-    "create_pr=False revision=None token=None",
+    f"{ABOUT} create_pr=False revision=None token=None",
     "info": "target * revision=None token=None",
     "verify": "target source=None * follow_references=False revision=None token=None",
     "view": "target output=None * revision=None token=None",
@@ -53,15 +54,18 @@ METHODS = {
     "to_datasets": "",
     "to_arrow": "",
 }
+ABOUT_FLAGS = "--license --title --description --citation"
 PACKING_FLAGS = (
     "--name --split --splits --config --join --row-dim "
     "--append --update --overwrite --force --shard-size --max-files "
-    "--chunks --keep-codecs --preview --no-preview --follow-references --scheduler --dry-run --json"
+    "--chunks --keep-codecs --preview --no-preview "
+    f"{ABOUT_FLAGS} --follow-references --scheduler --dry-run --json"
 )
 FLAGS = {
     "upload": f"{PACKING_FLAGS} --private --revision --create-pr --scratch-dir",
     "pack": PACKING_FLAGS,
-    "index": "--check --output --sort --join --preview --no-preview --revision --create-pr",
+    "index": "--check --output --sort --join --preview --no-preview "
+    f"{ABOUT_FLAGS} --revision --create-pr",
     "info": "--revision --json",
     "verify": "--source --follow-references --revision",
     "view": "--output --revision",
