@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from benchmarks.cases import bounded, cold_start, pack, random_rows, shuffle, stream, upload
+from benchmarks.cases import bounded, cold_start, netcdf, pack, random_rows, shuffle, stream, upload
 from benchmarks.report import Table
 from benchmarks.session import Session
 
 CASES: dict[str, Callable[[Session], list[Table]]] = {
     "pack": pack.run,
+    "netcdf": netcdf.run,
     "stream": stream.run,
     "stream-10x": stream.ten_times,
     "peers": stream.peers,

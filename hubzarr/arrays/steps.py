@@ -6,6 +6,9 @@ import json
 import lzma
 import math
 import zlib
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import google_crc32c
@@ -33,6 +36,7 @@ _WIDENING = {  # the settings that give a filter's decoded and its encoded dtype
     **dict.fromkeys(("categorize", "delta", "fixedscaleoffset", "quantize"), ("dtype", "astype")),
 }
 _BLOCK_BYTES = 2**20
+_LIBDEFLATE_BYTES = 2**29  # it sets aside room for the most that a chunk may come to
 _CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own
 
 _IMAGE_FORMATS = (
@@ -130,6 +134,11 @@ def as_buffer(data: Any) -> frames.Buffer:
 def decode(codec: Any, data: Any, limit: int) -> Any:
     """Undo one step, refusing to produce more than ``limit`` bytes."""
     name = codec.codec_id
+    if name == "zlib" and limit <= _LIBDEFLATE_BYTES and (deflate := _libdeflate()):
+        with suppress(deflate.DeflateError):  # which does not say what is wrong, as zlib will
+            return memoryview(deflate.zlib_decompress(as_buffer(data), limit))
+    if name == "shuffle" and codec.elementsize in (2, 4, 8):
+        return _unshuffle(as_buffer(data), codec.elementsize)
     if name in ("zlib", "gzip", "bz2", "lzma"):
         return _inflate(codec, as_buffer(data), limit)
     if name == "crc32c" and codec.location == "end":
@@ -151,6 +160,20 @@ def decode(codec: Any, data: Any, limit: int) -> Any:
         return codec.decode(data)
     except ImportError as error:
         raise half_installed([name], error) from None
+
+
+@cache
+def _libdeflate() -> Any:
+    """It comes with the extras for HDF5, and inflates three times as fast as zlib."""
+    return importlib.import_module("deflate") if find_spec("deflate") else None
+
+
+def _unshuffle(data: frames.Buffer, size: int) -> memoryview:
+    """A plane at a time is over twice as fast as numcodecs."""
+    values = np.empty((len(data) // size, size), "u1")
+    for byte, plane in enumerate(np.frombuffer(data, "u1").reshape(size, -1)):
+        values[:, byte] = plane
+    return values.reshape(-1).data
 
 
 def blosc_size(data: frames.Buffer) -> int:

@@ -73,6 +73,8 @@ class DraftArray:
 
     def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
         wanted = [range(size) for size in self.spec.shape] if selection is None else list(selection)
+        if self._source_chunks != self.spec.chunks:
+            visit = ONCE  # its cache is sized for our chunks, and the source's may be far longer
         if (whole := self.segments[0]).rows is None:
             values = whole.source.read(wanted, visit)
             return whole.convert(values) if whole.convert else values
@@ -211,12 +213,21 @@ class DraftArray:
     def _source_chunks(self) -> Shape:
         return self.segments[-1].source.spec.chunks
 
+    def _keeps_its_size(self) -> bool:
+        """Whether the sources' sizes will do, since they too are compressed without loss."""
+
+        def is_alike(source: ArraySpec) -> bool:
+            compressed = self.stored_bytes < self.spec.nbytes and can_encode(source.codec)
+            return compressed and encoding.is_dear_to_sample(self.spec, source.chunks)
+
+        alike = all(segment.copy or is_alike(segment.source.spec) for segment in self.segments)
+        return alike and can_encode(self.spec.codec)
+
     def expected_bytes(self) -> int:
         """The size of the chunks to write. Of those that are encoded anew, a sample is."""
 
         def estimate() -> int:
-            alike = all(segment.copy for segment in self.segments) and can_encode(self.spec.codec)
-            if alike or not len(self.ids):
+            if self._keeps_its_size() or not len(self.ids):
                 return self.stored_bytes
             runs = self.copies(self.ids)
             anew = np.concatenate([self.ids[:0], *(ids for s, ids, _ in runs if s is None)])

@@ -17,11 +17,12 @@ from hubzarr.arrays.spec import ArraySpec
 from hubzarr.errors import DataError
 from hubzarr.stores.reading import Readable
 
-_BLOCK_BYTES = 16 * 2**20
+_BLOCK_BYTES = 8 * 2**20
 _DECODE_BYTES = 96 * 2**20  # at once, however large the source's chunks are
 _PARALLEL_BYTES = 2**15  # with smaller chunks, a second thread loses more to the GIL than it wins
 _SPOOL_BYTES = 8 * 2**20
 _SAMPLE_CHUNKS, _SAMPLE_BYTES, _SAMPLE_SHARE = 16, 2**20, 1 / 64
+_DEAR_BYTES = 16 * 2**20
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -66,12 +67,23 @@ def _blocks(spec: ArraySpec, ids: Ints, source: Shape, axis: int) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1)
 
 
+def _chunk_cost(spec: ArraySpec, source: Shape) -> int:
+    """The bytes of the source that are decoded for one chunk."""
+    sides = zip(spec.chunks, source, spec.shape, strict=True)
+    lengths = (min(ceil_div(new, old) * old, size) for new, old, size in sides)
+    return max(math.prod(lengths), 1) * item_bytes(spec.dtype)
+
+
+def is_dear_to_sample(spec: ArraySpec, source: Shape) -> bool:
+    return _chunk_cost(spec, source) > max(spec.nbytes * _SAMPLE_SHARE, _DEAR_BYTES)
+
+
 def estimate(array: Readable, ids: Ints, source: Shape) -> int:
     """About how many bytes these chunks come to, by a sample that is always the same."""
     spec = array.spec
     if not len(ids):
         return 0
-    cost = math.prod(map(max, source, spec.chunks)) * item_bytes(spec.dtype)
+    cost = _chunk_cost(spec, source)
     budget = max(len(ids) * spec.chunk_bytes * _SAMPLE_SHARE, _SAMPLE_BYTES)
     count = min(max(int(budget / cost), 1), _SAMPLE_CHUNKS, len(ids))
     low, high = spec.grid.boxes(ids)

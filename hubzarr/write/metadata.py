@@ -10,6 +10,7 @@ from hubzarr.arrays.dtypes import DType
 from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.sharding import LITTLE_ENDIAN
 from hubzarr.arrays.spec import ORIGINAL_DTYPE, ArraySpec
+from hubzarr.stores.record import FORMAT_VERSION
 
 _CHECKSUM: Json = {"name": "crc32c"}
 
@@ -18,7 +19,7 @@ def with_checksum(codecs: list[Json]) -> list[Json]:
     return codecs if codecs[-1] == _CHECKSUM else [*codecs, _CHECKSUM]
 
 
-def default_codecs(dtype: DType) -> list[Json]:
+def default_codecs(dtype: DType, format_version: int = FORMAT_VERSION) -> list[Json]:
     """The codecs for an array that has to be encoded anew."""
     zstd = {"name": "zstd", "configuration": {"level": 3, "checksum": False}}
     if dtype.kind in "OSUV" or dtype.itemsize == 1:
@@ -26,7 +27,7 @@ def default_codecs(dtype: DType) -> list[Json]:
     blosc = {
         "typesize": dtype.itemsize,
         "cname": "zstd",
-        "clevel": 3,
+        "clevel": 2 if format_version > 1 else 3,  # twice as fast, for a few percent more bytes
         "shuffle": "shuffle",
         "blocksize": 0,
     }

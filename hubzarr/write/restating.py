@@ -53,7 +53,9 @@ def restate(
             return restated(_codecs_of_copy(source, chunks, keep, store.converted), None)
         except NonStandardError as error:
             cut = _how_cut(source, chunks) if store.converted and chunks == unasked else None
-            return restated(metadata.default_codecs(spec.dtype), cut or str(error))
+            return restated(
+                metadata.default_codecs(spec.dtype, store.format_version), cut or str(error)
+            )
 
 
 def _has_chunks(array: ZarrArray) -> bool:
