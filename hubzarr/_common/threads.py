@@ -16,7 +16,7 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, wait
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ R = TypeVar("R")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 MAX_THREADS = 96
 _LONGEST_HALT_SECONDS = 10  # for a wait that is not marked, such as on a dead disk
+_POLL_SECONDS = 0.05
 
 _forkable: "weakref.WeakSet[Forkable]" = weakref.WeakSet()
 
@@ -57,7 +58,7 @@ class _Pool(Forkable):
         self._lock = threading.Lock()
         self._threads = self._unfinished = 0
         self._busy: set[int] = set()
-        self._halted = False
+        self.halted = False
 
     def submit(self, task: Callable[[], None]) -> None:
         with self._lock:
@@ -92,7 +93,7 @@ class _Pool(Forkable):
     def _get_busy(self) -> None:
         # In this order, either `halt` sees the thread or the thread sees the halt.
         self._busy.add(threading.get_ident())
-        if self._halted:
+        if self.halted:
             self._busy.remove(threading.get_ident())
             threading.Event().wait()
 
@@ -109,7 +110,7 @@ class _Pool(Forkable):
 
     def halt(self) -> None:
         """Return once every thread is in a wait, which it will then never leave."""
-        self._halted = True
+        self.halted = True
         deadline = time.monotonic() + _LONGEST_HALT_SECONDS
         while self._busy and time.monotonic() < deadline:
             time.sleep(0.001)
@@ -136,6 +137,26 @@ atexit.register(_LastExitHook())
 def result_of(future: Future[R]) -> R:
     with waiting():
         return future.result()
+
+
+def under_lock(function: Callable[[], R]) -> R:
+    """Make a call that may block, while holding a lock that the exit needs, such as h5py's.
+
+    Coming to rest inside it would hang the process, so at exit this gives up instead.
+    """
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    run_apart(run)
+    while not wait([future], _POLL_SECONDS).done:
+        if _pool.halted:
+            raise CancelledError
+    return future.result()
 
 
 def spawn(function: Callable[[], R]) -> Future[R]:

@@ -69,8 +69,7 @@ def _in_places(scanner: Scanner, places: Sequence[Place], trusted: bool) -> list
     found = [each for each in found if outer.isdisjoint(ancestors(each.location))]
     if not found:
         return finding.in_places(places, trusted)
-    beside = [p.location for p in places if p.size is not None and kinds.has_suffix(p.location)]
-    if beside := [location for location in beside if location not in outer]:
+    if beside := [file for file in finding.named_among(places) if file not in outer]:
         warn(f"Only Zarr is taken where there is any. To add {listed(beside, 3)}, name it too.")
     return found
 

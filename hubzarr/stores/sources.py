@@ -7,7 +7,7 @@ from pathlib import Path
 from hubzarr._common.threads import gather
 from hubzarr.arrays.spec import NODE_FILES
 from hubzarr.storage.repo import INDEX_FILE
-from hubzarr.storage.tree import Tree
+from hubzarr.storage.tree import MemoryTree, Tree
 from hubzarr.stores.archive import ZipTree
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.record import Record
@@ -34,6 +34,10 @@ class Source:
     location: str = ""  # its whole path or URL, if a user gave it
     keeps_split: bool = False  # it is one of several from a repo, so its path tells its split
     convert: Callable[[], Store[ZarrArray]] | None = None
+
+    @property
+    def is_file(self) -> bool:
+        return not isinstance(self.tree, MemoryTree)
 
     def open(self, scanner: Scanner) -> Store[ZarrArray]:
         """Read its folder and its zips as a single hierarchy."""

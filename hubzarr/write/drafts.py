@@ -14,7 +14,8 @@ from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source, width_for
 from hubzarr.stores.store import Store
-from hubzarr.write import groups
+from hubzarr.write import episodes, groups
+from hubzarr.write.combining import combine
 from hubzarr.write.draft_arrays import DraftArray
 from hubzarr.write.options import Options, Rechunk
 from hubzarr.write.restating import restate
@@ -59,21 +60,25 @@ def draft_sources(
     scanner: Scanner, sources: Sequence[Source], options: Options
 ) -> dict[Source, Draft]:
     """Refuse here whatever cannot be packed, before anything is written."""
-    drafts = gather(lambda s: draft_of(s, s.open(scanner), options), sources, width_for(sources))
+    sources = combine(sources)
+    width = width_for(sources)
+    drafts = gather(lambda s: draft_of(s, _opened(scanner, s, options), options), sources, width)
     _require_known_dims(drafts, options.chunks)
-    return dict(_by_time([*zip(sources, drafts, strict=True)]))
+    return dict(zip(sources, drafts, strict=True))
 
 
-def _by_time(drafts: list[tuple[Source, Draft]]) -> list[tuple[Source, Draft]]:
-    """Files of other formats go in the order of their times, as xarray would combine them."""
-
-    def is_dated(source: Source, schema: Schema) -> bool:
-        is_time = schema.coordinate is not None and schema.columns[schema.coordinate].is_time
-        return bool(source.convert and is_time and schema.extent)
-
-    if all(is_dated(source, draft.schema) for source, draft in drafts):
-        return sorted(drafts, key=lambda pair: pair[1].schema.extent or ())
-    return drafts
+def _opened(scanner: Scanner, source: Source, options: Options) -> Store[ZarrArray]:
+    store = source.open(scanner)
+    if not (found := episodes.find(store)):
+        return store
+    if options.row_dim == episodes.STEP:
+        return episodes.joined(store, found)
+    advice = (
+        f"{store.label} has a group for each of {len(found):,} episodes or runs, which are not "
+        f"rows. Pass --row-dim {episodes.STEP} to lay them end to end."
+    )
+    is_news = options.row_dim is None and len(found) > 2
+    return replace(store, warnings=[*store.warnings, advice]) if is_news else store
 
 
 def draft_of(source: Source, store: Store[ZarrArray], options: Options) -> Draft:

@@ -35,7 +35,7 @@ def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[tup
             "takes only whole chunks that are in them already. Pass --keep-codecs with a source "
             "that has the same chunks and codecs, or upload under a new name."
         )
-    for block in _blocks(spec, ids, source, axis):
+    for block in blocks(spec, ids, source, axis):
         positions = iter(block.tolist())
         for batch, box in boxed(spec.grid, ids[block], _DECODE_BYTES // spec.chunk_bytes):
             yield from ((next(positions), data) for data in _encode_box(array, codec, batch, box))
@@ -53,7 +53,7 @@ def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) 
     return gather(encode_chunk, range(len(ids)), CORES if spec.chunk_bytes > _PARALLEL_BYTES else 1)
 
 
-def _blocks(spec: ArraySpec, ids: Ints, source: Shape, axis: int) -> list[Ints]:
+def blocks(spec: ArraySpec, ids: Ints, source: Shape, axis: int) -> list[Ints]:
     """The positions of the chunks, by the block of the source's chunks that they start in."""
     if len(ids) <= 1:
         return [np.arange(len(ids))]

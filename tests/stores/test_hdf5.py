@@ -1,5 +1,6 @@
 """HDF5 as a source, judged by h5py."""
 
+import json
 import subprocess
 import sys
 
@@ -175,6 +176,37 @@ def test_links_lead_outside_only_when_asked(tmp_path):
     np.testing.assert_array_equal(
         packed(relative, tmp_path / "out", follow_references=True)["v"], VALUES
     )
+
+
+def test_a_group_for_each_episode(tmp_path):
+    lengths = [3, 5, 2, 4, 1, 2, 3, 1, 2, 6, 3]
+    with h5py.File(
+        path := write_hdf5(tmp_path / "demo.hdf5", **{"mask/train": [b"demo_0"]}), "a"
+    ) as file:
+        for number, length in enumerate(lengths):
+            demo = file.create_group(f"data/demo_{number}")
+            demo.attrs["num_samples"] = length
+            demo.update({"actions": VALUES[:length, 0] + number, "rewards": np.arange(length)})
+            demo.create_dataset("obs/image", data=VALUES[-length:], compression="gzip")
+        demo["note"], file["data"].attrs["env"] = "only here", "Lift"
+        demos = [file[f"data/demo_{number}"] for number in range(11)]
+        expected = {
+            n: np.concatenate([demo[n] for demo in demos]) for n in ("actions", "obs/image")
+        }
+
+    tree, warnings = left_out(path, tmp_path / "tree")
+    steps = packed(path, tmp_path / "steps", row_dim="step")
+
+    assert "Pass --row-dim step" in warnings
+    np.testing.assert_array_equal(tree["data/demo_10/actions"], expected["actions"][-3:])
+    rows = hubzarr.load(tmp_path / "steps")[:]
+    for name, values in expected.items():
+        np.testing.assert_array_equal(rows[f"data/{name}"], values)
+    assert np.bincount(rows["episode"]).tolist() == lengths
+    assert steps["meta/episode_names"][:].tolist()[-2:] == ["demo_9", "demo_10"]
+    assert json.loads(steps["meta/episode_attributes"][:][1]) == {"": {"num_samples": 5}}
+    assert (steps["data/demo_10/note"][()], steps["data"].attrs["env"]) == ("only here", "Lift")
+    assert steps["mask/train"][:].tolist() == ["demo_0"]
 
 
 def test_a_damaged_chunk_is_named(tmp_path):

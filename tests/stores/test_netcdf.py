@@ -1,5 +1,6 @@
 """NetCDF 3 and 4 as sources, judged by xarray and netCDF4."""
 
+import itertools
 import sys
 
 import fsspec
@@ -50,7 +51,27 @@ def test_months_are_appended_if_one_scale_holds_them(tmp_path):
     hubzarr.pack(paths, out, append=True)
 
     assert_reads_like(out, paths)
+    assert hubzarr.verify(out, source=tmp_path / "*.nc").compared_arrays == 4
+    assert "has 18 rows, but" in refusal("verify", out, "--source", tmp_path / "[12].nc")
+    with netCDF4.Dataset(paths[2], "a") as file:
+        file["t2m"][1, 0, 0] = 200
+    assert "[13, 0, 0]" in refusal("verify", out, "--source", tmp_path / "*.nc")
     assert "cannot hold" in refusal("pack", month(tmp_path / "4.nc", 4), out, "--append")
+
+
+def test_a_file_for_each_variable_and_month(tmp_path):
+    for start, name in itertools.product(("2020-01", "2020-02"), ("t2m", "u10")):
+        data = weather(start).rename(t2m=name) * len(start + name)
+        encoding = {"time": {"units": f"hours since 190{name[1]}-01-01"}}
+        data.to_netcdf(tmp_path / f"{name}_{start}.nc", encoding=encoding)
+
+    plan = hubzarr.pack(tmp_path / "*.nc", out := tmp_path / "out")
+
+    assert [store.name for store in plan.stores] == ["2020-01", "2020-02"]
+    assert_reads_like(out, sorted(tmp_path.glob("*.nc")))
+    assert hubzarr.verify(out, source=tmp_path / "*.nc").compared_arrays == 10
+    data.assign_coords(x=data.x + 1).to_netcdf(tmp_path / "u10_2020-02.nc")
+    assert "cannot be joined" in refusal("pack", tmp_path / "*.nc", tmp_path / "other")
 
 
 @pytest.mark.parametrize("file_format", [*CLASSIC, "NETCDF4"])
@@ -73,6 +94,7 @@ def test_stock_xarray_gives_what_the_file_gives(tmp_path, file_format):
         count[:] = [0, -1, -56, 3]
         count._Unsigned = "true"
         file.createVariable("two", "i2", "station")[:] = 2  # named like another dimension
+        file.createVariable("letter", "S1", ("time", "letters"), fill_value=b"-")[:2, :1] = b"a"
         file.createVariable("height", "f8")[...] = 2
         file.createVariable("crs", "i4").grid_mapping_name = "latitude_longitude"
         file.createVariable("unwritten", "f4", ("time", "station"), fill_value=-9)
@@ -89,7 +111,7 @@ def test_the_types_and_groups_of_netcdf4(tmp_path):
     with netCDF4.Dataset(path := tmp_path / "a.nc", "w") as file:
         file.createDimension("sample", None)
         file.createVariable("name", str, "sample")[:] = np.array(["å", ""], object)
-        file.createVariable("late", str, "sample")[0] = "x"
+        file.createVariable("late", str, "sample", fill_value="NA")[0] = "x"
         file.createVariable("big", ">f4", "sample", endian="big", fletcher32=True)[:] = [1, 2]
         file.createVariable("wide", "f8", "sample", fletcher32=True, zlib=True)[:] = [1, 2]
         sky = file.createEnumType("u1", "sky_t", {"clear": 0, "light rain": 3})
@@ -109,9 +131,10 @@ def test_the_types_and_groups_of_netcdf4(tmp_path):
 
     rows = hubzarr.load(tmp_path / "out")[:]
     with netCDF4.Dataset(path) as file:
-        for name in ("name", "late", "big", "wide", "sky", "forecast/inner/u"):
+        for name in ("name", "big", "wide", "sky", "forecast/inner/u"):
             assert group[name][:].tolist() == rows[name].tolist() == file[name][:].tolist()
             assert group[name].metadata.dimension_names == file[name].dimensions
+    assert (group["late"][:].tolist(), rows["late"].tolist()) == (["x", "NA"], ["x", None])
     assert (rows["forecast/inner/pairs"] == pairs).all()
     assert ZARR_31 or group["forecast/inner/pairs"][:]["at[1]"].tolist() == [3, 6]
     assert group["sky"].attrs["flag_meanings"] == "clear light_rain"
@@ -119,6 +142,7 @@ def test_the_types_and_groups_of_netcdf4(tmp_path):
     assert "sample" not in group
 
 
+@pytest.mark.filterwarnings("ignore:Re-encoding grows")
 @pytest.mark.parametrize(
     ("storage", "chunks", "words"),
     [
@@ -194,9 +218,10 @@ def test_a_glob_takes_files_with_no_extension_and_zarr_comes_first(tmp_path):
     )
     weather().to_netcdf(tmp_path / "in/b.nc")
     write_store(tmp_path / "in/c.zarr", {"v": np.arange(3)})
-    with pytest.warns(hubzarr.HubzarrWarning, match="b.nc"):
-        plan = hubzarr.pack(tmp_path / "in/*", tmp_path / "a", dry_run=True)
-    assert [store.name for store in plan.stores] == ["c"]
+    for source in ("in/*", "in"):
+        with pytest.warns(hubzarr.HubzarrWarning, match=r"b\.nc"):
+            plan = hubzarr.pack(tmp_path / source, tmp_path / "a", dry_run=True)
+        assert [store.name for store in plan.stores] == ["c"]
 
 
 @pytest.mark.parametrize(

@@ -127,9 +127,7 @@ def test_what_zarr_has_no_form_for(tmp_path):
     with pytest.warns(hubzarr.HubzarrWarning) as warned:
         packed(data, tmp_path)
 
-    assert ["'@function'" in str(w.message) or "'things'" in str(w.message) for w in warned] == [
-        True
-    ] * 2
+    assert {str(w.message).split()[2] for w in warned} == {"'@function'", "'things'"}
     copy = xr.open_zarr(tmp_path / "data.zarr")
     xr.testing.assert_equal(copy.t2m.set_index(cell=["y", "x"]), data.t2m)
     assert copy.kind.values.tolist() == ["a", "", "b"] * 4

@@ -11,7 +11,7 @@ from hubzarr import HubzarrError
 from hubzarr.testing import Fault, LocalHub
 from hubzarr.write import jobs
 from hubzarr.write.tasks import ShardTask
-from support.files import month, weather
+from support.files import month, weather, write_hdf5
 from support.publishing import (
     SMALL,
     folder_files,
@@ -57,10 +57,12 @@ def test_the_command_appends_through_a_scheduler(hub, client, tmp_path):
 def test_other_formats_on_a_cluster_give_the_same_folder(client, tmp_path):
     cells().write_h5ad(tmp_path / "cells.h5ad")
     months = [month(tmp_path / "1.nc", 1), month(tmp_path / "2.nc", 2, "NETCDF4", zlib=True)]
-    sources = [months, tmp_path / "cells.h5ad", cells(), weather(), weather().chunk(time=5)]
+    robot = write_hdf5(tmp_path / "a.h5", **{f"demo_{n}/v": range(n + 4) for n in range(9)})
+    sources = [robot, months, tmp_path / "cells.h5ad", cells(), weather(), weather().chunk(time=5)]
 
     for number, given in enumerate(sources):
         options = {"config": f"c{number}", "chunks": "0=3", "preview": False, **SMALL}
+        options["row_dim"] = "step" if given is robot else None
         hubzarr.pack(given, tmp_path / "here", **options)
         hubzarr.pack(given, tmp_path / "there", client=client, **options)
 

@@ -26,6 +26,7 @@ from hubzarr.stores.store import Store
 
 _PARTS = ("data", "indices", "indptr")
 _BACKED = (anndata.abc.CSRDataset, anndata.abc.CSCDataset)
+_IN_MEMORY = "Pass its .to_memory(), or the file that it was read from"
 _DENSE = {"encoding-type": "array", "encoding-version": "0.2.0"}
 
 
@@ -36,9 +37,7 @@ def convert(data: Any) -> Store[ZarrArray]:
         return SourceFile(place.tree, place.path, place.size or 0, place.location)
 
     if data.isbacked and data.is_view:
-        raise DataError(
-            "A view of a backed AnnData has no matrix of its own. Pass its .to_memory()."
-        )
+        raise DataError(f"A view of a backed AnnData has no matrix of its own. {_IN_MEMORY}.")
     return _convert(Conversion("AnnData"), data, file_of).store()
 
 
@@ -58,6 +57,8 @@ def _convert(conversion: Conversion, data: Any, file_of: Callable[[Any], SourceF
         write: Any, group: Any, key: str, element: Any, *, iospec: Any, **options: Any
     ) -> None:
         path = posixpath.join(group.name, key).lstrip("/")
+        if sparse.issparse(getattr(element, "_meta", None)):
+            raise TypeError(f"{path} is a Dask array of sparse blocks")
         if sparse.issparse(element) or isinstance(element, _BACKED):
             attrs = {"encoding-type": f"{element.format}_matrix", "encoding-version": "0.1.0"}
             group.create_group(key).attrs.update(attrs | {"shape": element.shape})
@@ -72,7 +73,7 @@ def _convert(conversion: Conversion, data: Any, file_of: Callable[[Any], SourceF
             write(group, key, element, **options)
 
     with (
-        reading(conversion.label),
+        reading(conversion.label, _IN_MEMORY),
         anndata.settings.override(allow_write_nullable_strings=True),
         h5py.File(rest := io.BytesIO(), "w") as root,
     ):
@@ -94,7 +95,5 @@ def _convert(conversion: Conversion, data: Any, file_of: Callable[[Any], SourceF
 
 
 def _is_matrix(element: Any) -> bool:
-    """Of numbers, and dense even if it is Dask's."""
-    block = getattr(element, "_meta", None)
-    is_dense = not (sparse.issparse(block) or isinstance(element, np.ma.MaskedArray))
-    return is_dense and element.ndim > 1 and element.dtype.kind in "biufc"
+    is_masked = isinstance(element, np.ma.MaskedArray)
+    return not is_masked and element.ndim > 1 and element.dtype.kind in "biufc"

@@ -1,6 +1,7 @@
 """An array whose values another library supplies, a box at a time."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +30,9 @@ _SLAB_BYTES = 2**20
 
 
 @contextmanager
-def reading(label: str) -> Iterator[None]:
+def reading(
+    label: str, way_out: str = "If it is damaged or cut short, restore it"
+) -> Iterator[None]:
     """Turn whatever another library raises into a clear error."""
     try:
         yield
@@ -37,9 +40,7 @@ def reading(label: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = without_secrets(f"{type(error).__name__}: {error}")
-        raise DataError(
-            f"Cannot read {label} ({cause}). If it is damaged or cut short, restore it."
-        ) from None
+        raise DataError(f"Cannot read {label} ({cause}). {way_out}.") from None
 
 
 class Values(ABC):
@@ -71,8 +72,9 @@ class Sliced(Values):
 
     def read(self, box: Box) -> Array:
         part = self._part(box)
-        if hasattr(part, "compute"):  # this is one task of many already, perhaps on a worker
-            part = part.compute(scheduler="synchronous")
+        cluster = sys.modules.get("distributed")
+        if hasattr(part, "compute") and not (cluster and cluster.futures_of(part)):
+            part = part.compute(scheduler="synchronous")  # this is one task of many already
         return np.array(part)
 
     def within(self, box: Box) -> Values:

@@ -1,6 +1,5 @@
 """Put a store together from what another library says of its groups and arrays."""
 
-import base64
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -82,7 +81,8 @@ class Conversion:
         attributes = self._attributes(path, attrs)
         mask = attributes.get("_FillValue")
         if mask is not None and len(dims) == len(shape) and all(dims):
-            attributes["_FillValue"] = _as_in_v3(mask, attrs["_FillValue"], dtype)
+            del attributes["_FillValue"]
+            attributes = _as_in_v3(mask, attrs["_FillValue"], dtype) | attributes
         if dtypes.without_subarrays(dtype) != dtype:
             attributes[ORIGINAL_DTYPE] = dtypes.to_numpy_json(dtype)
         if fill is None:
@@ -122,8 +122,10 @@ def child(group: str, name: object) -> str:
 
 
 def fill_of(attrs: Mapping[Any, Any], dtype: DType) -> Array | None:
-    """The ``_FillValue`` of numbers, if their dtype has it."""
+    """The ``_FillValue``, if the dtype has it."""
     mask = np.ravel(attrs.get("_FillValue", ()))
+    if len(mask) == 1 and (dtype.kind, mask.dtype.kind) in (("S", "S"), ("O", "U"), ("O", "O")):
+        return None if dtypes.holds_bytes(dtype) else mask.astype(dtype).reshape(())
     if len(mask) != 1 or not {dtype.kind, mask.dtype.kind} <= {*"iuf"}:
         return None
     with np.errstate(all="ignore"):
@@ -131,14 +133,16 @@ def fill_of(attrs: Mapping[Any, Any], dtype: DType) -> Array | None:
     return fill if dtype.kind == "f" or fill == mask[0] else None
 
 
-def _as_in_v3(mask: Any, given: Any, dtype: DType) -> Any:
-    """``_FillValue`` as xarray looks for it."""
-    if dtype.kind == "S":
-        return base64.b64encode(given if isinstance(given, bytes) else str(mask).encode()).decode()
-    if dtype.kind == "c":
-        return cf_attributes.encode_fill_attribute(complex(np.ravel(given)[0]), dtype)
-    number = cf_attributes.number(mask) if dtype.kind == "f" else None
-    return mask if number is None else cf_attributes.encode_fill_attribute(number, dtype)
+def _as_in_v3(mask: Any, given: Any, dtype: DType) -> Json:
+    """``_FillValue`` as xarray looks for it. It opens no v3 store that has text there."""
+    if dtype.kind in "SUO":
+        is_bytes = isinstance(given, bytes) and cf_attributes.holds_bytes(dtype)
+        text = given.rstrip(b"\0").decode("latin-1") if is_bytes else mask
+        return {"missing_value": text} if text else {}
+    number = complex(np.ravel(given)[0]) if dtype.kind == "c" else cf_attributes.number(mask)
+    return {
+        "_FillValue": mask if number is None else cf_attributes.encode_fill_attribute(number, dtype)
+    }
 
 
 def _plain(value: Any, constants: list[str]) -> Any:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hubzarr._common.threads import Memo
+from hubzarr._common.threads import Memo, under_lock
 from hubzarr.storage import scratch
 from hubzarr.storage.blobs import read_blobs
 from hubzarr.storage.tree import Blob, Tree
@@ -97,6 +97,8 @@ class _Reader(io.RawIOBase):
     def readinto(self, buffer: Any, /) -> int:
         target, start = memoryview(buffer).cast("B"), self._position
         count = max(min(len(target), self._file.size - start), 0)
-        target[:count] = self._file.read(start, start + count) if count else b""
+        if count:
+            read = partial(self._file.read, start, start + count)
+            target[:count] = under_lock(read) if self._file.tree.remote else read()
         self._position += count
         return count

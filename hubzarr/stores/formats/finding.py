@@ -10,6 +10,7 @@ from hubzarr import limits
 from hubzarr._common.paths import as_folder, basename, join
 from hubzarr._common.text import natural_key
 from hubzarr._common.threads import gather
+from hubzarr.arrays.spec import NODE_FILES
 from hubzarr.errors import DataError, HubzarrError, needs
 from hubzarr.storage.tree import MemoryTree, Place
 from hubzarr.stores.formats import kinds, netcdf3
@@ -61,7 +62,7 @@ def in_places(places: Sequence[Place], trusted: bool) -> list[Source]:
 def _convert(file: SourceFile, kind: str, trusted: bool) -> Store[ZarrArray]:
     if kind == kinds.NETCDF3:
         return netcdf3.convert(file)
-    with needs(f"Reading {file.label}", "h5py"):
+    with needs(f"Reading {file.label}, with the extra hubzarr[hdf5],", "h5py"):
         import_module("h5py")
     from hubzarr.stores.formats import hdf5
 
@@ -106,6 +107,16 @@ def _files_in(place: Place, named: bool, depth: int = 0) -> list[Place]:
     for name in folders:
         found += _files_in(below(name, False), named, depth + 1) if named or not found else []
     return found
+
+
+def named_among(places: Sequence[Place]) -> list[str]:
+    """The files named as NetCDF or HDF5, there or at the top of a local folder of stores."""
+    found = [place.location for place in places if place.size is not None]
+    for tree, path, location, size, _ in places:
+        is_plain = size is None and not tree.remote and tree.has_folder(path)
+        if is_plain and not any(tree.size(join(path, name)) for name in NODE_FILES):
+            found += [f"{location}/{name}" for name in tree.listdir(as_folder(path))[0]]
+    return list(filter(kinds.has_suffix, found))
 
 
 def what_is_there(places: Sequence[Place]) -> str:

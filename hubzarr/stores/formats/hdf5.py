@@ -64,7 +64,8 @@ class _Walk:
 
     def __init__(self, conversion: Conversion, links: Links, root: Node) -> None:
         self._conversion, self._links, group = conversion, links, root.item
-        own = [n for n in group if isinstance(group.get(n, getlink=True), h5py.HardLink)]
+        names = [name for name in group if isinstance(name, str)]  # others are not UTF-8
+        own = [n for n in names if isinstance(group.get(n, getlink=True), h5py.HardLink)]
         self._netcdf = kinds.is_named_netcdf(root.file.label) or hdf5_dimensions.marks_netcdf(
             group, [group[name] for name in own]
         )

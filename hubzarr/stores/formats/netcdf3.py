@@ -25,7 +25,7 @@ _library = threading.Lock()  # netCDF-C serves one thread at a time
 
 
 def _open(file: SourceFile, location: str, memory: Any = None) -> Any:
-    with needs(f"Reading {file.label}", "netCDF4"):
+    with needs(f"Reading {file.label}, with the extra hubzarr[netcdf],", "netCDF4"):
         import netCDF4
 
     dataset = netCDF4.Dataset(location, memory=memory)

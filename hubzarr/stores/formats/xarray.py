@@ -1,6 +1,5 @@
 """A Dataset, a DataTree or a DataArray of xarray. Lazy variables are read a box at a time."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +10,13 @@ from hubzarr._common.paths import join
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.dtypes import BLOBS, TEXT, Array, Unsupported
 from hubzarr.arrays.grid import Shape
+from hubzarr.arrays.times import NANOSECONDS
 from hubzarr.stores.formats.computed import Box, Sliced, Values
 from hubzarr.stores.formats.conversion import Conversion, child
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.store import Store
 
 _LOADED_BYTES = 64 * 2**20
-_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _RELATIONS = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms", "geometry")
 
 
@@ -62,15 +61,15 @@ def _add_variable(conversion: Conversion, path: str, variable: Any) -> None:
     corner = (slice(0, 1),) * variable.ndim
     is_object = variable.dtype.kind in "OT"
     first = Sliced.of(variable).read(corner).item() if is_object and variable.size else ""
-    if hasattr(first, "timetuple") or (
-        variable.dtype.kind in "Mm" and variable.nbytes <= _LOADED_BYTES
-    ):
-        variable = _in_coarsest_units(variable.compute())
+    if hasattr(first, "calendar"):  # of cftime
+        variable = xr.coders.CFDatetimeCoder().encode(variable.compute())
     values: Values = Sliced.of(variable)
     attrs, dtype = attrs | variable.attrs, variable.dtype
     if dtype.kind in "Mm":
-        attrs |= _tick_attributes(dtype)
-        dtype = np.dtype(np.int64)
+        unit, ticks = _unit_of(variable)
+        dates = {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
+        attrs |= dates if dtype.kind == "M" else {"units": unit, "dtype": dtype.name}
+        values, dtype = _Counts(values, ticks), np.dtype(np.int64)
     elif dtype.kind in "OT":
         if not isinstance(first, str | bytes) and not _is_missing(first):
             raise Unsupported(
@@ -93,19 +92,29 @@ def _chunks(variable: Any) -> Shape | None:
     return None
 
 
-def _in_coarsest_units(variable: Any) -> Any:
-    is_duration = variable.dtype.kind == "m"
-    coder = xr.coders.CFTimedeltaCoder() if is_duration else xr.coders.CFDatetimeCoder()
-    with warnings.catch_warnings(action="ignore"):
-        return coder.encode(variable)
+def _unit_of(variable: Any) -> tuple[str, int]:
+    """The coarsest unit that its times are whole numbers of, and how many of their ticks it has."""
+    tick = int(np.timedelta64(1, np.datetime_data(variable.dtype)[0]) // np.timedelta64(1, "ns"))
+    common = tick
+    if variable.nbytes <= _LOADED_BYTES:
+        times = variable.values.ravel()
+        common *= int(np.gcd.reduce(times[~np.isnat(times)].view(np.int64)))
+    return next((name, step // tick) for name, step in NANOSECONDS.items() if common % step == 0)
 
 
-def _tick_attributes(dtype: np.dtype[Any]) -> dict[str, str]:
-    """What the integers of NumPy's times mean, for times too many to look at first."""
-    unit = _UNITS[np.datetime_data(dtype)[0]]
-    if dtype.kind == "m":
-        return {"units": unit, "dtype": dtype.name}
-    return {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
+@dataclass(frozen=True)
+class _Counts(Values):
+    """Times as numbers of a unit. NaT stays the least integer, as xarray writes it."""
+
+    times: Values
+    ticks: int
+
+    def read(self, box: Box) -> Array:
+        times = self.times.read(box)
+        return np.where(np.isnat(times), times.view(np.int64), times.view(np.int64) // self.ticks)
+
+    def within(self, box: Box) -> Values:
+        return replace(self, times=self.times.within(box))
 
 
 def _is_missing(item: object) -> bool:
