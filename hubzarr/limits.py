@@ -22,4 +22,5 @@ RECORD_FIELDS = 100_000
 CHUNK_BYTES = 2**31 - 1
 SHARD_TABLE_BYTES = 2**28
 GRID_CHUNKS = 2**62
+HDF5_CHUNKS = 10**8  # where we cannot tell which were written
 STORE_BLOCKS = 2**24  # of a shuffle

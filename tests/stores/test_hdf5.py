@@ -1,8 +1,10 @@
 """HDF5 as a source, judged by h5py."""
 
 import json
+import signal
 import subprocess
 import sys
+import threading
 
 import h5py
 import hdf5plugin
@@ -223,6 +225,42 @@ def test_a_damaged_chunk_is_named(tmp_path):
         message = refusal("pack", path, tmp_path / "out")
         assert f"a.h5/{name}" in message
         assert "damaged" in message
+
+
+def test_a_vast_dataset_is_taken_or_refused_at_once(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("v", (10**12,), "f4", chunks=(100,))[5] = 1
+
+    assert packed(path, tmp_path / "out")["v"][4:6].tolist() == [0, 1]
+    with h5py.File(path, "a") as file:
+        file.create_dataset("text", (10**12,), h5py.string_dtype("ascii"), chunks=(100,))
+    assert "past the limit" in refusal("pack", path, tmp_path / "other")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_ends_the_process_while_h5py_waits_for_a_server(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        noise = np.random.default_rng(0).random((8, 10**5))
+        file.create_dataset("v", data=noise, chunks=(1, 10**5), compression="lzf")
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "from hubzarr.cli import main; main()"
+    )
+    ended = threading.Event()
+
+    def stall(size):
+        if size == noise[0].nbytes and len(sent) > 4:  # past the plan
+            process.send_signal(signal.SIGINT)
+            ended.wait(60)
+
+    with serving(tmp_path, stall) as (web, sent):
+        command = [sys.executable, "-c", code, "pack", f"{web}/a.h5", tmp_path / "out"]
+        with subprocess.Popen(command) as process:
+            try:
+                assert process.wait(30) == 130
+            finally:
+                process.kill()
+                ended.set()
 
 
 def test_a_filter_that_is_not_installed_is_named(tmp_path):

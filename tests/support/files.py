@@ -60,7 +60,7 @@ def write_hdf5(path, **datasets):
 
 
 @contextlib.contextmanager
-def serving(folder):
+def serving(folder, before_sending=lambda size: None):
     """The URL of a folder on a server that takes ranges, and the size of each body that it sent."""
     sent = []
 
@@ -74,6 +74,7 @@ def serving(folder):
                 return super().do_GET()
             first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
             body = file.read_bytes()[first : last + 1]
+            before_sending(len(body))
             sent.append(len(body))
             self.send_response(206)
             self.send_header("Content-Range", f"bytes {first}-{last}/{file.stat().st_size}")

@@ -11,10 +11,11 @@ import numpy as np
 from hubzarr import limits
 from hubzarr._common.paths import join, parent
 from hubzarr.arrays.dtypes import Array, DType, Unsupported
+from hubzarr.arrays.grid import Grid
 from hubzarr.errors import DataError
 from hubzarr.stores.cells import RangeBlobs
 from hubzarr.stores.formats import hdf5_dimensions, hdf5_values, kinds
-from hubzarr.stores.formats.computed import ComputedArray, Sliced, reading
+from hubzarr.stores.formats.computed import ComputedArray, Sliced, reading, slabs
 from hubzarr.stores.formats.conversion import Conversion, child, fill_of
 from hubzarr.stores.formats.files import SourceFile
 from hubzarr.stores.formats.hdf5_dimensions import NOT_A_COORDINATE, Dimensions
@@ -122,50 +123,59 @@ class _Walk:
 
     def add_dataset(self, path: str, node: Node, attrs: Mapping[str, Any]) -> None:
         conversion, dataset = self._conversion, node.item
-        label = join(conversion.label, path)
         if dataset.shape is None:  # anndata's None is a scalar in Zarr
             nothing = np.zeros(() if attrs.get("encoding-type") == "null" else 0, bool)
             spec = conversion.spec(path, nothing.shape, nothing.dtype, attrs)
-            return conversion.add_array(path, spec, Sliced.of(nothing), "it is empty", False)
+            conversion.add_array(path, spec, Sliced.of(nothing), "it is empty", chunked=False)
+            return
         require_inside(dataset)
         if dataset.is_virtual:
             self._links.require_sources(node)
         try:
-            stored_dtype = dataset.dtype
+            _ = dataset.dtype
         except (TypeError, ValueError) as error:
             raise Unsupported(f"NumPy has no dtype for it ({error})") from None
+        conversion.arrays[path] = self._array(path, node, attrs)
 
-        dims, shape = self._dimensions.of(dataset)
-        chunks, numeric = dataset.chunks, stored_dtype.kind in "biufc"
-        table = hdf5_values.stored_chunks(dataset) if chunks and numeric else None
-        codecs = hdf5_values.codecs_of(dataset) if table and table[3] else None
-        if shape != dataset.shape:
-            table = codecs = None
+    def _array(self, path: str, node: Node, attrs: Mapping[str, Any]) -> ZarrArray:
+        dataset, label = node.item, join(self._conversion.label, path)
+        (dims, shape), chunks = self._dimensions.of(dataset), dataset.chunks
+        numeric, inner = dataset.dtype.kind in "biufc", dataset.dtype.shape
+        as_stored = numeric and shape == dataset.shape
+        stored = hdf5_values.stored_chunks(dataset) if chunks and as_stored else None
+        codecs = hdf5_values.codecs_of(dataset) if stored and stored.filtered else None
         if codecs is None:
             hdf5_values.require_filters(dataset, label)
+        ids = stored.ids if stored else None
+        if numeric and not dataset.is_virtual and not dataset.id.get_storage_size():
+            ids = np.empty(0, np.int64)
+        if (
+            ids is None
+            and Grid(shape, chunks or slabs(shape, dataset.dtype)).size > limits.HDF5_CHUNKS
+        ):
+            raise DataError(
+                f"{label} is past the limit of {limits.HDF5_CHUNKS:,} chunks for a dataset that "
+                "only HDF5 reads. Rewrite it with larger chunks."
+            )
         dtype = hdf5_values.dtype_of(dataset, all_text=self._anndata)
-        inner = stored_dtype.shape
-        spec = conversion.spec(
+        spec = self._conversion.spec(
             path,
             (*shape, *inner),
             dtype,
-            {**_flags(stored_dtype), **attrs},
+            {**_flags(dataset.dtype), **attrs},
             [*dims, *[None] * len(inner)],
             chunks and (*chunks, *inner),
             self._fill(dataset, attrs, dtype) if numeric else None,
             codecs,
         )
-        if table and codecs:
-            blobs = RangeBlobs([node.file.path], np.zeros_like(table[0]), *table[:3])
-            conversion.arrays[path] = ZarrArray(label, spec, node.file.tree, blobs)
-            return None
-        ids = table[0] if table else None
-        if numeric and not (chunks or dataset.is_virtual or dataset.id.get_storage_size()):
-            ids = np.empty(0, np.int64)
-        values = DatasetValues(node.file, node.name, dtype, spec.fill, dataset.is_virtual)
+        if stored and codecs:
+            files = np.zeros_like(stored.ids)
+            blobs = RangeBlobs([node.file.path], files, stored.ids, stored.offsets, stored.sizes)
+            return ZarrArray(label, spec, node.file.tree, blobs)
+        run = hdf5_values.run_of(dataset) if as_stored else None
+        values = DatasetValues(node.file, node.name, dtype, spec.fill, dataset.is_virtual, run)
         reason = "only HDF5 reads its chunks" if chunks else "it is contiguous"
-        conversion.arrays[path] = ComputedArray(label, spec, values, reason, bool(chunks), ids)
-        return None
+        return ComputedArray(label, spec, values, reason, bool(chunks), ids)
 
     def _fill(self, dataset: Any, attrs: Mapping[str, Any], dtype: DType) -> Array:
         is_set = (

@@ -1,11 +1,12 @@
 """The values of an HDF5 dataset: its stored chunks where we can decode them, else through h5py."""
 
 import array
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from hubzarr._common.jsonio import Json
 from hubzarr.arrays import dtypes, steps
 from hubzarr.arrays.dtypes import BLOBS, TEXT, Array, DType, Ints, Unsupported
-from hubzarr.arrays.grid import Grid, padded
+from hubzarr.arrays.grid import Grid, Shape, padded
 from hubzarr.errors import DataError, needs
 from hubzarr.stores.formats.computed import Box, Values, slabs
 from hubzarr.stores.formats.files import SourceFile
@@ -21,6 +22,38 @@ from hubzarr.stores.formats.hdf5_links import opened
 
 _BZIP2, _BLOSC, _ZSTD = 307, 32001, 32015
 _BLOSC_NAMES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
+
+
+class Run(NamedTuple):
+    """Where a contiguous dataset of numbers lies, so that reading it need not wait for h5py."""
+
+    offset: int
+    shape: Shape
+    stored: DType
+
+    def read(self, file: SourceFile, box: Box) -> Array | None:
+        """None for a box that is scattered over far more bytes than it has."""
+        size, lengths = self.stored.itemsize, [side.stop - side.start for side in box]
+        strides = [math.prod(self.shape[axis + 1 :]) * size for axis in range(len(box))]
+        start = self.offset + sum(
+            side.start * step for side, step in zip(box, strides, strict=True)
+        )
+        span = size + sum((n - 1) * step for n, step in zip(lengths, strides, strict=True))
+        if span > 2 * math.prod(lengths) * size:
+            return None
+        return np.ndarray(lengths, self.stored, file.read(start, start + span), strides=strides)
+
+
+def run_of(dataset: Any) -> Run | None:
+    is_plain = _has_plain_type(dataset) and not dataset.file.userblock_size
+    offset = dataset.id.get_offset() if is_plain else None
+    return None if offset is None else Run(offset, dataset.shape, dataset.dtype)
+
+
+def _has_plain_type(dataset: Any) -> bool:
+    """A type may have fewer bits than it takes up, or a float another layout."""
+    dtype = dataset.dtype
+    return dtype.kind in "biufc" and dataset.id.get_type() == h5py.h5t.py_create(dtype, True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +65,11 @@ class DatasetValues(Values):
     dtype: DType
     fill: Array
     virtual: bool
+    run: Run | None
 
     def read(self, box: Box) -> Array:
+        if self.run and (values := self.run.read(self.file, box)) is not None:
+            return values.astype(self.dtype)
         with opened(self.file, by_path=self.virtual) as root:
             dataset = root[self.name]
             require_filters(dataset, f"{self.file.label}/{self.name}")
@@ -123,8 +159,7 @@ def require_filters(dataset: Any, label: str) -> None:
 def codecs_of(dataset: Any) -> list[Json] | None:
     """The v3 codecs that decode its stored chunks, if there are any such."""
     dtype = dataset.dtype
-    # A type may have fewer bits than it takes up, or a float another layout.
-    if dtype.kind not in "biufc" or dataset.id.get_type() != h5py.h5t.py_create(dtype, True):
+    if not _has_plain_type(dataset):
         return None
     endian = "big" if dtype.str[0] == ">" else "little"
     codecs: list[Json | None] = [{"name": "bytes", "configuration": {"endian": endian}}]
@@ -157,11 +192,19 @@ def _codec(number: int, settings: tuple[int, ...], itemsize: int) -> Json | None
     }
 
 
-def stored_chunks(dataset: Any) -> tuple[Ints, Ints, Ints, bool] | None:
-    """Each chunk's number, offset and size, and whether all went through all filters.
+class StoredChunks(NamedTuple):
+    """The chunks that were written, by ascending number."""
 
-    None where some versions of HDF5 give wrong positions: after a user block, and where a lone
-    unlimited axis is not the first.
+    ids: Ints
+    offsets: Ints
+    sizes: Ints
+    filtered: bool  # whether all of them went through all the filters
+
+
+def stored_chunks(dataset: Any) -> StoredChunks | None:
+    """None after a user block, or if a lone unlimited axis is not the first.
+
+    Some versions of HDF5 give wrong positions there.
     """
     unlimited = [axis for axis, size in enumerate(dataset.maxshape) if size is None]
     if dataset.file.userblock_size or (len(unlimited) == 1 and unlimited[0] > 0):
@@ -174,4 +217,4 @@ def stored_chunks(dataset: Any) -> tuple[Ints, Ints, Ints, bool] | None:
     table = table[(table[:, 3:] < dataset.shape).all(axis=1)]
     ids = Grid(dataset.shape, dataset.chunks).ids(table[:, 3:] // dataset.chunks)
     order = np.argsort(ids)
-    return ids[order], table[order, 0], table[order, 1], not table[:, 2].any()
+    return StoredChunks(ids[order], table[order, 0], table[order, 1], not table[:, 2].any())
