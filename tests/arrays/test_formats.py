@@ -309,8 +309,8 @@ def test_chunks_option_rechunks_by_name_and_leaves_coordinates(tmp_path):
     [
         ({"dtype": "|O", "filters": [{"id": "pickle"}]}, "pickle"),
         ({"dtype": "|O", "filters": [{"id": "vlen-array", "dtype": "<i4"}]}, "Python objects"),
-        ({"compressor": {"id": "imagecodecs_jpegxl"}}, "pip install imagecodecs"),
-        ({"filters": [{"id": "grib", "var": "t"}]}, "pip install kerchunk"),
+        ({"compressor": {"id": "imagecodecs_none"}}, "'imagecodecs_none' is not installed"),
+        ({"filters": [{"id": "gribberish", "var": "t"}]}, "pip install gribberish"),
         ({"compressor": {"id": "homemade"}}, "'homemade' is not installed"),
         ({"compressor": "zlib"}, "invalid metadata"),
         ({"compressor": {"level": 1}}, "'id' is missing"),

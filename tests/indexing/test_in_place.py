@@ -217,11 +217,11 @@ def test_a_column_whose_codec_is_missing_leaves_the_others(hub, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         hubzarr.index(REPO)
 
-    with pytest.warns(HubzarrWarning, match="'image' is left out.*pip install imagecodecs"):
+    with pytest.warns(HubzarrWarning, match="'image' is left out.*'imagecodecs_none' is not"):
         assert list(hubzarr.load(REPO, streaming=True))[3] == {"label": 3}
     with pytest.warns(HubzarrWarning, match="'image' is left out"):
         assert list(hubzarr.open_zarr(REPO).array_keys()) == ["label"]
-    with pytest.raises(HubzarrError, match="pip install imagecodecs"):
+    with pytest.raises(HubzarrError, match="'imagecodecs_none' is not installed"):
         hubzarr.load(REPO, streaming=True, columns=["image"])
 
 

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -97,6 +98,8 @@ def test_indexed_in_place(hub, entry):
 
 @entries("refuse")
 def test_refused_before_anything_is_sent(hub, entry):
+    if "jpeg" in entry["name"] and find_spec("imagecodecs"):
+        pytest.skip("its codec is installed")
     result = run("upload", CORPUS / entry["path"], REPO)
 
     assert result.exit_code == 1

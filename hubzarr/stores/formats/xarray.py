@@ -94,7 +94,7 @@ def _chunks(variable: Any) -> Shape | None:
 
 def _unit_of(variable: Any) -> tuple[str, int]:
     """The coarsest unit that its times are whole numbers of, and how many of their ticks it has."""
-    tick = int(np.timedelta64(1, np.datetime_data(variable.dtype)[0]) // np.timedelta64(1, "ns"))
+    tick = int(np.ones((), variable.dtype).astype(f"{variable.dtype.kind}8[ns]").view(np.int64))
     common = tick
     if variable.nbytes <= _LOADED_BYTES:
         times = variable.values.ravel()
