@@ -3,6 +3,9 @@
 A file has two logs: ``<hash>.data`` with its blocks as they came, and ``<hash>.map`` with a record
 for each. Writers hold a lock and append the record last; readers hold none and check every block.
 So a kill, a full disk or a damaged entry costs at most a download.
+
+A block also opens with its record. Its checksum alone would let another block pass for it, since
+all chunks that end in their own CRC have the same CRC.
 """
 
 import bisect
@@ -67,7 +70,7 @@ class DiskCache(Forkable):
         super().__init__()
 
     def reset(self) -> None:
-        self._turn = threading.Lock()
+        self._turn, self._patience = threading.Lock(), _LOCK_SECONDS
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DiskCache, (self.folder, self.capacity, self._opened)
@@ -124,8 +127,11 @@ class DiskCache(Forkable):
         with contextlib.ExitStack() as stack:
             with waiting():
                 stack.enter_context(self._turn)
+                # Its holder may have been stopped, so after one wait in vain nobody waits again.
+                seconds, self._patience = self._patience, 0
                 lock = FileLock(self.folder / "hubzarr.lock")
-                stack.enter_context(lock.acquire(_LOCK_SECONDS, poll_interval=0.002))
+                stack.enter_context(lock.acquire(seconds, poll_interval=0.002))
+                self._patience = _LOCK_SECONDS
             yield
 
     @property
@@ -244,13 +250,15 @@ class CachedFile(Forkable):
                     part = into[at - start : end - start]
                     data = part if len(part) == size else memoryview(bytearray(size))
                     file.seek(block.position)
-                    if file.readinto(data) != size or crc32c(data) != block.checksum:
+                    ours = file.read(_RECORD.size) == self._record(block)
+                    if not ours or file.readinto(data) != size or crc32c(data) != block.checksum:
                         raise OSError
                     if data is not part:
                         part[:] = data[at - block.start : end - block.start]
                     at = end
-        except OSError:
-            self.discard()
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):  # no fault of the entry's
+                self.discard()
         return at == stop
 
     def write(self, start: int, data: Buffer) -> None:
@@ -266,7 +274,7 @@ class CachedFile(Forkable):
                     for low, high in zip(new.starts.tolist(), new.stops.tolist(), strict=True)
                     for at in range(low, high, _BLOCK_BYTES)
                 ]
-                size = len(new) + _RECORD.size * len(ranges)
+                size = len(new) + 2 * _RECORD.size * len(ranges)
                 if ranges and self._cache.reserve(size + (0 if self._mark else 3 * _PAGE)):
                     view = memoryview(data)
                     self._append([(a, b, view[a - start : b - start]) for a, b in ranges])
@@ -280,7 +288,7 @@ class CachedFile(Forkable):
         with self._data.open("ab") as file:
             for start, stop, piece in pieces:
                 records.append(self._record(_Block(start, stop, file.tell(), crc32c(piece))))
-                file.write(piece)
+                file.writelines((records[-1], piece))
         with self._map.open("ab") as file:
             if (size := file.tell()) < _MARK_BYTES:
                 file.truncate(0)
@@ -291,5 +299,5 @@ class CachedFile(Forkable):
         self._touch()
 
     def discard(self) -> None:
-        with contextlib.suppress(OSError), self._cache.locked():
+        with contextlib.suppress(OSError):
             self._cache.remove(self._name)

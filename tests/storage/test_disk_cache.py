@@ -1,15 +1,22 @@
 """``cache=``: nothing is downloaded twice, and nothing that happens to the folder does harm."""
 
+import errno
 import os
 import signal
 import subprocess
 import sys
+import threading
+import time
+from pathlib import Path
+from unittest.mock import Mock
 
+import filelock
 import numpy as np
 import pytest
 
 import hubzarr
 from hubzarr import HubzarrError, HubzarrWarning
+from hubzarr._common.threads import gather
 from hubzarr.storage import disk_cache
 from support.network import flip_bits, flipped
 from support.stores import REPO, requests_of, run, write_store
@@ -114,6 +121,49 @@ def test_a_damaged_entry_is_fetched_again_and_mended(hub, folder, suffix, damage
         downloaded(hub)
         assert_epoch(stream(folder))
     assert downloaded(hub) == 0
+
+
+def test_a_log_that_lost_its_end_gives_no_chunk_for_another(hub, folder):
+    """All chunks of one size that end in their own CRC have the same CRC."""
+    dataset = stream(folder)
+    dataset[0]
+    (log,) = folder.glob("*.data")
+    size = log.stat().st_size
+    dataset[30]
+    os.truncate(log, size)  # as a power cut may
+    dataset[50]
+
+    np.testing.assert_array_equal(stream(folder)[30]["frame"], FRAMES[30])
+
+
+def test_a_stopped_process_with_the_lock_costs_one_wait(tmp_path, monkeypatch):
+    cache, waits = disk_cache.DiskCache(tmp_path, 10**6), []
+    together = threading.Barrier(8, timeout=30)
+
+    def time_out(_, seconds, **__):
+        waits.append(seconds)
+        time.sleep(seconds / 25)
+        raise filelock.Timeout("hubzarr.lock")
+
+    def write(start):
+        together.wait()
+        cache.file("a" * 64).write(start, b"!")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", time_out)
+    with pytest.warns(HubzarrWarning, match="it is locked"):
+        gather(write, range(8))
+    assert np.count_nonzero(waits) == 1
+
+
+def test_a_process_out_of_open_files_discards_nothing(tmp_path, monkeypatch):
+    kept = disk_cache.DiskCache(tmp_path, 10**6).file("a" * 64)
+    kept.write(0, b"abc")
+    into = memoryview(bytearray(3))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", Mock(side_effect=OSError(errno.EMFILE, "Too many open files")))
+        assert not kept.read(0, into)
+    assert kept.read(0, into)
 
 
 def test_bytes_that_arrived_damaged_do_not_stay(hub, folder, monkeypatch):
