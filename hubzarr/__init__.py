@@ -8,7 +8,7 @@ from hubzarr.errors import HubzarrError, HubzarrWarning
 
 if TYPE_CHECKING:
     from hubzarr.api.inspecting import info, verify, view
-    from hubzarr.api.reading import load, open_xarray, open_zarr
+    from hubzarr.api.reading import load, open_xarray, open_zarr, serve
     from hubzarr.api.writing import index, pack, remove, upload
     from hubzarr.indexing.schema import Column
     from hubzarr.read.dataset import Dataset
@@ -26,6 +26,7 @@ __all__ = [
     "open_zarr",
     "pack",
     "remove",
+    "serve",
     "upload",
     "verify",
     "view",
@@ -34,7 +35,7 @@ __all__ = [
 # Names are imported on first use, so that `import hubzarr` and `hubzarr --help` stay instant.
 _HOMES = {
     "api.inspecting": ("info", "verify", "view"),
-    "api.reading": ("load", "open_xarray", "open_zarr"),
+    "api.reading": ("load", "open_xarray", "open_zarr", "serve"),
     "api.writing": ("index", "pack", "remove", "upload"),
     "indexing.schema": ("Column",),
     "read.dataset": ("Dataset",),

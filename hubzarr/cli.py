@@ -1,7 +1,9 @@
 """The command line. Each command parses options, makes one library call and prints."""
 
+import contextlib
 import json
 import logging
+import time
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -298,6 +300,29 @@ def view(target: str, output: str | None, revision: str | None) -> None:
     hubzarr view ./store.zarr
     """
     click.echo(hubzarr.view(target, output, revision=revision))
+
+
+@main.command(short_help="Serve a dataset as plain Zarr to other programs.")
+@click.argument("target")
+@click.option("--port", metavar="N", default=0, help="The port.  [default: any that is free]")
+@_revision
+@click.option("--index", metavar="FILE", help="Use this file from `hubzarr index --output`.")
+@click.option(
+    "--cache/--no-cache", default=True, help="Keep what is read on disk.  [default: cache]"
+)
+@click.option("--cache-size", metavar="SIZE", help="The most that is kept.  [default: 50GB]")
+def serve(target: str, **options: Any) -> None:
+    """Serve the stores of TARGET, a folder or ORG/REPO, as plain Zarr over HTTP, until Ctrl-C.
+
+    It is read-only, and only for this machine. The URLs hold a secret that is new each time.
+
+    \b
+    hubzarr serve org/repo --revision v1.0
+    """
+    with hubzarr.serve(target, **_given(options)) as server, contextlib.suppress(KeyboardInterrupt):
+        click.echo(f"{server.directions()}\n\nPress Ctrl-C to stop.")
+        while True:
+            time.sleep(3600)
 
 
 @main.command(short_help="Take one store out of a dataset.")

@@ -1,4 +1,4 @@
-"""``load``, ``open_zarr`` and ``open_xarray``."""
+"""``load``, ``open_zarr``, ``open_xarray`` and ``serve``."""
 
 import uuid
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ from hubzarr.storage.targets import open_repo
 if TYPE_CHECKING:
     import xarray
     import zarr
+
+    from hubzarr.read.adapters.http import Server
 
 
 def load(
@@ -135,3 +137,26 @@ def open_xarray(
         cache_size=cache_size,
         **options,
     )
+
+
+def serve(
+    target: Target,
+    port: int = 0,
+    *,
+    revision: str | None = None,
+    token: Token = None,
+    index: Target | None = None,
+    cache: CacheFolder = True,
+    cache_size: int | str = "50GB",
+) -> "Server":
+    """Serve a dataset's stores as plain Zarr over HTTP, read-only and to this machine alone.
+
+    The server runs in the background until its ``with`` block ends, or until ``close()``. Each
+    store lies at its path below ``server.url``, which holds a secret; ``server.stores`` lists them.
+    Port 0 stands for any that is free. The other arguments are those of :func:`load`.
+    """
+    from hubzarr.read.adapters.http import Server
+    from hubzarr.read.adapters.site import Site
+
+    repo = open_repo(target, revision, token, cache=DiskCache.at(cache, cache_size))
+    return Server(Site(*catalog.open_index(repo, index)), port)

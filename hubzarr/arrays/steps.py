@@ -262,7 +262,12 @@ def with_crc32c(data: frames.Buffer) -> bytes:
     return b"".join((data, crc32c(data)))
 
 
-def without_crc32c(data: frames.Buffer) -> memoryview:
-    if _crc(data) != _CRC_RESIDUE:
+def require_crc32c(crc: int) -> None:
+    """``crc`` is that of some bytes together with the checksum that ends them."""
+    if crc != _CRC_RESIDUE:
         raise ValueError("its CRC-32C checksum does not match")
+
+
+def without_crc32c(data: frames.Buffer) -> memoryview:
+    require_crc32c(_crc(data))
     return memoryview(data)[:-CRC_BYTES]

@@ -92,10 +92,10 @@ class StoredArray:
         """The stored size of each chunk, or -1."""
         return look_up(*self.census(), ids)
 
-    def table(self, shard: Blob) -> Ints:
-        """Where the chunks of a shard lie in it."""
+    def open_shard(self, shard: Blob) -> _Shard:
+        """Where a shard's bytes can be read by range, and where its chunks lie in them."""
         with Spool() as spool:
-            return self._shard(shard, spool).table
+            return self._shard(shard, spool)
 
     def _count_chunks(self, sharding: Sharding) -> tuple[Ints, Ints]:
         grid, shard_ids = self.spec.grid, self.blobs.census[0]
@@ -104,7 +104,7 @@ class StoredArray:
         def count(item: tuple[Ints, Blob | None]) -> Ints:
             corner, blob = item
             assert blob is not None
-            sizes = self.table(blob)[:, 1]
+            sizes = self.open_shard(blob).table[:, 1]
             slots = np.flatnonzero(sizes >= 0)
             coords = corner + np.argwhere((sizes >= 0).reshape(sharding.counts))
             inside = (coords < np.array(grid.counts, np.int64)).all(axis=1)

@@ -34,6 +34,7 @@ FUNCTIONS = {
     f"{CACHE}",
     "open_zarr": "target config=None * split=None store=None revision=None token=None index=None "
     f"{CACHE}",
+    "serve": "target port=0 * revision=None token=None index=None cache=True cache_size='50GB'",
     "open_xarray": "target config=None * split=None revision=None token=None cache=None "
     "cache_size='50GB' options",
 }
@@ -69,6 +70,7 @@ FLAGS = {
     "info": "--revision --json",
     "verify": "--source --follow-references --revision",
     "view": "--output --revision",
+    "serve": "--port --revision --index --cache --no-cache --cache-size",
     "remove": "--split --config --revision --create-pr",
     "cache": "--clear",
     "demo": "",
