@@ -1,0 +1,152 @@
+"""Figures of some values, which merge into those of all the values together."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hubzarr.arrays.dtypes import Array
+
+MOST_LABELS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """The figures of one column. Missing values (NaN, NaT, None or masked) count only as such.
+
+    Each figure is a scalar, or with ``per`` a vector along that dimension. One that the values
+    cannot have is None, such as the mean of text; where there is no value, it is NaN.
+    """
+
+    count: Any
+    missing: Any
+    min: Any = None
+    max: Any = None
+    mean: Any = None
+    std: Any = None  # of the population
+    counts: dict[Any, int] | None = None  # of each label, in the whole column
+    per: str | None = None
+    labels: Array | None = None  # what each step of ``per`` is called, or else its stored position
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Statistics in the form that merges without loss. Figures have one entry for each step."""
+
+    count: Array
+    missing: Array
+    min: Array | None = None  # means nothing where the count is 0, as the others do not
+    max: Array | None = None
+    mean: Array | None = None
+    squares: Array | None = None  # the sum of the squared distances from the mean
+    counts: Counter[Any] | None = None
+
+    @classmethod
+    def of(cls, values: Array, axis: int | None = None, labels: bool = False) -> "Tally":
+        """Keep ``axis``, and reduce the others. With ``labels``, count whole numbers too."""
+        steps = 1 if axis is None else values.shape[axis]
+        table = values if axis is None else np.moveaxis(values, axis, 0)
+        table = table.reshape(steps, values.size // max(steps, 1))
+        data, absent, kind = np.ma.getdata(table), np.ma.getmaskarray(table), values.dtype.kind
+        if kind in "fMmO":
+            absent = absent | (data != data)
+        if kind == "O":
+            absent = absent | np.equal(data, np.array(None))
+        missing = np.count_nonzero(absent, axis=1) if absent.any() else np.zeros(steps, np.int64)
+        tally = cls(data.shape[1] - missing, missing)
+        if kind in "OSUb" or (labels and kind in "iu"):
+            tally = replace(tally, counts=_counted(data[~absent]))
+        if kind not in "biufMm":
+            return tally
+        present = ~absent if missing.any() else True
+        low, high = _extremes(values.dtype)
+        least = data.min(axis=1, initial=high, where=present)
+        tally = replace(tally, min=least, max=data.max(axis=1, initial=low, where=present))
+        if kind in "Mm":
+            return tally
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean = data.sum(axis=1, dtype=np.float64, where=present) / np.maximum(tally.count, 1)
+            distances = np.subtract(data, mean[:, None], dtype=np.float64)
+            squares = np.square(distances, out=distances).sum(axis=1, where=present)
+        return replace(tally, mean=mean, squares=squares)
+
+    @classmethod
+    def of_sparse(cls, data: Array, indices: Array, shape: tuple[int, int], keep: bool) -> "Tally":
+        """The entries of a matrix with their columns, which ``keep`` keeps. Zeros are values."""
+        steps, cells = (shape[1], shape[0]) if keep else (1, math.prod(shape))
+        at, present = indices if keep else np.zeros(len(data), np.int64), data == data
+        missing = np.bincount(at[~present], minlength=steps)
+        at, data = at[present], data[present]
+        stored, count = np.bincount(at, minlength=steps), cells - missing
+        low, high = _extremes(data.dtype)
+        least, most = (np.where(stored < count, data.dtype.type(0), end) for end in (high, low))
+        np.minimum.at(least, at, data)
+        np.maximum.at(most, at, data)
+        mean = np.bincount(at, data, steps) / np.maximum(count, 1)
+        squares = np.bincount(at, (data - mean[at]) ** 2, steps) + (count - stored) * mean**2
+        return cls(count, missing, least, most, mean, squares)
+
+    def merged(self, other: "Tally") -> "Tally":
+        """The formulas are Chan's, which stay accurate however far the mean lies from zero."""
+        tally = Tally(self.count + other.count, self.missing + other.missing)
+        if self.counts is not None and other.counts is not None:
+            counts = Counter(self.counts)
+            counts.update(other.counts)
+            tally = replace(tally, counts=_unless_many(counts))
+        if self.min is not None and other.min is not None:
+            assert self.max is not None
+            assert other.max is not None
+            least, most = np.minimum(self.min, other.min), np.maximum(self.max, other.max)
+            tally = replace(tally, min=least, max=most)
+        if self.mean is None or other.mean is None or self.squares is None or other.squares is None:
+            return tally
+        with np.errstate(invalid="ignore", over="ignore"):
+            shift, share = other.mean - self.mean, other.count / np.maximum(tally.count, 1)
+            squares = self.squares + other.squares + shift**2 * self.count * share
+            finite = self.mean + shift * share
+            mean = np.where(np.isfinite(shift), finite, self.mean + other.mean)
+        return replace(tally, mean=mean, squares=squares)
+
+    def statistics(self, per: str | None = None, labels: Array | None = None) -> Statistics:
+        empty = self.count == 0
+
+        def figure(values: Array | None) -> Any:
+            if (
+                values is not None
+                and empty.any()
+                and values is not self.count
+                and values is not self.missing
+            ):
+                blank = np.array("NaT", values.dtype) if values.dtype.kind in "Mm" else np.nan
+                values = np.where(empty, blank, values)
+            return values if values is None or per is not None else values[0]
+
+        std = None if self.squares is None else np.sqrt(self.squares / np.maximum(self.count, 1))
+        figures = map(figure, (self.count, self.missing, self.min, self.max, self.mean, std))
+        count, missing, least, most, mean, std = figures
+        if per is None:
+            count, missing = int(count), int(missing)
+        counts = None if self.counts is None else dict(self.counts.most_common())
+        return Statistics(count, missing, least, most, mean, std, counts, per, labels)
+
+
+def _extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    if dtype.kind in "Mm":
+        low, high = np.array([-(2**63) + 1, 2**63 - 1]).view(dtype.newbyteorder("="))
+        return low, high
+    if dtype.kind in "iu":
+        return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
+    return (np.False_, np.True_) if dtype.kind == "b" else (dtype.type(-np.inf), dtype.type(np.inf))
+
+
+def _counted(values: Array) -> Counter[Any] | None:
+    if values.dtype.kind in "OSU":
+        return _unless_many(Counter(values.tolist()))
+    found, counts = np.unique(values, return_counts=True)
+    return _unless_many(Counter(dict(zip(found.tolist(), counts.tolist(), strict=True))))
+
+
+def _unless_many(counts: Counter[Any]) -> Counter[Any] | None:
+    return counts if len(counts) <= MOST_LABELS else None
