@@ -1,14 +1,37 @@
 """Single values of an index, each of which raises ``ValueError`` unless it is of its kind."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from hubzarr._common.paths import is_safe
+from hubzarr.errors import DataError, HubzarrError
 
 T = TypeVar("T")
 
 _HASH = re.compile("[0-9a-f]{32,64}")
+_MALFORMED = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+
+
+@contextmanager
+def checked(label: str, way_out: str = "Run `hubzarr index` to write it anew") -> Iterator[None]:
+    """Turn whatever a malformed document causes into a clear error."""
+    try:
+        yield
+    except HubzarrError:
+        raise
+    except _MALFORMED as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise DataError(f"{label} is damaged: {cause}. {way_out}.") from None
 
 
 def require(holds: object, otherwise: str) -> None:

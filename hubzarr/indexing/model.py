@@ -15,6 +15,7 @@ from hubzarr.indexing.choices import Choices, SplitKey
 from hubzarr.indexing.joining import join_columns
 from hubzarr.indexing.recipes import ColumnType
 from hubzarr.indexing.schema import Schema
+from hubzarr.indexing.statistics.accounts import StoreStatistics
 from hubzarr.storage.hashes import File
 from hubzarr.storage.tree import Blob
 
@@ -103,6 +104,9 @@ class Entry:
     extent: Extent | None
     digest: str  # of its files
     detail: Lazy[Detail] = field(compare=False, repr=False)
+    statistics: Lazy[StoreStatistics | None] = field(
+        default_factory=Lazy, compare=False, repr=False
+    )
 
     @property
     def managed(self) -> bool:

@@ -2,8 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -15,11 +14,11 @@ from hubzarr._common.jsonio import Json
 from hubzarr.arrays import label_sets
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.runs import Runs
-from hubzarr.errors import DataError, HubzarrError, StaleIndexError
+from hubzarr.errors import DataError, StaleIndexError
 from hubzarr.indexing import consistency, fields, format_1
 from hubzarr.indexing.choices import Choices
 from hubzarr.indexing.consistency import ListedArray
-from hubzarr.indexing.fields import count, each, items, mapping, optional, require, text
+from hubzarr.indexing.fields import checked, count, each, items, mapping, optional, require, text
 from hubzarr.indexing.model import (
     PAGE_FOLDER,
     ArrayEntry,
@@ -34,6 +33,8 @@ from hubzarr.indexing.model import (
 )
 from hubzarr.indexing.recipes import ColumnType, Recipe
 from hubzarr.indexing.schema import Schema
+from hubzarr.indexing.statistics.ledger import Ledger
+from hubzarr.indexing.statistics_keys import attached
 from hubzarr.storage.blobs import ZIP_METHODS
 from hubzarr.storage.hashes import File
 from hubzarr.storage.tree import Blob, Zipped
@@ -41,16 +42,6 @@ from hubzarr.stores.record import FORMAT_VERSION
 
 T = TypeVar("T")
 ReadFile = Callable[[str], bytes | None]
-
-_MALFORMED = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    RecursionError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-)
 
 
 def parse_index(data: bytes, label: str, read_file: ReadFile) -> Index:
@@ -60,26 +51,13 @@ def parse_index(data: bytes, label: str, read_file: ReadFile) -> Index:
     except DataError:
         raise DataError(f"{label} is not valid JSON. Run `hubzarr index`.") from None
     jsonio.check_version(root, label, FORMAT_VERSION)
-    with _checked(label):
+    with checked(label):
         if root["format_version"] > 1 or "checksum" in root:
             intact = root.pop("checksum") == jsonio.fingerprint(root)
             require(intact, "it has been changed since it was written: its checksum differs")
-        document = _Document(label, read_file, root["definitions"])
+        document = _Document(label, read_file, root["definitions"], Ledger(read_file))
         splits = document.lazy(root["splits"], _Document.splits).get()
         return Index(splits, document.lazy(root.get("pending", {"content": []}), _Document.paths))
-
-
-@contextmanager
-def _checked(label: str) -> Iterator[None]:
-    try:
-        yield
-    except HubzarrError:
-        raise
-    except _MALFORMED as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise DataError(
-            f"{label} is damaged: {cause}. Run `hubzarr index` to write it anew."
-        ) from None
 
 
 def _file(given: Json) -> File:
@@ -118,6 +96,7 @@ class _Document:
     label: str
     read_file: ReadFile
     definitions: list[Json]
+    ledger: Ledger
 
     def __post_init__(self) -> None:
         for definition in each(mapping, self.definitions):
@@ -129,7 +108,7 @@ class _Document:
         return Lazy(load=partial(self._parse, box["content"], parse))
 
     def _parse(self, content: Any, parse: Callable[["_Document", Any], T]) -> T:
-        with _checked(self.label):
+        with checked(self.label):
             return parse(self, content)
 
     def _page(self, name: str, parse: Callable[["_Document", Any], T]) -> T:
@@ -139,7 +118,7 @@ class _Document:
             raise StaleIndexError(
                 f"The page {path} of {self.label} is missing or altered. Run `hubzarr index`."
             )
-        with _checked(self.label):
+        with checked(self.label):
             page = jsonio.loads(data, path)
             return parse(replace(self, definitions=page["definitions"]), page["content"])
 
@@ -240,7 +219,7 @@ class _Document:
         placed = entry.folder == entry.path or (entry.folder is None and entry.zips)
         require(placed, "a store has no folder at its path, and no zip")
         parse = partial(_Document.detail, entry=entry, split=split)
-        return replace(entry, detail=self.lazy(given["detail"], parse))
+        return attached(replace(entry, detail=self.lazy(given["detail"], parse)), self.ledger)
 
     def detail(self, content: Json, entry: Entry, split: Split) -> Detail:
         schema = Schema(
@@ -292,8 +271,8 @@ class _Document:
             parse = partial(_Document.paged_pieces, array=array, ends=(first, last))
             pages.append(PiecePage(first, last, self.lazy(item, parse)))
         # Checking takes the array's grid, and a plate has thousands of arrays that nobody reads.
-        checked = self.lazy({"content": at_hand}, partial(_Document.checked_pieces, array=array))
-        return ArrayEntry(array.metadata, checked, pages)
+        pieces = self.lazy({"content": at_hand}, partial(_Document.checked_pieces, array=array))
+        return ArrayEntry(array.metadata, pieces, pages)
 
     def checked_pieces(self, pieces: dict[int, Piece], array: ListedArray) -> dict[int, Piece]:
         array.check(pieces)

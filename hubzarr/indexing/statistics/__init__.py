@@ -1,0 +1,1 @@
+"""The statistics that a repo keeps of its stores. See docs/statistics.md."""

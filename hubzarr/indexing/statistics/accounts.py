@@ -1,0 +1,154 @@
+"""The statistics of one store, and how its account in the ledger spells them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hubzarr._common.jsonio import Json
+from hubzarr._common.threads import Memo, gather
+from hubzarr.arrays.dtypes import Array
+from hubzarr.arrays.histograms import BINS, Histogram
+from hubzarr.arrays.statistics import MOST_LABELS, Tally
+from hubzarr.arrays.summaries import Summary
+from hubzarr.indexing.fields import checked, count, each, flag, items, optional, require, text
+from hubzarr.indexing.statistics.ledger import LEDGER_FILE, MENDING, Account, Item
+
+Patch = tuple[int, int, int]
+"""The first and the stop of some rows, and which of the shards that hold those rows it is in."""
+
+MOST_CHANNELS = 2**18
+
+_FEW_LABELS = 500
+_PATCHES_IN_ITEM = 64  # so that an append leaves the pages of old shards as they are
+_FIGURES = ("count", "missing", "min", "max", "mean", "squares")
+
+
+@dataclass(frozen=True, eq=False)
+class StoreStatistics:
+    """A summary of each column in each span of rows. Damage raises ``DataError`` when it is met."""
+
+    account: Account
+
+    @classmethod
+    def of(
+        cls,
+        edges: Sequence[int],
+        columns: Mapping[str, Sequence[Summary]],
+        patches: Mapping[str, Mapping[Patch, Summary]],
+    ) -> "StoreStatistics":
+        whole = {n: [_json(s.keeping(), _FEW_LABELS) for s in own] for n, own in columns.items()}
+        along = (
+            {"column": name, "spans": [*map(_json, spans)]}
+            for name, spans in columns.items()
+            if any(s.channels or len(s.tally.counts or ()) > _FEW_LABELS for s in spans)
+        )
+        return cls(
+            {
+                "columns": [Item.of({"edges": [*edges], "columns": whole})],
+                "along": [*map(Item.of, along)],
+                "shards": [*map(Item.of, _patches_json(patches))],
+            }
+        )
+
+    @cached_property
+    def _sections(self) -> Memo[list[Json]]:
+        return Memo()
+
+    def _section(self, name: str) -> list[Json]:
+        return self._sections.get(name, lambda: gather(lambda i: i.load(), self.account[name], 8))
+
+    @property
+    def edges(self) -> list[int]:
+        """The rows at which its spans start, and then the number of its rows."""
+        with checked(LEDGER_FILE, MENDING):
+            return each(count, self._section("columns")[0]["edges"])
+
+    def spans(self, name: str, along: bool = False) -> list[Summary] | None:
+        """Only with ``along`` do they have channels and long lists of labels, which are large."""
+        with checked(LEDGER_FILE, MENDING):
+            if (spans := self._section("columns")[0]["columns"].get(name)) is None:
+                return None
+            longer = self._section("along") if along else ()
+            spans = next((item["spans"] for item in longer if item["column"] == name), spans)
+            require(len(spans) == len(self.edges) - 1, "a span is missing")
+            return each(_summary, spans)
+
+    def patches(self) -> dict[str, dict[Patch, Summary]]:
+        """By column, the summaries of the chunks that are written, shard by shard."""
+        found: dict[str, dict[Patch, Summary]] = {}
+        with checked(LEDGER_FILE, MENDING):
+            for item in self._section("shards"):
+                for given in items(item["patches"]):
+                    start, stop, shard = each(count, given["at"])
+                    own = found.setdefault(text(item["column"]), {})
+                    own[start, stop, shard] = _summary(given)
+        return found
+
+
+def _patches_json(patches: Mapping[str, Mapping[Patch, Summary]]) -> Iterator[Json]:
+    for name, own in patches.items():
+        listed = [{"at": at, **_json(own[at])} for at in sorted(own)]
+        for start in range(0, len(listed), _PATCHES_IN_ITEM):
+            yield {"column": name, "patches": listed[start : start + _PATCHES_IN_ITEM]}
+
+
+def _figures_json(array: Array) -> Any:
+    """One number stands for all where they are equal. JSON has no infinity."""
+    array = array.astype(np.int64) if array.dtype.kind in "bMm" else array
+    numbers = [n if math.isfinite(n) else str(n) for n in array.tolist()]
+    return numbers[0] if (array == array[0]).all() else numbers
+
+
+def _json(summary: Summary, most_labels: int = MOST_LABELS) -> Json:
+    tally = summary.tally
+    fields: Json = {"channels": [*summary.channels.items()]} if summary.channels else {}
+    if tally.min is not None:
+        fields["dtype"] = tally.min.dtype.str
+    figures = ((name, getattr(tally, name)) for name in _FIGURES)
+    fields |= {name: _figures_json(own) for name, own in figures if own is not None}
+    if summary.histogram:
+        fields["histogram"] = vars(summary.histogram)
+    if tally.counts is not None and len(tally.counts) <= most_labels:
+        pairs = sorted(tally.counts.items(), key=lambda pair: (-pair[1], repr(pair[0])))
+        fields["labels"] = [[_label_json(label), number] for label, number in pairs]
+    return fields
+
+
+def _label_json(label: Any) -> Any:
+    if isinstance(label, bytes):
+        return {"bytes": label.decode("latin-1")}
+    return {"float": str(label)} if isinstance(label, float) else label
+
+
+def _label(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given if type(given) in (str, int) else flag(given)
+    return text(given["bytes"]).encode("latin-1") if "bytes" in given else float(given["float"])
+
+
+def _summary(given: Json) -> Summary:
+    channels = {text(dim): count(size) for dim, size in given.get("channels", [])}
+    steps, extremes = math.prod(channels.values()), np.dtype(text(given.get("dtype", "?")))
+    require(0 < steps <= MOST_CHANNELS and extremes.kind in "biufMm", "a summary is wrong")
+    kinds = zip(_FIGURES, ("i8", "i8", extremes.str, extremes.str, "f8", "f8"), strict=True)
+    figures = {
+        name: np.broadcast_to(np.array(given[name], dtype), steps).copy()
+        for name, dtype in kinds
+        if name in given
+    }
+    pairs = given.get("labels")
+    counts = None if pairs is None else Counter({_label(label): count(n) for label, n in pairs})
+    histogram = optional(_histogram, given.get("histogram"))
+    return Summary(Tally(**figures, counts=counts), channels, histogram)
+
+
+def _histogram(given: Json) -> Histogram:
+    exponent, first, counts = int(given["exponent"]), int(given["first"]), given["counts"]
+    sane = abs(exponent) < 2**11 and abs(first) < 2**65 and 0 < len(counts) <= BINS
+    require(sane, "a histogram is wrong")
+    return Histogram(exponent, first, (*each(count, counts),))
