@@ -138,15 +138,20 @@ class StoredArray:
         assert spool is not None
 
         def locate_in(wanted: _Wanted) -> Parts:
+            visit.check()
             parts = self._guess(wanted, visit) or self._parts(wanted, spool, visit.stamp)
             return parts._replace(labels=ids[parts.labels])
+
+        def prepare(parts: Parts) -> None:
+            visit.check()  # or a pass that was left would go on spending rate-limited calls
+            parts.tree.prepare(parts.path)
 
         if self.spec.sharding:
             located = gather(locate_in, self._by_shard(ids), self.tree.width)
         else:
             positions, blobs = self._files(ids)
             located = blob_io.locate_blobs(self.tree, blobs, ids[positions].tolist())
-        gather(lambda parts: parts.tree.prepare(parts.path), located, self.tree.width)
+        gather(prepare, located, self.tree.width)
         return located
 
     def fetch(self, ids: Ints, deliver: Deliver, visit: Visit = ONCE) -> None:

@@ -3,9 +3,12 @@
 import multiprocessing
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
+import time
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -93,6 +96,48 @@ def test_a_flipped_bit_is_fetched_again(uploaded, monkeypatch, times):
 
     np.testing.assert_array_equal([row["image"] for row in rows], ARRAYS["image"])
     assert len(hit) == times
+
+
+def test_a_pass_that_is_left_resolves_no_more_links(hub, tmp_path):
+    write_store(tmp_path / "repo/a.zarr", {"label": np.arange(200)}, chunk_rows=1)
+    hub.put(REPO, tmp_path / "repo")
+    hubzarr.index(REPO, preview=False)
+    rows, asked, left = iter(hubzarr.load(REPO, streaming=True)), [], threading.Event()
+
+    def hold(request):
+        asked.append(request)
+        left.wait(30)
+
+    hub.faults.append(Fault(hold, "resolve", r"label/[1-9]", times=None))
+    next(rows)
+    rows.close()
+    left.set()
+    time.sleep(1)
+
+    assert len(asked) <= 64  # those that were under way
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has abstract sockets")
+def test_many_callers_leave_the_keeper_of_links_its_open_files():
+    address = f"\0hubzarr-test-{os.getpid()}"
+    script = f"""
+import os, resource
+from hubzarr.storage.hub import sharing
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+sharing._address = lambda: {address!r}
+sharing.volunteer()
+print(flush=True)
+input()
+print(len([open(os.devnull) for _ in range(32)]))
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as keeper, ExitStack() as stack:
+        keeper.stdout.readline()
+        for _ in range(100):
+            stack.enter_context(socket.socket(socket.AF_UNIX)).connect(address)
+        time.sleep(0.3)
+
+        assert keeper.communicate(b"\n", 60)[0] == b"32\n"
 
 
 def _total(dataset):

@@ -16,12 +16,14 @@ import time
 from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple
 
+from hubzarr._common.open_files import share_of_open_files
 from hubzarr._common.threads import Forkable, Memo, waiting
 
 _FRESH_SECONDS = 1800  # half the life of a link
 _PATIENCE_SECONDS = 5.0
 _SHUNNED_SECONDS = 60.0  # a keeper that did not answer may be stopped in a debugger
 _MOST_LINKS = 20_000
+_MOST_CALLERS = 256
 _MOST_BYTES = 2**16
 _PEER = struct.Struct("3i")
 
@@ -82,9 +84,18 @@ class _Keeper(Forkable):
             _in_background(self._accept, self._listener)
 
     def _accept(self, listener: socket.socket) -> None:
+        # Many workers would take all the files of this process. The backlog takes none.
+        places = threading.Semaphore(share_of_open_files(1 / 8, _MOST_CALLERS))
+
+        def serve(connection: socket.socket) -> None:
+            try:
+                self._serve(connection)
+            finally:
+                places.release()
+
         with contextlib.suppress(OSError, RuntimeError), listener:
-            while True:
-                _in_background(self._serve, listener.accept()[0])
+            while places.acquire():
+                _in_background(serve, listener.accept()[0])
         self._listener = None
 
     def _serve(self, connection: socket.socket) -> None:

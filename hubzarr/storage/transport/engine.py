@@ -3,7 +3,6 @@
 import heapq
 import itertools
 import os
-import sys
 import threading
 import time
 from collections import deque
@@ -13,6 +12,7 @@ from typing import Any
 from urllib.parse import urljoin
 
 from hubzarr import limits
+from hubzarr._common.open_files import share_of_open_files
 from hubzarr._common.threads import Forkable, result_of, run_apart, waiting
 from hubzarr.storage.transport.curl import Transfers
 from hubzarr.storage.transport.exchange import Attempt, Exchange, Reply
@@ -27,16 +27,6 @@ _STALL_TO_PATIENCE = 4  # a range that has begun can go on from where it is, so 
 _MOST_AT_ONCE = 3  # attempts of one request
 _SPARE_ATTEMPTS = 16  # for stragglers; each reply earns a part of one back
 _SPARE_FOR_A_REPLY = 0.2
-
-
-def _most_connections() -> int:
-    """For all servers together. Half of the files that a process may open stay the user's."""
-    if sys.platform == "win32":
-        return limits.CONNECTIONS
-    import resource
-
-    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return min(limits.CONNECTIONS, max(allowed // 2, 8)) if allowed > 0 else limits.CONNECTIONS
 
 
 @dataclass
@@ -65,7 +55,7 @@ class _Loop:
     """The state of the thread. Others only ``post`` to it."""
 
     def __init__(self) -> None:
-        self._connections = _most_connections()
+        self._connections = share_of_open_files(1 / 2, limits.CONNECTIONS)
         self._transfers = Transfers(self._connections)
         self._servers: dict[str, _Server] = {}
         self._inbox: deque[Exchange] = deque()
