@@ -2,7 +2,8 @@
 
 These ask for one chunk at a time, and on a distant link each would cost most of a second. So once
 half of an aligned stretch along the array's longest axis has been asked for, the rest is fetched
-too, for those places on the other axes that were. That at most doubles what is downloaded.
+too, for those places on the other axes that were. Dask jumps about, so from then on a few
+steps in a row stand for a stretch as long. All that at most doubles what is downloaded.
 """
 
 import contextlib
@@ -27,6 +28,7 @@ from hubzarr.stores.visit import ONCE, Visit
 _HELD_BYTES = 128 * 2**20
 _LEAST_LEVEL = 5  # a stretch has at least 2**5 steps, so a short selection gets no surplus
 _LEAST_READS = 4
+_STEPS_IN_A_ROW = 4
 _LANE_READS = 4  # a place is given up once all others could have been read this often
 _MOST_CHUNKS = 4096  # fetched ahead at once; a read of more fills the link by itself
 _MOST_REMEMBERED = 2**18
@@ -43,6 +45,7 @@ class Trail:
 
     def _forget(self) -> None:
         self._reads = 0
+        self._top_level = 0  # of which some stretch has been half read
         self._read: set[int] = set()
         self._coming: set[int] = set()
         self._steps: set[int] = set()
@@ -72,12 +75,15 @@ class Trail:
 
     def _around(self, step: int, most: int) -> Iterator[int]:
         dense = [k for k in self._levels if 2 * self._stretches[k, step >> k] >= 2**k]
-        if not dense:
+        self._top_level = max([self._top_level, *dense])
+        runs = (range(step, step + way * _STEPS_IN_A_ROW, way) for way in (1, -1))
+        level = self._top_level if any(map(self._steps.issuperset, runs)) else max(dense, default=0)
+        if not level:
             return
-        low = step >> dense[-1] << dense[-1]
+        low = step >> level << level
         lately = self._reads - _LANE_READS * len(self._lanes)
         lanes = [lane for lane, read in self._lanes.items() if read > lately]
-        high, reach = min(low + 2 ** dense[-1], self._length), most // len(lanes) + 1
+        high, reach = min(low + 2**level, self._length), most // len(lanes) + 1
         later = range(step, min(step + reach, high))
         for near in itertools.chain(later, range(step - 1, max(step - reach, low) - 1, -1)):
             chunks = {lane + near * self._stride for lane in lanes}

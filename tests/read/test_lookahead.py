@@ -70,11 +70,12 @@ def test_a_failure_ahead_does_not_outlast_its_cause(uploaded):
     np.testing.assert_array_equal([cube[step] for step in range(15, 20)], VALUES[15:20])
 
 
-@pytest.mark.parametrize("order", ["up", "down", "random", "every sixth"])
+@pytest.mark.parametrize("order", ["up", "down", "as text", "random", "every sixth"])
 def test_a_trail_at_most_doubles_the_chunks_and_keeps_to_their_places(order):
     steps = np.arange(130, 700)
     steps = {
         "down": steps[::-1],
+        "as text": np.array(sorted(range(300), key=str, reverse=True)),  # as Dask loads them
         "random": np.random.default_rng(0).permutation(steps),
         "every sixth": steps[::6],
     }.get(order, steps)
@@ -86,4 +87,4 @@ def test_a_trail_at_most_doubles_the_chunks_and_keeps_to_their_places(order):
 
     assert len(ahead | set(steps * 13 + 4)) <= 2 * len(steps)
     assert {chunk % 13 for chunk in ahead} <= {4}
-    assert waits < 70 or order in ("random", "every sixth")
+    assert waits < 40 or order in ("random", "every sixth")
