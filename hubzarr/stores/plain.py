@@ -17,6 +17,7 @@ from hubzarr.arrays.grid import Grid, Keys, padded
 from hubzarr.arrays.keeping import packages
 from hubzarr.arrays.sharding import named
 from hubzarr.arrays.spec import ArraySpec, consolidated, sibling_order
+from hubzarr.errors import DataError
 from hubzarr.storage.tree import Blob, MemoryTree, Tree
 from hubzarr.stores.lookahead import LookAhead
 from hubzarr.stores.reading import ZarrArray
@@ -52,6 +53,13 @@ class PlainStore:
     in_blocks: bool = False  # give a large range bit by bit, in bounded memory
     left_out: Collection[str] = ()  # arrays that the metadata does not name
     for_zarr_31: bool = False  # which can neither shard nor nest records
+
+    def __post_init__(self) -> None:
+        if not (self.store.groups or self.store.arrays):
+            raise DataError(
+                f"{self.store.label} is one array, which cannot be read. Rewrite it as the "
+                "warning says."
+            )
 
     @cached_property
     def metadata(self) -> dict[str, Json]:

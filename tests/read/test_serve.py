@@ -18,7 +18,7 @@ import zarr
 import hubzarr
 from hubzarr.stores import serving
 from hubzarr.testing import Fault
-from support.handmade import peak_memory, read_files, refusal
+from support.handmade import peak_memory, read_files, refusal, write_files, zarray
 from support.network import flip_bits, flipped
 from support.serving import ask, opened
 from support.stores import REPO, requests_of, sample_arrays, write_store
@@ -170,6 +170,18 @@ def test_a_chunk_that_the_index_has_not_seen_is_no_missing_chunk(hub, tmp_path):
         reply = ask(f"{server.url}/a.zarr/x/1")
     assert reply.status == 500
     assert b"hubzarr index" in reply.body
+
+
+def test_a_store_that_cannot_be_read_is_no_missing_store(tmp_path):
+    write_files(tmp_path, {"a.zarr/.zarray": zarray([4], [4], "|O", filters=[{"id": "pickle"}])})
+
+    with pytest.warns(UserWarning, match="pickle"), hubzarr.serve(tmp_path, cache=False) as server:
+        assert ask(f"{server.url}/a.zarr/.zarray").status == 500
+    with (
+        pytest.warns(UserWarning, match="pickle"),
+        pytest.raises(hubzarr.HubzarrError, match="cannot be read"),
+    ):
+        hubzarr.open_zarr(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["a b+c", "50%25", "#?&", "Ünï 日本", '<b>"'])

@@ -129,5 +129,6 @@ def _undecodable(store: Store[ZarrArray]) -> set[str]:
 
 
 def open_node(store: Store[ZarrArray], digest: str) -> "zarr.Group | zarr.Array[Any]":
+    adapted = HubzarrStore(store, digest)
     root = store.groups.get("") or store.arrays[""].spec.document
-    return zarr.open(HubzarrStore(store, digest), mode="r", zarr_format=root["zarr_format"])
+    return zarr.open(adapted, mode="r", zarr_format=root["zarr_format"])
