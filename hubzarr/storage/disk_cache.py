@@ -40,6 +40,7 @@ _PAGE = 4096  # the least that a file takes on a disk
 _LOG = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64})\.(data|map)")
 _LOCK_SECONDS = 5
 _REST_SECONDS = 10  # after a block found no room
+_REST_TO_LISTING = 100  # or this many times as long as it took to find that out
 _START, _STOP = attrgetter("start"), attrgetter("stop")
 
 
@@ -66,7 +67,7 @@ class DiskCache(Forkable):
         self.folder, self.capacity = folder, capacity
         self._opened = opened or time.time_ns()
         self._files: Memo[CachedFile] = Memo(capacity=512)
-        self._resting_until, self._warned = 0.0, False
+        self._resting_until, self._listing_seconds, self._warned = 0.0, 0.0, False
         super().__init__()
 
     def reset(self) -> None:
@@ -139,7 +140,8 @@ class DiskCache(Forkable):
         return time.monotonic() < self._resting_until
 
     def rest(self, error: OSError | None = None) -> None:
-        self._resting_until = time.monotonic() + _REST_SECONDS
+        seconds = max(_REST_SECONDS, _REST_TO_LISTING * self._listing_seconds)
+        self._resting_until = time.monotonic() + seconds
         if error and not self._warned:
             self._warned = True
             warn(
@@ -162,7 +164,8 @@ class DiskCache(Forkable):
         return fits
 
     def _evict(self, most: int) -> int:
-        usage = self.usage()
+        began, usage = time.monotonic(), self.usage()
+        self._listing_seconds = time.monotonic() - began
         total = sum(file.size for file in usage) + _PAGE
         goal = most - self.capacity // 50 if total > most else most  # so as not to list again soon
         for file in usage:
@@ -267,6 +270,8 @@ class CachedFile(Forkable):
             return
         try:
             with self._cache.locked():
+                if self._cache.resting:  # or each thread in the queue would list the folder
+                    return
                 stop = start + len(data)
                 new = Runs.of([start], [stop]).without(self.held(start, stop))
                 ranges = [

@@ -153,3 +153,14 @@ def serving(authority, host="127.0.0.1"):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert(host).configure_cert(context)
     return context
+
+
+@pytest.mark.parametrize("proxy", ["me:s3cret@127.0.0.1:99999", "http://me:s3cret/@127.0.0.1:9"])
+def test_a_malformed_proxy_is_named_without_its_password(hub, monkeypatch, proxy):
+    monkeypatch.setenv("http_proxy", proxy)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+
+    with pytest.raises(hubzarr.HubzarrError, match="proxy's URL is malformed") as caught:
+        hubzarr.load(REPO, streaming=True)
+    assert "s3cret" not in str(caught.value)

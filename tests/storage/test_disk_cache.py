@@ -155,6 +155,17 @@ def test_a_stopped_process_with_the_lock_costs_one_wait(tmp_path, monkeypatch):
     assert np.count_nonzero(waits) == 1
 
 
+def test_a_full_folder_that_is_slow_to_list_is_seldom_listed(tmp_path, monkeypatch):
+    cache = disk_cache.DiskCache(tmp_path, 1000)
+    listing = Mock(side_effect=lambda: time.sleep(0.1) or [])
+    monkeypatch.setattr(cache, "usage", listing)
+    monkeypatch.setattr(disk_cache, "_REST_SECONDS", 0)
+
+    gather(lambda start: cache.file("a" * 64).write(start, b"!"), range(16), 8)
+
+    assert listing.call_count == 1
+
+
 def test_a_process_out_of_open_files_discards_nothing(tmp_path, monkeypatch):
     kept = disk_cache.DiskCache(tmp_path, 10**6).file("a" * 64)
     kept.write(0, b"abc")

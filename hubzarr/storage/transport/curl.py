@@ -14,6 +14,7 @@ from hubzarr.storage.transport.routes import Route
 
 UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
 MALFORMED = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
+BAD_PROXY = "Unsupported proxy"  # it has no error code of its own
 
 _EVENTS = {
     pycurl.POLL_IN: selectors.EVENT_READ,

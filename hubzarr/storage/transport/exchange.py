@@ -266,6 +266,11 @@ class Attempt:
             return self._failure
         filled = self._span and self.exchange.at >= self._span.stop
         if code and not (filled or self._enough):
+            if message.startswith(curl.BAD_PROXY):  # the rest quotes it, with its password
+                return HubError(
+                    f"Cannot read {self.exchange.label}: the proxy's URL is malformed. Check "
+                    "HTTPS_PROXY and HTTP_PROXY, and percent-encode any password in them."
+                )
             refusal = f"Cannot read {self.exchange.label}: {without_secrets(message)}."
             if code in curl.UNTRUSTED:
                 return HubError(f"{refusal} Point SSL_CERT_FILE at your CA's certificate.")
