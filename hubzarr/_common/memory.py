@@ -1,7 +1,15 @@
-"""Refuse at once what could never be held, rather than fill the memory with the first part."""
+"""Refuse at once what could never be held, and give back what is no longer needed."""
 
+import math
+import mmap
 import os
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
 
 from hubzarr._common.text import format_size
 from hubzarr.errors import DataError
@@ -9,6 +17,7 @@ from hubzarr.errors import DataError
 _MACHINE_BYTES = (
     2**40 if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 )
+_MAPPED_BYTES = 2**21
 
 
 class TooLargeError(DataError, MemoryError):
@@ -21,3 +30,18 @@ def require_memory(size: float, what: str, way_out: str = "Read it in parts") ->
             f"{what} would take {format_size(size)}, past the limit of this machine's "
             f"{format_size(_MACHINE_BYTES)} of memory. {way_out}."
         )
+
+
+def transient(shape: Sequence[int], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+    """An empty array whose memory goes back to the system with it.
+
+    The allocator would keep up to 64 MB for each thread that has ever freed a large one.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if size < _MAPPED_BYTES or dtype.hasobject:
+        return np.empty(shape, dtype)
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, dtype, memory)

@@ -17,6 +17,7 @@ import numpy as np
 from numcodecs.compat import ensure_contiguous_ndarray
 
 from hubzarr._common.jsonio import Json
+from hubzarr._common.memory import transient
 from hubzarr.arrays import frames
 from hubzarr.arrays.availability import half_installed, refuse_pickle, require_numcodec
 from hubzarr.arrays.dtypes import Unsupported, bounded, item_bytes
@@ -170,7 +171,7 @@ def _libdeflate() -> Any:
 
 def _unshuffle(data: frames.Buffer, size: int) -> memoryview:
     """A plane at a time is over twice as fast as numcodecs."""
-    values = np.empty((len(data) // size, size), "u1")
+    values = transient((len(data) // size, size), np.dtype("u1"))
     for byte, plane in enumerate(np.frombuffer(data, "u1").reshape(size, -1)):
         values[:, byte] = plane
     return values.reshape(-1).data

@@ -90,6 +90,7 @@ class Visit:
     overlaps: bool = False  # later reads may want even chunks that this one uses whole
     eager: bool = False  # reading on is likely, so a round trip saved is worth surplus bytes
     spool: Spool | None = None  # what has been fetched ahead
+    transient: bool = False  # the result is soon dropped, on a thread that may never read again
 
     @property
     def shared(self) -> "Visit":

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hubzarr._common.memory import transient
 from hubzarr._common.threads import Memo
 from hubzarr.arrays import steps
 from hubzarr.arrays.comparing import differing
@@ -74,11 +75,13 @@ class DraftArray:
     def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
         wanted = [range(size) for size in self.spec.shape] if selection is None else list(selection)
         if self._source_chunks != self.spec.chunks:
-            visit = ONCE  # its cache is sized for our chunks, and the source's may be far longer
+            # A cache is sized for our chunks, and the source's may be far longer.
+            visit = Visit(transient=visit.transient)
         if (whole := self.segments[0]).rows is None:
             values = whole.source.read(wanted, visit)
             return whole.convert(values) if whole.convert else values
-        out, rows = np.empty([*map(len, wanted)], self.spec.dtype), as_ints(wanted[self.axis])
+        allocate = transient if visit.transient else np.empty
+        out, rows = allocate([*map(len, wanted)], self.spec.dtype), as_ints(wanted[self.axis])
         for segment in self.segments:
             assert segment.rows is not None
             at, here, _, shift = segment.rows.inverse.cut(rows, rows + 1)

@@ -16,6 +16,7 @@ from hubzarr.arrays.keeping import can_encode
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.errors import DataError
 from hubzarr.stores.reading import Readable
+from hubzarr.stores.visit import Visit
 
 _BLOCK_BYTES = 8 * 2**20
 _DECODE_BYTES = 96 * 2**20  # at once, however large the source's chunks are
@@ -42,7 +43,7 @@ def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[tup
 
 
 def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) -> list[bytes]:
-    spec, values = array.spec, array.read(box)
+    spec, values = array.spec, array.read(box, Visit(transient=True))
     corner = np.array([side.start for side in box], np.int64)
     low, high = ((ends - corner).tolist() for ends in spec.grid.boxes(ids))
 
