@@ -10,6 +10,8 @@ import pytest
 import xarray as xr
 
 import hubzarr
+from hubzarr.write import jobs
+from hubzarr.write.tasks import ShardTask
 from support.files import arrays_of, month, packed, serving, weather
 from support.handmade import refusal
 from support.stores import REPO, ZARR_31, run, write_store
@@ -57,6 +59,35 @@ def test_months_are_appended_if_one_scale_holds_them(tmp_path):
         file["t2m"][1, 0, 0] = 200
     assert "[13, 0, 0]" in refusal("verify", out, "--source", tmp_path / "*.nc")
     assert "cannot hold" in refusal("pack", month(tmp_path / "4.nc", 4), out, "--append")
+
+
+def test_an_interrupted_upload_goes_on(hub, tmp_path, monkeypatch):
+    paths = [month(tmp_path / "1.nc", 1), month(tmp_path / "2.nc", 2, "NETCDF4", zlib=True)]
+    fill, calls = ShardTask.fill, itertools.count()
+
+    def interrupted(task, *arguments):
+        if next(calls) == 6:
+            raise KeyboardInterrupt
+        return fill(task, *arguments)
+
+    monkeypatch.setattr(jobs, "_JOB_FILES", 1)
+    monkeypatch.setattr(ShardTask, "fill", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        hubzarr.upload(paths, REPO)
+
+    assert 0 < hubzarr.upload(paths, REPO).sent_files < 8
+    assert_reads_like(REPO, paths)
+
+
+def test_a_corrected_month_updates_its_rows(tmp_path):
+    paths = [month(tmp_path / f"{n}.nc", n, "NETCDF4", scale=(280, 0.01)) for n in (1, 2)]
+    hubzarr.pack(paths, out := tmp_path / "out", update=True)
+    with netCDF4.Dataset(paths[0], "a") as file:
+        file["t2m"][2] = 281
+
+    hubzarr.pack(paths[0], out, update=True)
+
+    assert_reads_like(out, paths)
 
 
 def test_a_file_for_each_variable_and_month(tmp_path):
