@@ -75,13 +75,13 @@ class Session:
         return folder / "data.zarr"
 
     def published(self, workload: Workload, hub: Hub | None = None) -> str:
-        return self._publish("ours.upload", workload.store, workload.name, hub or self.hub)
+        return self.publish("ours.upload", workload.store, workload.name, hub or self.hub)
 
     def published_parquet(self, workload: Workload) -> str:
         folder = parquet.folder_of(workload)
-        return self._publish("hub_client.upload", folder, f"{workload.name}-parquet", self.hub)
+        return self.publish("hub_client.upload", folder, f"{workload.name}-parquet", self.hub)
 
-    def _publish(self, contender: str, source: Path, name: str, hub: Hub) -> str:
+    def publish(self, contender: str, source: Path, name: str, hub: Hub) -> str:
         repo = f"bench/{name}"
         if repo not in hub.repos:
             jobs.run(Job(contender, {"source": source, "repo": repo}), hub)

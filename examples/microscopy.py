@@ -1,4 +1,4 @@
-"""Read OME-Zarr images of unequal size lazily, and tile them together with their labels.
+"""Learn a segmentation from crops around nuclei, then apply it in patches and stitch those.
 
 ``LocalHub`` stands in for the Hub: leave it out to publish for real.
 """
@@ -26,6 +26,7 @@ def write_pyramid(group: zarr.Group, pixels: np.ndarray) -> None:
 def write_image(path: Path, height: int, width: int) -> Path:
     y, x = np.ogrid[:height, :width]
     pixels = (2000 * (1 + np.sin(y / 9) * np.sin(x / 9))).astype("uint16")
+    pixels[height // 3 :] //= 10
     image = zarr.open_group(path, mode="w", zarr_format=2)
     write_pyramid(image, pixels)
     labels = image.create_group("labels", attributes={"labels": ["nuclei"]})
@@ -34,17 +35,32 @@ def write_image(path: Path, height: int, width: int) -> Path:
 
 
 with tempfile.TemporaryDirectory() as scratch, LocalHub():
-    small = write_image(Path(scratch, "small.ome.zarr"), 256, 256)
-    large = write_image(Path(scratch, "large.ome.zarr"), 512, 512)
+    small = write_image(Path(scratch, "small.ome.zarr"), 200, 230)
+    large = write_image(Path(scratch, "large.ome.zarr"), 500, 400)
     hubzarr.upload([small, large], "me/nuclei")
 
     images = hubzarr.load("me/nuclei", streaming=True)
-    for row in images:
-        image = row["image"]  # no pixel has been fetched yet
-        print(row["name"], image, "has a corner of mean", image.level(-1)[:8, :8].mean())
-
-    patches = images.patches({"y": 64, "x": 64}, level=1).shuffle(seed=0)
-    batch = next(patches.iter(batch_size=4))
+    stats, size = images.statistics("image"), {"y": 64, "x": 64}
     print(
-        f"{len(patches)} patches; a batch has", batch["image"].shape, batch["labels/nuclei"].shape
+        images[0]["image"], "has not been fetched; all pixels have a mean of", stats["image"].mean
     )
+
+    # Most of a slide is empty, so each crop is drawn around a nucleus, elsewhere in each epoch.
+    crops = images.crops(size, 16, seed=0, foreground="labels/nuclei").normalize(stats)
+    crops, darkest_nucleus, brightest_rest = crops.shuffle(seed=0), np.inf, -np.inf
+    for epoch in range(3):
+        crops.set_epoch(epoch)
+        for batch in crops.iter(batch_size=8):
+            is_nucleus = batch["labels/nuclei"] > 0
+            darkest_nucleus = min(darkest_nucleus, batch["image"][is_nucleus].min())
+            brightest_rest = max(brightest_rest, batch["image"][~is_nucleus].max())
+    threshold = (darkest_nucleus + brightest_rest) / 2
+
+    # Padded patches cover the whole image, and each says where it lies.
+    slide = images.take(1)
+    truth = np.asarray(slide[0]["labels/nuclei"]) > 0
+    stitched = np.zeros_like(truth)
+    for patch in slide.patches(size, edge="pad", coords=True).normalize(stats):
+        place = stitched[patch["origin/y"] :, patch["origin/x"] :][:64, :64]
+        place[:] = (patch["image"] > threshold)[: place.shape[0], : place.shape[1]]
+    print(f"The stitched mask is right in {(stitched == truth).mean():.0%} of its pixels")

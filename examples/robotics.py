@@ -1,4 +1,4 @@
-"""Train a small policy on padded windows of a replay buffer, as Diffusion Policy samples them.
+"""Sample as Diffusion Policy does, two observations and the next actions, and train a policy.
 
 Needs torch. ``LocalHub`` stands in for the Hub: leave it out to publish for real.
 """
@@ -29,27 +29,35 @@ def write_buffer(path: Path) -> Path:
 
 def train(repo: str) -> None:
     steps = hubzarr.load(repo, streaming=True)
-    windows = steps.window(4, pad=(1, 2)).shuffle(seed=0)  # none crosses an episode's end
+    episodes = steps.train_test_split(0.1, seed=0, by="episode")
+    stats = episodes["train"].statistics("data/*", per=0)
+    # Only two states are fetched for eight actions, and no window leaves its episode.
+    offsets = {"data/state": [-1, 0], "data/action": range(8)}
+    windows, held_out = (
+        part.normalize(stats).window(offsets=offsets, edge="pad") for part in episodes.values()
+    )
+    windows = windows.shuffle(seed=0)
     batches = windows.to_torch(batch_size=32)  # splits itself among workers and ranks
     loader = DataLoader(batches, batch_size=None, num_workers=2, persistent_workers=True)
 
     torch.manual_seed(0)
-    policy = torch.nn.Linear(2 * 2, 3 * 2)  # from two states to three actions
+    policy = torch.nn.Linear(2 * 2, 8 * 2)
     optimizer = torch.optim.Adam(policy.parameters(), lr=0.02)
-    losses = []
+
+    def loss_of(batch: dict[str, torch.Tensor]) -> torch.Tensor:
+        actions = policy(batch["data/state"].flatten(1)).view_as(batch["data/action"])
+        return (actions - batch["data/action"])[~batch["data/action_is_pad"]].square().mean()
+
+    (unseen,) = held_out.to_torch(batch_size=len(held_out))
+    before = loss_of(unseen).item()
     for epoch in range(4):
         batches.set_epoch(epoch)
-        total = 0.0
         for batch in loader:
-            states, actions = batch["data/state"][:, :2], batch["data/action"][:, 1:]
-            loss = torch.nn.functional.mse_loss(policy(states.flatten(1)), actions.flatten(1))
             optimizer.zero_grad()
-            loss.backward()
+            loss_of(batch).backward()
             optimizer.step()
-            total += loss.item()
-        losses.append(total / len(loader))
-        print(f"Epoch {epoch}: loss {losses[-1]:.5f}")
-    print("The policy has learned." if losses[-1] < losses[0] / 10 else "The policy is stuck.")
+        print(f"Epoch {epoch}: a loss of {loss_of(unseen).item():.5f} on unseen episodes")
+    print("The policy has learned." if loss_of(unseen) < before / 10 else "The policy is stuck.")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hubzarr.api.inspecting import info, verify, view
     from hubzarr.api.reading import load, open_xarray, open_zarr, serve
     from hubzarr.api.writing import index, pack, remove, upload
+    from hubzarr.arrays.statistics import Statistics
     from hubzarr.indexing.schema import Column
     from hubzarr.read.dataset import Dataset
 
@@ -19,6 +20,7 @@ __all__ = [
     "Dataset",
     "HubzarrError",
     "HubzarrWarning",
+    "Statistics",
     "index",
     "info",
     "load",
@@ -37,6 +39,7 @@ _HOMES = {
     "api.inspecting": ("info", "verify", "view"),
     "api.reading": ("load", "open_xarray", "open_zarr", "serve"),
     "api.writing": ("index", "pack", "remove", "upload"),
+    "arrays.statistics": ("Statistics",),
     "indexing.schema": ("Column",),
     "read.dataset": ("Dataset",),
 }

@@ -23,4 +23,5 @@ CHUNK_BYTES = 2**31 - 1
 SHARD_TABLE_BYTES = 2**28
 GRID_CHUNKS = 2**62
 HDF5_CHUNKS = 10**8  # where we cannot tell which were written
+SEARCHED_ROWS = 2**32  # by sel, or for gaps
 STORE_BLOCKS = 2**24  # of a shuffle

@@ -2,7 +2,17 @@
 
 from collections.abc import Callable
 
-from benchmarks.cases import bounded, cold_start, netcdf, pack, random_rows, shuffle, stream, upload
+from benchmarks.cases import (
+    bounded,
+    cold_start,
+    netcdf,
+    pack,
+    queries,
+    random_rows,
+    shuffle,
+    stream,
+    upload,
+)
 from benchmarks.report import Table
 from benchmarks.session import Session
 
@@ -17,6 +27,7 @@ CASES: dict[str, Callable[[Session], list[Table]]] = {
     "shuffle": shuffle.run,
     "anndata": shuffle.cells,
     "windows": shuffle.windows,
+    "queries": queries.run,
     "upload": upload.run,
     "cold-start": cold_start.run,
     "bounded": bounded.run,

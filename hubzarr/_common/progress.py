@@ -25,6 +25,15 @@ def byte_bar(description: str, total: int, delay: float = 0) -> Iterator[Callabl
         yield bar.update
 
 
+@contextmanager
+def count_bar(description: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
+    """The same for items. It shows only for work that takes a while."""
+    from tqdm import tqdm
+
+    with tqdm(desc=description, total=total, unit=unit, disable=None, delay=0.5) as bar:
+        yield bar.update
+
+
 @waiting()
 def wait(seconds: float, reason: str) -> None:
     """Sleep, and say why."""

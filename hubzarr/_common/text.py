@@ -30,8 +30,12 @@ def format_size(count: float) -> str:
     return f"{count:.3g} {unit}"
 
 
+def plural(noun: str) -> str:
+    return noun + ("es" if noun.endswith("ch") else "s")
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -8,6 +8,7 @@ from hubzarr._common.text import parse_size
 from hubzarr.errors import needs, warn
 from hubzarr.indexing import catalog
 from hubzarr.indexing.choosing import DataFiles, choose_store
+from hubzarr.read.arguments import float_dtype
 from hubzarr.read.dataset import Dataset
 from hubzarr.read.loading import download, tell_what_is_missing
 from hubzarr.read.query import Query
@@ -40,6 +41,7 @@ def load(
     index: Target | None = None,
     cache: CacheFolder = False,
     cache_size: int | str = "50GB",
+    dtype: Any = None,
 ) -> Dataset:
     """Load one split of a Zarr dataset as rows.
 
@@ -49,7 +51,7 @@ def load(
         split: By default the only one, else ``"train"``.
         streaming: Fetch rows as they are needed. Otherwise the files are first downloaded
             into the Hub cache, and the dataset then works offline.
-        columns: Read only these.
+        columns: Read only these names or globs.
         data_files: Read only the stores that match these names, paths or globs.
         revision: A branch, tag or commit. All reads stay on the commit that it is at now.
         token: A token; by default, this machine's.
@@ -60,12 +62,13 @@ def load(
         cache: Keep what is streamed on disk, for later epochs and other processes. ``True``
             stands for a folder in the Hub's cache; a path names another.
         cache_size: The most that this folder may hold.
+        dtype: Give the floating-point columns this type, such as ``"float32"``.
     """
-    budget = parse_size(max_memory, "max_memory")
+    budget, dtype = parse_size(max_memory, "max_memory"), float_dtype(dtype)
     repo = open_repo(target, revision, token, cache=DiskCache.at(cache, cache_size))
     cached = repo.remote and not streaming
     snapshot, chosen = catalog.open_split(repo, config, split, data_files, index, cached)
-    query = Query.of(Table.of(snapshot, chosen, decode), columns, budget, sparse)
+    query = Query.of(Table.of(snapshot, chosen, decode), columns, budget, sparse, dtype)
     tell_what_is_missing(query, chose_columns=columns is not None)
     if cached:
         download(snapshot, chosen, None if columns is None else query.scheduler.names)

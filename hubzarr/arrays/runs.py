@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import distinct, spread
 
 
@@ -71,7 +71,44 @@ class Runs:
         order = np.argsort(self.starts, kind="stable")
         return Runs(self.starts[order], self.stops[order]).merged()
 
+    @cached_property
+    def ascends(self) -> bool:
+        """Whether each number is greater than the one before."""
+        return bool((self.starts[1:] >= self.stops[:-1]).all())
+
+    def distinct(self) -> "Runs":
+        """Each number once, ascending."""
+        if self.ascends:
+            return self
+        runs = self.sorted()
+        stops = np.maximum.accumulate(runs.stops)
+        return Runs.of(
+            np.maximum(runs.starts, np.append(runs.starts[0], stops[:-1])), stops
+        ).merged()
+
+    def split(self, positions: Ints) -> "Runs":
+        """The same sequence, with a new run starting at each position."""
+        edges = distinct(np.append(self.offsets, positions))
+        starts = self.at(edges[:-1])
+        return Runs(starts, starts + np.diff(edges))
+
+    def picked(self, positions: "Runs") -> "Runs":
+        """The numbers at these ascending positions."""
+        pieces = positions.cut(self.offsets)
+        starts = self.at(pieces.starts)
+        return Runs(starts, starts + pieces.stops - pieces.starts)
+
+    def among(self, other: "Runs") -> "Runs":
+        """The same sequence, with only the numbers that the ascending ``other`` has."""
+        if self.ascends:
+            return self.intersect(other)
+        ids = self.ids()
+        return Runs.from_ids(ids[other.holds(ids)])
+
     # The methods below need ascending runs.
+
+    def holds(self, ids: Ints) -> Array:
+        return self.rank(ids + 1) > self.rank(ids)
 
     def rank(self, ids: Ints) -> Ints:
         """How many of the items are less than each id."""
@@ -84,13 +121,11 @@ class Runs:
 
     def cut(self, ids: Ints) -> "Runs":
         """The same sequence, with a new run starting at each id."""
-        edges = distinct(np.append(self.offsets, self.rank(ids)))
-        starts = self.at(edges[:-1])
-        return Runs(starts, starts + np.diff(edges))
+        return self.split(self.rank(ids))
 
     def _pieces(self, other: "Runs", inside: bool) -> "Runs":
         pieces = self.cut(np.append(other.starts, other.stops))
-        chosen = (other.rank(pieces.starts + 1) > other.rank(pieces.starts)) == inside
+        chosen = other.holds(pieces.starts) == inside
         return Runs(pieces.starts[chosen], pieces.stops[chosen])
 
     def intersect(self, other: "Runs") -> "Runs":

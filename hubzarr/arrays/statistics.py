@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -130,6 +131,33 @@ class Tally:
             count, missing = int(count), int(missing)
         counts = None if self.counts is None else dict(self.counts.most_common())
         return Statistics(count, missing, least, most, mean, std, counts, per, labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """What to subtract and then divide by: scalars, or vectors along one dimension."""
+
+    mean: Array
+    std: Array
+    dim: str | None
+
+    def at(self, steps: Any) -> "Scale":
+        """For some steps of its dimension; None stands for all."""
+        if steps is None or self.dim is None:
+            return self
+        mean = np.asarray(self.mean[steps])
+        return Scale(mean, np.asarray(self.std[steps]), self.dim if mean.ndim else None)
+
+    def score(self, values: Array, dims: Sequence[str]) -> Array:
+        """Standard scores as float32. ``dims`` are those of the last axes."""
+        shape = (-1, *[1] * [*reversed(dims)].index(self.dim)) if self.dim else ()
+        # The difference is taken in float64, which a large mean needs, but is never held as such.
+        scores, mean = np.empty(values.shape, np.float32), self.mean.reshape(shape)
+        np.subtract(np.ma.getdata(values), mean, out=scores, dtype=np.float64, casting="same_kind")
+        scores /= self.std.reshape(shape).astype(np.float32)
+        if np.ma.isMaskedArray(values):
+            return np.ma.MaskedArray(scores, np.ma.getmaskarray(values))
+        return scores
 
 
 def _extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:

@@ -20,6 +20,11 @@ class Column(NamedTuple):
     dims: tuple[str, ...]
     encoding: str
 
+    @property
+    def categories(self) -> list[Any] | None:
+        """The labels of a categorical or an encoded column, in all stores together, sorted."""
+        return None
+
     @classmethod
     def of(cls, kind: ColumnType, decode: bool = True) -> "Column":
         dtype = kind.dtype if decode or kind.stored is None else kind.stored

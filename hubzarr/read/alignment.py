@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hubzarr.arrays.dtypes import Array
+from hubzarr.arrays.grid import Indices, as_ints
 from hubzarr.errors import UsageError, warn
-from hubzarr.read.images import LazyImage, array_of, placement_of
+from hubzarr.read.images import LazyImage, array_of, placement_of, scored, uncut
+from hubzarr.read.picks import Sequenced, among
+from hubzarr.stores.needs import Need
 from hubzarr.stores.visit import Visit
 
 _ROUNDING = 1 + 1e-6  # pixels; writers round the size of a level up or down
@@ -17,32 +20,53 @@ _ROUNDING = 1 + 1e-6  # pixels; writers round the size of a level up or down
 class Overlay:
     """A level of a pyramid as it lies over an image. Along other axes it is taken whole."""
 
-    pixels: LazyImage
-    spans: Mapping[str, range] = field(default_factory=dict)  # the image's extent, in its indices
+    pixels: LazyImage  # as it is stored
+    spans: Mapping[str, Sequenced]  # the steps of the image, in its indices; they may lie outside
+    dims: tuple[str, ...] = ()  # those that are left of it
+    cuts: Mapping[str, Sequenced] = field(default_factory=dict)  # its own, along other axes
 
-    def box(self, region: Mapping[str, range]) -> list[range]:
-        """The indices under a region of the image, which may reach past its edges."""
+    def _steps(self, dim: str, size: int) -> Sequenced:
+        return self.spans[dim] if dim in self.spans else self.cuts.get(dim, range(size))
+
+    def shape(self, size: Mapping[str, int]) -> tuple[int, ...]:
+        """That of a patch of this size."""
+        sides = {dim: len(self._steps(dim, n)) for dim, n in _sizes(self.pixels).items()}
+        sides |= {dim: length for dim, length in size.items() if dim in self.spans}
+        return tuple(sides[dim] for dim in self.dims)
+
+    def _box(self, region: Mapping[str, Indices]) -> list[tuple[Sequenced, int]]:
         box = []
         for dim, size in _sizes(self.pixels).items():
-            span = self.spans.get(dim, range(size))
-            wanted = region.get(dim) if dim in self.spans else None
-            box.append(span if wanted is None else span[wanted.start : wanted.stop])
+            steps = self._steps(dim, size)
+            follows = dim in self.dims and (dim in self.spans or len(steps) > 1)
+            box.append((among(steps, region.get(dim) if follows else None), size))
         return box
 
-    def stored(self, box: list[range]) -> list[range]:
-        sides = zip(box, self.pixels.shape, strict=True)
-        return [range(max(side.start, 0), min(side.stop, size)) for side, size in sides]
+    def need(self, region: Mapping[str, Indices]) -> Need:
+        return array_of(self.pixels), [_stored(*side) for side in self._box(region)]
 
-    def read(self, box: list[range], visit: Visit) -> Array:
+    def read(self, region: Mapping[str, Indices], visit: Visit) -> Array:
         """Where a label does not reach, it is 0, the background."""
-        stored = self.stored(box)
-        values = array_of(self.pixels).read(stored, visit)
-        if stored == box:
-            return values
-        padded = np.zeros([*map(len, box)], values.dtype)
-        starts = [inner.start - outer.start for inner, outer in zip(stored, box, strict=True)]
-        padded[tuple(slice(a, a + n) for a, n in zip(starts, values.shape, strict=True))] = values
-        return padded
+        box = self._box(region)
+        selection = [_stored(*side) for side in box]
+        values = scored(self.pixels, array_of(self.pixels).read(selection, visit), (*selection,))
+        for axis, ((steps, _), stored) in enumerate(zip(box, selection, strict=True)):
+            if stored is not steps:
+                zeros = np.zeros((*values.shape[:axis], 1, *values.shape[axis + 1 :]), values.dtype)
+                wanted, have = as_ints(steps), as_ints(stored)
+                at = np.where(np.isin(wanted, have), np.searchsorted(have, wanted), -1)
+                values = np.concatenate([values, zeros], axis).take(at, axis)
+        sides = zip(self.pixels.dims, values.shape, strict=True)
+        return values.reshape([length for dim, length in sides if dim in self.dims])
+
+
+def _stored(steps: Sequenced, size: int) -> Indices:
+    """Those of the steps that an axis has, ascending."""
+    if isinstance(steps, range) and (not steps or 0 <= steps[0] <= steps[-1] < size):
+        return steps
+    found = np.unique(as_ints(steps))
+    inside: Indices = found[(found >= 0) & (found < size)]
+    return inside
 
 
 _Fit = tuple[tuple[float, bool], Overlay]
@@ -50,7 +74,9 @@ _Fit = tuple[tuple[float, bool], Overlay]
 
 
 def itself(image: LazyImage) -> Overlay:
-    return Overlay(image, {dim: range(size) for dim, size in _sizes(image).items()})
+    pixels, cuts = uncut(image)
+    spans = {dim: cuts.get(dim, range(size)) for dim, size in _sizes(pixels).items()}
+    return Overlay(pixels, spans, image.dims)
 
 
 def overlay(
@@ -60,7 +86,8 @@ def overlay(
 
     Where ``lenient``, a label whose scale is 1 may go by its size though the image has another.
     """
-    pair = _Pair(label, image, level, tiled)
+    dims, (label, own_cuts), (image, cuts) = label.dims, uncut(label), uncut(image)
+    pair = _Pair(label, image, level, {*tiled, *cuts})
     cause = "none of its levels has the scale of the image and lies over it"
     try:
         found = None if pair.counts_in_pixels() else _closest(pair.by_place())
@@ -80,7 +107,8 @@ def overlay(
             "Choose another level, leave the labels out with select_columns(), or mend their "
             "coordinateTransformations."
         )
-    return found
+    spans = {dim: among(span, cuts.get(dim)) for dim, span in found.spans.items()}
+    return Overlay(found.pixels, spans, dims, own_cuts)
 
 
 def _sizes(image: LazyImage) -> dict[str, int]:

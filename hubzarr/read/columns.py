@@ -30,6 +30,8 @@ from hubzarr.stores.visit import ONCE, Visit
 
 Region = Mapping[str, Indices]
 """The part of a row to read, by the names of its dimensions."""
+Extents = Mapping[str, Indices | int]
+"""A region, in which a number stands for so many consecutive steps, wherever they lie."""
 
 _CSR_CHUNKS_IN_A_BLOCK = 4  # rows straddle chunks, so a short run of rows wastes its two ends
 _FEW_RUNS = 256
@@ -42,6 +44,11 @@ class Cost:
     row_bytes: float = 64
     chunk_rows: int = 1  # rows that are best read together
     slab_bytes: int = 0  # the chunks that one row lies in
+    overfetch: float | None = None  # what is decoded for a row, if that is not what it holds
+
+    @property
+    def decoded_bytes(self) -> float:
+        return self.row_bytes if self.overfetch is None else self.overfetch
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,11 @@ class Reader(ABC):
         """The dtype of the values; for an object column, of what the objects came from."""
         return dtypes.TEXT if self.setting.dtype.hasobject else self.setting.dtype
 
+    @property
+    def blank(self) -> Any:
+        """The value where nothing was written."""
+        return blank_of(self.setting.dtype)
+
     def array(self, role: str) -> Readable:
         return self.setting.store.arrays[self.recipe.paths[role]]
 
@@ -87,6 +99,12 @@ class Reader(ABC):
         """All of an array, unless what is made of it is kept already."""
         array = self.array(role)
         return [] if None in self._kept else [(array, [*map(range, array.spec.shape)])]
+
+
+def blank_of(dtype: DType) -> Any:
+    """What stands for no value, or else zero."""
+    missing = {"f": np.nan, "c": np.nan, "M": "NaT", "m": "NaT", "O": None}
+    return np.array(missing[dtype.kind], dtype) if dtype.kind in missing else np.zeros((), dtype)
 
 
 def _together(*reads: Callable[[], Any]) -> list[Any]:
@@ -105,24 +123,28 @@ class Dense(Reader):
         chunk_rows = 1 if self.axis is None else spec.chunks[self.axis]
         return Cost(max(row_bytes, 1), chunk_rows, self.touched_bytes({}))
 
-    def touched_bytes(self, sizes: Mapping[str, int]) -> int:
-        """The most that one row's chunks decode to, when only ``sizes`` of it is wanted."""
+    def touched_bytes(self, extents: Extents) -> int:
+        """The most that one row's chunks decode to, when only a part of it is wanted."""
         spec = self.array("array").spec
         axes = [axis for axis in range(len(spec.shape)) if axis != self.axis]
         dims = dict(zip(axes, self.recipe.dims, strict=False))  # strings have an axis more
-        return spec.chunk_bytes * math.prod(
-            chunks_touched(
-                sizes.get(dims.get(axis, ""), spec.shape[axis]),
-                spec.chunks[axis],
-                spec.grid.counts[axis],
-            )
-            for axis in axes
-        )
+
+        def chunks(axis: int) -> int:
+            wanted = extents.get(dims.get(axis, ""), spec.shape[axis])
+            if isinstance(wanted, int):
+                return chunks_touched(wanted, spec.chunks[axis], spec.grid.counts[axis])
+            return len(spec.grid.project(axis, wanted).cells) if len(wanted) else 0
+
+        return spec.chunk_bytes * math.prod(map(chunks, axes))
 
     @property
     def element(self) -> DType:
         stored = self.array("array").spec.dtype
         return stored if self.setting.dtype.hasobject and stored.hasobject else super().element
+
+    @property
+    def blank(self) -> Any:
+        return self.array("array").spec.fill if self.recipe.encoding == "dense" else super().blank
 
     def _selection(self, rows: Indices | None, region: Region | None) -> Selection:
         sizes = zip(self.recipe.dims, self.shape, strict=True)
@@ -185,6 +207,15 @@ class Cf(Dense):
         as_bytes = holds_bytes(self.array("array").spec.dtype) and not is_text
         return dtypes.BLOBS if as_bytes else dtypes.TEXT
 
+    @property
+    def blank(self) -> Any:
+        spec, coding = self.array("array").spec, self._coding
+        if not self.setting.decode:
+            return spec.fill
+        if coding.mask or coding.units or spec.dtype.kind not in "iuf":
+            return super().blank
+        return coding.decode(np.full(1, spec.fill, spec.dtype))[0]
+
     def _selection(self, rows: Indices | None, region: Region | None) -> Selection:
         selection, characters = super()._selection(rows, region), self._coding.characters
         return [*selection, range(characters)] if characters else selection
@@ -221,7 +252,7 @@ class Categorical(Dense):
     def element(self) -> DType:
         return self.array("categories").spec.dtype if self.setting.decode else self.setting.dtype
 
-    def _labels(self, visit: Visit) -> Array:
+    def labels(self, visit: Visit) -> Array:
         """The categories and then None, which the code -1 picks."""
         read = partial(self.array("categories").read, None, visit.shared)
         return self._kept.get(None, lambda: objects([*read().tolist(), None]))
@@ -234,7 +265,7 @@ class Categorical(Dense):
         if not self.setting.decode:
             return super().read(rows, visit, region)
         codes, labels = _together(
-            partial(self._stored, "array", rows, visit, region), partial(self._labels, visit)
+            partial(self._stored, "array", rows, visit, region), partial(self.labels, visit)
         )
         if codes.size and not -1 <= int(codes.min()) <= int(codes.max()) < len(labels) - 1:
             raise DataError(

@@ -1,29 +1,26 @@
-"""Find rows by the values of a column: ranges of time, and gaps in it."""
+"""Find rows by the values of a column, which is read a block at a time."""
 
-import bisect
 import itertools
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hubzarr._common.memory import require_memory
+from hubzarr import limits
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
-from hubzarr.arrays import bounds
-from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.dtypes import Array
+from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.runs import Runs
-from hubzarr.arrays.times import Ordinals
 from hubzarr.errors import UnknownNameError, UsageError
-from hubzarr.indexing.model import Extent
 from hubzarr.indexing.schema import Column
+from hubzarr.read.labels import GREGORIAN, Labels, Search
 from hubzarr.read.table import Part, Table
-from hubzarr.read.values import objects
-from hubzarr.stores.visit import ONCE
+from hubzarr.read.values import concatenate, dense
+from hubzarr.stores.visit import ChunkCache, Visit
 
-GAP_FACTOR = 1.5
+BLOCK_ROWS = 2**19
 
 
 class Coordinate:
@@ -37,13 +34,13 @@ class Coordinate:
         if self.name not in scalars:
             raise UnknownNameError(
                 f"{table.label} has no coordinate {name!r} along its rows. It has "
-                f"{listed(scalars)}; to go by position, use skip() and take()."
+                f"{listed(scalars)}; to go by position, use isel()."
             )
         self.column = Column.of(kinds[self.name])
         recipe = table.reader(table.first, self.name).recipe
         self.calendar = recipe.dates.calendar if recipe.dates else None
         if self.column.dtype.kind == "M":
-            self.calendar = "proleptic_gregorian"
+            self.calendar = GREGORIAN
         self.is_time = bool(self.calendar) or self.column.dtype.kind == "m"
         self._falls = recipe.descending
 
@@ -59,211 +56,56 @@ class Coordinate:
         extents = [part.entry.extent for part in table.parts() if part.entry.extent]
         return all(later[1] < earlier[0] for earlier, later in itertools.pairwise(extents))
 
-    def read(self, part: Part, rows: Ints) -> Array:
-        values = self.table.reader(part, self.name, decoded=True).read(rows, ONCE)
-        assert isinstance(values, np.ndarray)
-        return values.astype(self.column.dtype, copy=False)
-
-    def range_of(self, key: Any) -> tuple[float, float]:
-        """The least and the greatest value that a label or a slice stands for."""
-        start, stop = (key.start, key.stop) if isinstance(key, slice) else (key, key)
-        # As in xarray, a slice runs the way that the coordinate does.
-        if isinstance(key, slice) and self.descending:
-            start, stop = stop, start
-        return self._bound(start, upper=False), self._bound(stop, upper=True)
-
-    def _bound(self, label: Any, upper: bool) -> float:
-        """A label as a number; for times, as nanoseconds."""
-        if label is None:
-            return math.inf if upper else -math.inf
-        try:
-            if hasattr(label, "__array__"):  # such as a scalar of xarray's
-                label = np.asarray(label).reshape(())[()]
-            if self.calendar:
-                return bounds.instant(label, self.calendar, upper)
-            if self.is_time:
-                return bounds.nanoseconds(label)
-            return bounds.number(label, self.column.dtype)
-        except (OverflowError, TypeError, ValueError) as error:
-            example = (
-                "a date such as '2020-01-31T06:00'" if self.calendar else "a value of its type"
-            )
+    def require_few(self, rows: Runs, doing: str, way_out: str) -> None:
+        if len(rows) > limits.SEARCHED_ROWS:
             raise UsageError(
-                f"Cannot look up {label!r} in {self.name!r} ({error}). Give {example}."
-            ) from None
+                f"{doing} {self.name!r} would read {len(rows):,} rows, past the limit of "
+                f"{limits.SEARCHED_ROWS:,}. {way_out}."
+            )
+
+    def blocks(self, rows: Runs) -> Iterator[tuple[Runs, Array]]:
+        """Ascending rows, a block at a time, with their values."""
+        cache = ChunkCache(0)  # for a chunk that two blocks share
+        for stamp, start in enumerate(range(0, len(rows), BLOCK_ROWS)):
+            block = rows.slice(start, start + BLOCK_ROWS)
+            yield block, self.read(block, Visit(cache, stamp))
+            cache.trim(stamp)
+
+    def read(self, rows: Runs, visit: Visit) -> Array:
+        def read_piece(piece: tuple[Part, Indices]) -> Array:
+            values = self.table.reader(piece[0], self.name, decoded=True).read(piece[1], visit)
+            return dense(values).astype(self.column.dtype, copy=False)
+
+        return dense(concatenate(gather(read_piece, list(self.table.divide(rows.ids())), 32)))
 
 
-def select(table: Table, rows: Runs, name: str, key: Any) -> Runs:
+def select(table: Table, rows: Runs, name: str, key: Any) -> tuple[Runs, Search]:
     """Those of ``rows`` whose value is in a slice (both ends included), in a list, or equal."""
     coordinate = Coordinate(table, name)
-    keys = _keys(key)
-    if any(isinstance(each, slice) and each.step is not None for each in keys):
-        raise UsageError("sel() takes no step. Use window(1, stride=n) to thin out rows.")
-    numeric = coordinate.is_time or coordinate.column.dtype.kind in "iuf"
-    if not numeric and any(isinstance(each, slice) for each in keys):
-        raise UsageError(f"{coordinate.name!r} holds labels, which have no range. Give a list.")
-    between = _Between([coordinate.range_of(each) for each in keys]) if numeric else None
+    labels = Labels(
+        coordinate.name, coordinate.column.dtype, coordinate.calendar, coordinate.descending
+    )
+    search = Search(labels, key)
+    if any(isinstance(each, slice) and each.step is not None for each in search.keys):
+        raise UsageError(
+            f"sel() takes no step along the rows. Leave it out, and then call "
+            f"isel({table.split.row_dim}=slice(None, None, n))."
+        )
     # The index knows each store's extent, but only of the coordinate that orders the rows.
-    extents = between if table.trust_extents and coordinate.name == table.split.coordinate else None
-
-    def find(part: Part) -> Runs:
-        if extents and extents.includes(part.entry.extent):
-            return Runs.of([part.start], [part.stop])
-        way_out = "Go by position, with skip() and take()"
-        require_memory(8 * part.entry.rows, f"Searching {coordinate.name!r}", way_out)
-        values = coordinate.read(part, np.arange(part.entry.rows))
-        matches = between.matches(values) if between else _among(coordinate.name, keys, values)
-        return Runs.from_ids(np.flatnonzero(matches) + part.start)
-
+    ordered = table.trust_extents and coordinate.name == table.split.coordinate
+    extents = search.between if ordered else None
     parts = table.parts(rows, extents.may_match) if extents else table.parts(rows)
     if not parts and len(table):  # the last store may have grown into the range
         table.require_current(table.part_at(len(table) - 1))
-    return rows.intersect(Runs.concatenate(gather(find, parts, 32)))
-
-
-def mask_of(table: Table, name: str, key: Any, count: int, noun: str) -> Array | None:
-    """``key`` as one truth value for each of ``count`` items; None if it names values."""
-    dtype = Coordinate(table, name).column.dtype
-    if not isinstance(key, list | tuple) and not hasattr(key, "__array__"):
-        return None
-    if np.ma.isMaskedArray(key) and key.dtype.kind == "b":
-        key = key.filled(False)
-    is_list = isinstance(key, list | tuple)
-    items = objects(key) if is_list else np.asarray(key)
-    truths = items.dtype.kind == "b" or (
-        items.dtype.hasobject
-        and items.size
-        and all(isinstance(i, bool | np.bool_) for i in items.flat)
-    )
-    if not truths or not items.ndim:
-        return None
-    if items.shape == (count,):
-        return items.astype(bool)
-    if dtype.kind in "bO" and items.size <= 2:
-        return None  # the column may hold these as its values
-    raise UsageError(
-        f"The mask for {name!r} has the shape {items.shape}, but the dataset has {count} {noun}s. "
-        f"Give one True or False for each {noun}."
-    )
-
-
-def _keys(key: Any) -> list[Any]:
-    if np.ma.isMaskedArray(key):
-        return list(key.compressed())
-    if hasattr(key, "__array__"):  # also a pandas index or an xarray coordinate
-        return list(np.ravel(np.asarray(key)))
-    return list(key) if isinstance(key, Iterable) and not isinstance(key, str | bytes) else [key]
-
-
-class _Between:
-    """A test for values in any of some ranges, both ends included."""
-
-    def __init__(self, ranges: Iterable[tuple[float, float]]) -> None:
-        ordered = sorted((low, high) for low, high in ranges if low <= high)
-        self._lows = [low for low, _ in ordered]
-        self._reaches = list(itertools.accumulate((high for _, high in ordered), max))
-
-    def _spans(self, start: float, stop: float) -> bool:
-        """Whether a range begins by ``start`` and goes on to ``stop``."""
-        begun = bisect.bisect_right(self._lows, start)
-        return begun > 0 and stop <= self._reaches[begun - 1]
-
-    def may_match(self, extent: Extent | None) -> bool:
-        return not extent or self._spans(extent[1], extent[0])
-
-    def includes(self, extent: Extent | None) -> bool:
-        return extent is not None and self._spans(*extent)
-
-    def matches(self, values: Array) -> Array:
-        if (ordinals := Ordinals.of(values)) is None or ordinals.missing.all():
-            return np.zeros(len(values), bool)
-        # Python compares integers of any size with floats exactly, and NumPy does not.
-        points, tick = np.unique(ordinals.numbers[~ordinals.missing]), ordinals.tick or 1
-
-        def exact(at: int) -> Any:
-            return points[at].item() * tick
-
-        places = range(len(points))
-        first = bisect.bisect_left(self._reaches, exact(0))
-        last = bisect.bisect_right(self._lows, exact(-1))
-        inside, start = np.zeros(len(points), bool), 0
-        for low, high in zip(self._lows[first:last], self._reaches[first:last], strict=True):
-            start = bisect.bisect_left(places, low, start, key=exact)
-            stop = bisect.bisect_right(places, high, start, key=exact)
-            inside[start:stop], start = True, stop
-        return np.isin(ordinals.numbers, points[inside]) & ~ordinals.missing
-
-
-def _among(name: str, keys: list[Any], values: Array) -> Array:
-    """Text and bytes stand for each other, since files hold names as either."""
-    items = values.tolist()
-    try:
-        labels = set(keys)
-    except TypeError:
-        raise UsageError(f"Cannot look up {keys!r} in {name!r}. Give a flat list.") from None
-    texts = {label for label in labels if isinstance(label, str | bytes)}
-    others = labels - texts - {None}
-    if values.dtype.kind in "SU" and others:
-        raise UsageError(f"{name!r} holds text, and {others.pop()!r} is none. Put it in quotes.")
-    if values.dtype.kind == "b" and texts:
-        raise UsageError(f"{name!r} holds truth values, not {texts.pop()!r}. Give True or False.")
-    labels |= {
-        text.encode(errors="surrogatepass")
-        if isinstance(text, str)
-        else text.decode(errors="surrogateescape")
-        for text in texts
-    }
-    return np.array([item in labels for item in items], bool)
-
-
-def gaps(table: Table, rows: Runs, max_gap: Any) -> Ints:
-    """Those of ``rows`` that do not follow on from the row before in time."""
-    none = np.empty(0, np.int64)
-    if (clock := _clock(table, max_gap)) is None or len(rows) < 2:
-        return none
-    way_out = "Pass max_gap=math.inf, or take() fewer rows first"
-    require_memory(8 * len(rows), f"Finding the gaps in {clock.name!r}", way_out)
-    ids = rows.ids()
-    pieces = gather(lambda p: clock.read(p[0], np.asarray(p[1])), list(table.divide(ids)), 32)
-    if (ordinals := Ordinals.of(np.concatenate(pieces))) is None:
-        return none
-    points = ordinals.numbers
-    steps = np.diff(points.astype(np.float64 if points.dtype.kind == "f" else np.int64))
-    known = ~ordinals.missing[1:] & ~ordinals.missing[:-1] & (np.diff(ids) == 1)
-    moving = steps[known & (steps != 0)]
-    forward: Array = -steps if np.sign(moving).sum() < 0 else steps
-    if max_gap is None:
-        # The lower median, so that of the days 1, 2 and 4 the last is seen to follow a gap.
-        largest = GAP_FACTOR * np.quantile(abs(moving), 0.5, method="lower") if len(moving) else 0
-    else:
-        largest = _gap_size(max_gap, clock) / (ordinals.tick or 1)
-    # Rows may share a time. If only the ends of stores do, though, those stores overlap.
-    seams = np.cumsum([len(piece) for piece in pieces[:-1]], dtype=np.int64) - 1
-    repeats = known & (steps == 0)
-    overlaps = repeats & (not np.delete(repeats, seams).any())
-    return ids[1 + np.flatnonzero(~known | (forward > largest) | (forward < 0) | overlaps)]
-
-
-def _clock(table: Table, max_gap: Any) -> Coordinate | None:
-    """The coordinate in which to look for gaps, if there is one."""
-    if isinstance(max_gap, float) and math.isinf(max_gap):
-        return None
-    if table.split.coordinate is None:
-        if max_gap is None:
-            return None
-        raise UsageError(
-            f"{table.label} has no coordinate along its rows, so max_gap has no meaning."
-        )
-    coordinate = Coordinate(table, table.split.coordinate)
-    is_clock = coordinate.is_time or "time" in coordinate.name.lower()
-    return coordinate if is_clock or max_gap is not None else None
-
-
-def _gap_size(max_gap: Any, coordinate: Coordinate) -> float:
-    convert: Callable[[Any], float] = bounds.nanoseconds if coordinate.is_time else float
-    try:
-        return convert(max_gap)
-    except (TypeError, ValueError) as error:
-        raise UsageError(
-            f"max_gap={max_gap!r} does not suit {coordinate.name!r}: {error}."
-        ) from None
+    found, unsure = [], []
+    for part in parts:
+        if extents and (extent := part.entry.extent) and extents.includes(extent):
+            search.note_whole(extent)
+            found.append(part.rows)
+        else:
+            unsure.append(part.rows)
+    searched = rows.intersect(Runs.concatenate(unsure))
+    coordinate.require_few(searched, "Searching", "Go by position, with isel()")
+    for block, values in coordinate.blocks(searched):
+        found.append(block.picked(Runs.from_ids(np.flatnonzero(search.matches(values)))))
+    return rows.intersect(Runs.concatenate(found).sorted()), search

@@ -18,7 +18,7 @@ from hubzarr.storage.tree import Tree
 
 
 def tell_what_is_missing(query: Query, chose_columns: bool) -> None:
-    table, encodings = query.table, {column.encoding for column in query.schema().values()}
+    table, encodings = query.table, {column.encoding for column in query.schema.values()}
     notes = table.first.entry.schema.notes
     if notes and not encodings:
         raise DataError(f"{table.label} has no column that can be read. {' '.join(notes[:5])}")

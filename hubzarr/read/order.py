@@ -1,25 +1,16 @@
 """Which items come in what order. Pure: nothing here reads data."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import ceil_div, distinct
 from hubzarr.arrays.runs import Runs
-
-
-def _permutation(count: int, seed: tuple[int, ...]) -> Ints:
-    # NumPy promises a stable stream for bit generators only, and a saved state must outlive it.
-    draws = np.random.PCG64([len(seed), *seed]).random_raw(count)
-    # With each place in the low bits of its key, a sort does for an argsort, several times faster.
-    bits = int(count).bit_length()
-    keys = np.sort(draws >> bits << bits | np.arange(count, dtype=np.uint64))
-    places: Ints = (keys & (2**bits - 1)).astype(np.int64)
-    return places
+from hubzarr.read.chance import below, permutation, uniform
 
 
 def split_points(boundaries: Ints, parts: int) -> Ints:
@@ -44,12 +35,17 @@ class Mixing:
     seed: tuple[int, ...]
     cuts: Ints  # the items at which blocks start
     pool: int  # items
+    block: int = 0  # where items repeat there are no cuts, and a block is so many of them
 
     def arrange(self, runs: Runs, epoch: int) -> "Order":
         mixing = replace(self, seed=(*self.seed, epoch))
-        pieces = runs.cut(self.cuts)
-        places = _permutation(len(self.cuts) + 1, mixing.seed)
-        order = np.argsort(places[self.blocks(pieces)], kind="stable")
+        if self.block:
+            pieces = runs.split(np.arange(0, len(runs), self.block))
+            blocks, count = pieces.offsets[:-1] // self.block, ceil_div(len(runs), self.block)
+        else:
+            pieces = runs.cut(self.cuts)
+            blocks, count = self.blocks(pieces), len(self.cuts) + 1
+        order = np.argsort(permutation(count, mixing.seed)[blocks], kind="stable")
         return Order(Runs(pieces.starts[order], pieces.stops[order]), mixing)
 
     def blocks(self, runs: Runs) -> Ints:
@@ -60,7 +56,7 @@ class Mixing:
 class Order:
     """Items in the sequence in which one epoch hands them out."""
 
-    runs: Runs  # in the order of fetching: ascending, unless mixed
+    runs: Runs  # in the order of fetching: that of handing out, unless mixed
     mixing: Mixing | None = None
     window: tuple[int, int] | None = None  # of a mixed order, only these positions count
 
@@ -74,6 +70,8 @@ class Order:
     @cached_property
     def block_bounds(self) -> Ints:
         assert self.mixing is not None
+        if self.mixing.block:
+            return np.append(np.arange(0, len(self.runs), self.mixing.block), len(self.runs))
         changes = np.flatnonzero(np.diff(self.mixing.blocks(self.runs), prepend=-1))
         return np.append(self.runs.offsets[changes], len(self.runs))
 
@@ -87,7 +85,7 @@ class Order:
         """The items of one pool, in the order in which they are handed out."""
         assert self.mixing is not None
         ids = self.runs.slice(*self._pool_bounds[number : number + 2].tolist()).ids()
-        return ids[_permutation(len(ids), (*self.mixing.seed, number))]
+        return ids[permutation(len(ids), (*self.mixing.seed, number))]
 
     def pools(self, position: int) -> Iterator[Ints]:
         """The items of a mixed order from ``position`` on, a pool at a time."""
@@ -169,30 +167,61 @@ class Order:
 
 
 @dataclass(frozen=True, eq=False)
+class Draw:
+    """Items that each epoch draws anew, with replacement."""
+
+    population: Runs  # sorted
+    cumulative: Array | None  # the running sum of the weights, up to the last that is not 0
+    count: int
+    seed: int
+    expansions: tuple[Callable[[Runs], Runs], ...] = ()  # what each drawn item then becomes
+
+    def runs(self, epoch: int) -> Runs:
+        """Sorted, so that neighbours share their chunks."""
+        fractions = uniform((self.seed, epoch, self.count), self.count)
+        fractions.sort()
+        if self.cumulative is None:
+            positions = below(fractions, len(self.population))
+        else:
+            fractions *= self.cumulative[-1]
+            positions = np.searchsorted(self.cumulative[:-1], fractions, side="right")
+        runs = Runs.from_ids(self.population.at(positions))
+        for expand in self.expansions:
+            runs = expand(runs)
+        return runs
+
+
+@dataclass(frozen=True, eq=False)
 class Arrangement:
     """The order of a dataset in every epoch."""
 
-    runs: Runs  # ascending
+    runs: Runs  # sorted if it is mixed; with a draw, what may be drawn
     mixing: Mixing | None = None
     shards: tuple[tuple[int, int, Ints], ...] = ()
     pinned: tuple[int, Order] | None = None  # the exact order of one epoch
+    draw: Draw | None = None
+
+    def _items(self, epoch: int) -> Runs:
+        return self.draw.runs(epoch) if self.draw else self.runs
 
     def order(self, epoch: int) -> Order:
         if self.pinned and self.pinned[0] == epoch:
             order = self.pinned[1]
         else:
-            order = self.mixing.arrange(self.runs, epoch) if self.mixing else Order(self.runs)
+            runs = self._items(epoch)
+            order = self.mixing.arrange(runs, epoch) if self.mixing else Order(runs)
         for shard in self.shards:
             order = order.shard(*shard)
         return order
 
     def members(self, epoch: int) -> Runs:
-        return self.order(epoch).whole().runs.sorted() if self.shards else self.runs
+        return self.order(epoch).whole().runs.sorted() if self.shards else self._items(epoch)
 
     def slice(self, epoch: int, start: int, stop: int) -> "Arrangement":
         """Later epochs reorder the same items, so ``take`` and ``skip`` stay apart."""
         order = self.order(epoch).slice(start, stop)
-        return Arrangement(order.whole().runs.sorted(), self.mixing, (), (epoch, order))
+        runs = order.whole().runs.sorted() if self.mixing else order.runs.merged()
+        return Arrangement(runs, self.mixing, (), (epoch, order))
 
     def shard(self, parts: int, index: int, boundaries: Ints) -> "Arrangement":
         if self.mixing is None:

@@ -1,8 +1,10 @@
 """Turn blocks into the rows and batches that users see."""
 
 import difflib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,8 @@ from hubzarr.arrays.dtypes import DType
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
 from hubzarr.read import values as value_ops
-from hubzarr.read.values import Block, Csr, Values
-
-Row = dict[str, Any]
+from hubzarr.read.mapping import Map, Row, unbatched
+from hubzarr.read.values import Block, Csr, Deferred, Held, Values
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,15 @@ class Field:
     column: str
     path: tuple[str, ...] = ()
 
-    def of(self, columns: Mapping[str, Values]) -> Values:
-        values: Any = columns[self.column]
+    def of(self, columns: Mapping[str, Held]) -> Held:
+        values = columns[self.column]
+        return value_ops.converted(values, self._inner) if self.path else values
+
+    def _inner(self, records: Values) -> Values:
+        values = value_ops.dense(records)
         for name in self.path:
             values = np.ascontiguousarray(values[name])
-        return values  # type: ignore[no-any-return]
+        return values
 
     def type_of(self, column: Column) -> Column:
         for name in self.path:
@@ -44,7 +49,7 @@ def pick(
     dtype_of: Callable[[Field], DType],
     names: str | Sequence[str],
 ) -> dict[str, Field]:
-    """Look up columns by name; "headers.inline" is a field of the column "headers"."""
+    """Look up columns by name or glob; "headers.inline" is a field of the column "headers"."""
 
     def find(name: str) -> Field | None:
         if name in available:
@@ -55,9 +60,13 @@ def pick(
                 return Field(outer.column, (*outer.path, name[at + 1 :]))
         return None
 
-    picked = {}
+    picked: dict[str, Field] = {}
     for name in [names] if isinstance(names, str) else names:
-        if not (field := find(name) if isinstance(name, str) else None):
+        field = find(name) if isinstance(name, str) else None
+        if not field and (found := [own for own in available if fnmatchcase(own, str(name))]):
+            picked |= {own: available[own] for own in found}
+            continue
+        if not field:
             close = difflib.get_close_matches(str(name), available, 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise UnknownNameError(
@@ -77,6 +86,13 @@ class Output:
     fields: Mapping[str, Field]
     as_lists: frozenset[str]  # columns of images
     sparse: bool
+    maps: tuple[Map, ...] = ()
+    batch_rows: int = 1  # what a batched function is given while rows are iterated over
+
+    @property
+    def sources(self) -> list[str]:
+        """The columns to read."""
+        return list(dict.fromkeys(field.column for field in self.fields.values()))
 
     def _columns(self, block: Block) -> Block:
         columns = {name: field.of(block.columns) for name, field in self.fields.items()}
@@ -94,7 +110,10 @@ class Output:
         joined = {
             name: value_ops.concatenate([part[name] for part in parts]) for name in self.fields
         }
-        return {name: self._finish(name, values) for name, values in joined.items()}
+        batch = {name: self._finish(name, values) for name, values in joined.items()}
+        for step in self.maps:
+            batch = step.batch(batch, len(next(iter(joined.values()))))
+        return batch
 
     def batches(self, blocks: Iterable[Block], size: int) -> Iterator[tuple[Row, int]]:
         """Batches of ``size`` items and then the rest, each with its length."""
@@ -114,17 +133,32 @@ class Output:
             yield self._join(parts), held
 
     def rows(self, block: Block) -> Iterator[Row]:
+        if any(step.batched for step in self.maps):
+            batches = self.batches([block], self.batch_rows)
+            return (row for batch, count in batches for row in unbatched(batch, count))
         block = self._columns(block)
         names = list(block.columns)
         streams = [self._each(name, values, block) for name, values in block.columns.items()]
-        return (dict(zip(names, row, strict=False)) for row in zip(*streams, strict=False))
+        rows: Iterator[Row]
+        rows = (dict(zip(names, row, strict=False)) for row in zip(*streams, strict=False))
+        for step in self.maps:
+            rows = map(step.row, rows)
+        return rows
 
-    def _each(self, name: str, values: Values, block: Block) -> Iterable[Any]:
-        index = block.index
-        if index is not None and index.ndim > 1:
-            return (self._finish(name, value_ops.take(values, rows[None]))[0] for rows in index)
-        if isinstance(values, Csr):
-            rows = range(block.count) if index is None else index.tolist()
-            singles = (values.take(slice(row, row + 1)) for row in rows)
-            return (row.scipy() if self.sparse else row.dense()[0] for row in singles)
-        return values if index is None else map(values.__getitem__, index.tolist())
+    def _each(self, name: str, values: Held, block: Block) -> Iterable[Any]:
+        if not isinstance(values, Csr | Deferred):
+            return values if block.index is None else map(values.__getitem__, _ints(block))
+        singles = (value_ops.take(values, slice(row, row + 1)) for row in _ints(block))
+        return (
+            row.scipy() if self.sparse and isinstance(row, Csr) else self._finish(name, row)[0]
+            for row in singles
+        )
+
+
+def _ints(block: Block) -> Iterable[int]:
+    """A block's index as Python's numbers, which are faster to index with, but large."""
+    if (index := block.index) is None:
+        return range(block.count)
+    return itertools.chain.from_iterable(
+        index[start : start + 4096].tolist() for start in range(0, len(index), 4096)
+    )

@@ -11,14 +11,13 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from hubzarr._common.threads import CORES, result_of, spawn, waiting
 from hubzarr.arrays.dtypes import Ints
-from hubzarr.read.order import Order
 from hubzarr.read.schedule import Read, Scheduler
 from hubzarr.read.values import Block
 from hubzarr.storage.spool import Spool
@@ -33,10 +32,11 @@ _MOST_LOCATING = 64  # columns of reads, since each may keep a thread waiting
 
 def read_items(scheduler: Scheduler, ids: Ints, visit: Visit) -> Block:
     """Read items that may be in any order, and may repeat."""
+    items, names, visit = scheduler.items, scheduler.names, replace(visit, kept={})
     if (np.diff(ids) > 0).all():
-        return scheduler.items.read(ids, scheduler.names, visit)
+        return Block(items.read(ids, names, visit, {}), len(ids))
     distinct, order = np.unique(ids, return_inverse=True)
-    return scheduler.items.read(distinct, scheduler.names, visit).reordered(order)
+    return Block(items.read(distinct, names, visit, {}), len(ids), order)
 
 
 @dataclass
@@ -179,7 +179,7 @@ class _Pass:
         located, visit, scheduler = [], flight.visit, self._scheduler
         try:
             visit.check()
-            wanted = scheduler.items.needs(np.unique(flight.read.ids), scheduler.names, visit)
+            wanted = scheduler.items.needs(np.unique(flight.read.ids), scheduler.names, visit, {})
             located = needs.locate(wanted, visit)
         except Exception as error:
             flight.failure = error
@@ -187,10 +187,25 @@ class _Pass:
         self._advance()
 
 
-def blocks(scheduler: Scheduler, order: Order, position: int = 0) -> Generator[Block]:
-    """Yield the items of ``order`` from ``position`` on. Closing this stops all reading."""
-    ahead = _Pass(scheduler, scheduler.reads(order, position), eager=order.mixing is None)
+def blocks(scheduler: Scheduler, reads: Iterator[Read], eager: bool = False) -> Generator[Block]:
+    """Yield the items of the reads. Closing this stops all reading."""
+    begun: deque[Read] = deque()
+
+    def noted() -> Iterator[Read]:
+        for read in reads:
+            begun.append(read)
+            yield read
+
+    def take() -> Block | None:
+        parts = []
+        while (block := ahead.take()) is not None:
+            parts.append(block)
+            if not (read := begun.popleft()).goes_on:
+                return block if read.order is None else Block.join(parts).reordered(read.order)
+        return None
+
+    ahead = _Pass(scheduler, noted(), eager)
     try:
-        yield from iter(ahead.take, None)  # it keeps no block, so the consumer alone does
+        yield from iter(take, None)  # it keeps no block, so the consumer alone does
     finally:
         ahead.close()

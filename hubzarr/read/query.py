@@ -1,7 +1,8 @@
 """A table with transforms applied: which items, in what order, with which columns."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,22 +11,30 @@ from typing import Any
 import numpy as np
 
 from hubzarr._common import jsonio
+from hubzarr._common.memory import require_memory
 from hubzarr._common.threads import Memo
-from hubzarr.arrays.dtypes import TEXT, DType
+from hubzarr.arrays.dtypes import TEXT, Array, DType, Ints, item_bytes
 from hubzarr.arrays.runs import Runs
-from hubzarr.errors import DataError, UsageError, warn
+from hubzarr.errors import DataError, warn
 from hubzarr.indexing.schema import Column
-from hubzarr.read import coordinates, prefetch
+from hubzarr.read import prefetch
+from hubzarr.read import values as value_ops
 from hubzarr.read.aligned_static import static_of
 from hubzarr.read.cursor import Progress
-from hubzarr.read.items import Items
+from hubzarr.read.dimensions import Dimensions
+from hubzarr.read.items.base import Items
+from hubzarr.read.items.computed import Computed
+from hubzarr.read.items.converted import Cast
+from hubzarr.read.mapping import Map, Row, column_of
 from hubzarr.read.order import Arrangement, Order
-from hubzarr.read.outputs import Field, Output, Row, pick
-from hubzarr.read.patches import ArrayPatches, ImagePatches, Patches
+from hubzarr.read.outputs import Field, Output, pick
 from hubzarr.read.schedule import Budget, Scheduler
-from hubzarr.read.static import Static
 from hubzarr.read.table import Table
-from hubzarr.read.windows import Windows, stretches
+from hubzarr.read.values import Block
+from hubzarr.stores.visit import ONCE, Visit
+
+_MOST_BATCH_ROWS = 65_536
+_MAPPED_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +44,10 @@ class Query:
     items: Items
     arrangement: Arrangement
     fields: Mapping[str, Field]
-    static: Static
+    static: Dimensions
     budget: Budget
     sparse: bool = False
+    maps: tuple[Map, ...] = ()
     steps: tuple[Any, ...] = ()  # what was done to it, as JSON
     buffer_size: int | None = None
     unseeded: bool = False
@@ -49,12 +59,14 @@ class Query:
         columns: str | Sequence[str] | None,
         max_memory: int,
         sparse: bool = False,
+        dtype: DType | None = None,
     ) -> "Query":
         fields = {name: Field(name) for name in table.schema}
-        everything = Arrangement(table.rows)
-        query = cls(Items(table), everything, fields, static_of(table), Budget(max_memory), sparse)
+        items = Items(table) if dtype is None else Cast(Items(table), dtype)
+        static = Dimensions(table, static_of(table))
+        query = cls(items, Arrangement(table.rows), fields, static, Budget(max_memory), sparse)
         if columns is not None:
-            query = query.select(columns)
+            query = query.with_columns(columns)
         table.first.entry.detail.get()  # a damaged index must not pass for a missing codec
         readable = {}
         for name, field in query.fields.items():
@@ -73,15 +85,18 @@ class Query:
 
     @cached_property
     def scheduler(self) -> Scheduler:
-        names = list(dict.fromkeys(field.column for field in self.fields.values()))
-        return Scheduler(self.items, names, self.budget)
+        return Scheduler(self.items, self.output.sources, self.budget)
+
+    def _scheduler_in(self, epoch: int) -> Scheduler:
+        items = self.items.during(epoch)
+        return self.scheduler if items is self.items else self.scheduler.of(items)
 
     @cached_property
     def output(self) -> Output:
-        images = frozenset(
-            name for name, column in self.schema().items() if column.encoding == "image"
-        )
-        return Output(self.fields, images, self.sparse)
+        columns = self._unmapped_schema
+        images = frozenset(name for name, column in columns.items() if column.encoding == "image")
+        rows = min(self._batch_rows(columns), _MAPPED_ROWS) if self.maps else 1
+        return Output(self.fields, images, self.sparse, self.maps, rows)
 
     @cached_property
     def _orders(self) -> Memo[Order]:
@@ -91,18 +106,36 @@ class Query:
     def fingerprint(self) -> str:
         return jsonio.fingerprint([self.table.split.digest, self.steps])
 
-    def _type_of(self, field: Field) -> Column:
-        return field.type_of(self.items.column(field.column))
+    @cached_property
+    def _unmapped_schema(self) -> dict[str, Column]:
+        return {name: f.type_of(self.items.columns[f.column]) for name, f in self.fields.items()}
 
-    def schema(self) -> dict[str, Column]:
-        return {name: self._type_of(field) for name, field in self.fields.items()}
+    @cached_property
+    def schema(self) -> Mapping[str, Column]:
+        """Only a function knows what it returns, so it is tried on the first item."""
+        given, first = self._unmapped_schema, self.arrangement.runs.slice(0, 1).ids()
+        if not self.maps:
+            return given
+        if len(first):
+            batch = self.output.batch(self.read(0, first, ONCE))
+            return {name: column_of(name, values, given) for name, values in batch.items()}
+        for step in self.maps:
+            kept = [name for name in step.kept or given if name not in step.removed]
+            given = {name: given[name] for name in kept if name in given}
+        return given
+
+    def categories(self, name: str) -> list[Any] | None:
+        """The labels that the numbers of an encoded column stand for."""
+        same = name in self.fields and self.schema[name] == self._unmapped_schema[name]
+        return self.items.categories(name) if same else None
 
     def element(self, name: str) -> DType:
         """The dtype of a column; for one of objects, of what the objects came from."""
-        field = self.fields[name]
-        dtype = self._type_of(field).dtype
+        dtype, field = self.schema[name].dtype, self.fields.get(name)
         if not dtype.hasobject:
             return dtype
+        if field is None or field.column not in self.table.schema:
+            return TEXT
         first = self.table.reader(self.table.first, field.column).element
         if first.kind not in "iufb":
             return first
@@ -110,110 +143,131 @@ class Query:
         every = {self.table.reader(part, field.column).element for part in self.table.parts()}
         return np.result_type(*every) if all(each.kind in "iufb" for each in every) else TEXT
 
+    def _batch_rows(self, columns: Mapping[str, Column]) -> int:
+        row_bytes = sum(
+            math.prod(size or 1 for size in column.shape) * item_bytes(column.dtype)
+            for column in columns.values()
+        )
+        return min(max(self.budget.read // max(row_bytes, 1), 1), _MOST_BATCH_ROWS)
+
+    @property
+    def batch_rows(self) -> int:
+        """The size of the batches of a pass that hubzarr makes for itself."""
+        return self._batch_rows(self.schema)
+
+    # Reading
+
     def order(self, epoch: int) -> Order:
         return self._orders.get(epoch, lambda: self.arrangement.order(epoch))
 
-    def rows(self, order: Order, progress: Progress) -> Iterator[Row]:
-        with closing(prefetch.blocks(self.scheduler, order, progress.position)) as blocks:
+    def _blocks(self, epoch: int, order: Order, position: int = 0) -> closing[Generator[Block]]:
+        scheduler = self._scheduler_in(epoch)
+        reads = scheduler.reads(order, position)
+        return closing(prefetch.blocks(scheduler, reads, eager=order.mixing is None))
+
+    def rows(self, epoch: int, order: Order, progress: Progress) -> Iterator[Row]:
+        with self._blocks(epoch, order, progress.position) as blocks:
             for rows in map(self.output.rows, blocks):
                 for row in rows:
                     progress.position += 1
                     yield row
 
-    def batches(self, order: Order, progress: Progress, size: int) -> Iterator[Row]:
-        with closing(prefetch.blocks(self.scheduler, order, progress.position)) as blocks:
+    def batches(self, epoch: int, order: Order, progress: Progress, size: int) -> Iterator[Row]:
+        with self._blocks(epoch, order, progress.position) as blocks:
             for batch, count in self.output.batches(blocks, size):
                 progress.position += count
                 yield batch
+
+    def read(self, epoch: int, ids: Ints, visit: Visit) -> list[Block]:
+        """Items in any order, all at once."""
+        scheduler = self._scheduler_in(epoch)
+        reads = list(scheduler.reads_of(ids, at_once=True))
+        if len(reads) == 1 and reads[0].order is None:
+            return [prefetch.read_items(scheduler, ids, visit)]
+        return list(prefetch.blocks(scheduler, iter(reads)))
+
+    def batch(self, blocks: Sequence[Block]) -> Row:
+        if any(block.count for block in blocks):
+            return self.output.batch(blocks)
+        empty = {name: value_ops.empty(column) for name, column in self.schema.items()}
+        images = frozenset(name for name in empty if self.schema[name].encoding == "image")
+        return Output({n: Field(n) for n in empty}, images, self.sparse).batch([Block(empty, 0)])
+
+    def everything(self, epoch: int) -> Row:
+        """All the items as one batch."""
+        order = self.order(epoch)
+        for name, column in self.schema.items():
+            is_small = column.encoding in ("csr", "image")
+            values = 1 if is_small else math.prod(filter(None, column.shape))
+            require_memory(len(order) * values * column.dtype.itemsize, f"The column {name!r}")
+        with self._blocks(epoch, order) as blocks:
+            if not self.maps:
+                return self.batch(list(blocks))
+            # What a function is given may be far larger than what is kept of its result.
+            parts = [batch for batch, _ in self.output.batches(blocks, self.output.batch_rows)]
+        return (
+            {n: _joined([part[n] for part in parts]) for n in self.schema}
+            if parts
+            else self.batch([])
+        )
 
     def count_shards(self, epoch: int) -> int:
         runs = self.arrangement.members(epoch)
         return max(len(Order(runs).chunk_bounds(self.scheduler.chunk_starts(runs))) - 1, 1)
 
-    def _then(self, arrangement: Arrangement, *step: Any) -> "Query":
+    # What the transforms are made of
+
+    def noting(self, *step: Any) -> "Query":
+        return replace(self, steps=(*self.steps, [*step]))
+
+    def arranged(self, arrangement: Arrangement, *step: Any) -> "Query":
         # Cuts depend on the columns and the budget, so the outcome is what identifies an order.
         runs, mixing = arrangement.runs, arrangement.mixing
         arrays = [runs.starts, runs.stops, *([mixing.cuts] if mixing else [])]
         arrays += [boundaries for _, _, boundaries in arrangement.shards]
-        outcome = hashlib.sha256(b"".join(array.astype("<i8").tobytes() for array in arrays))
-        described = [*step, outcome.hexdigest()[:16], mixing and mixing.pool]
-        return replace(self, arrangement=arrangement, steps=(*self.steps, described))
+        arrays += [np.array([mixing.block])] if mixing and mixing.block else []
+        outcome = digest(*(array.astype("<i8", copy=False) for array in arrays))
+        return replace(self, arrangement=arrangement).noting(*step, outcome, mixing and mixing.pool)
 
-    def _holding(self, runs: Runs, *step: Any) -> "Query":
+    def holding(self, runs: Runs, *step: Any) -> "Query":
         """A query of other items, which stays shuffled if this one is."""
         mixing = self.arrangement.mixing
         if mixing is not None:
             mixing = self.scheduler.mixing(runs, mixing.seed[0], self.buffer_size)
-        return self._then(Arrangement(runs, mixing), *step)
+        return self.arranged(Arrangement(runs, mixing), *step)
 
-    def select(self, names: str | Sequence[str]) -> "Query":
-        fields = pick(self.table.label, self.fields, lambda s: self._type_of(s).dtype, names)
-        return replace(self, fields=fields)
+    def with_columns(self, names: str | Sequence[str]) -> "Query":
+        label = self.table.label
+        if self.maps:
+            kept = pick(label, {name: Field(name) for name in self.schema}, lambda _: TEXT, names)
+            return replace(self, maps=(*self.maps, Map(None, kept=(*kept,))))
 
-    def slice(self, epoch: int, start: int, stop: int) -> "Query":
-        mixed = self.arrangement.mixing is not None
-        return self._then(
-            self.arrangement.slice(epoch, start, stop), "slice", start, stop, mixed * epoch
-        )
+        def dtype_of(field: Field) -> DType:
+            return field.type_of(self.items.columns[field.column]).dtype
 
-    def shard(self, parts: int, index: int) -> "Query":
-        boundaries = self.scheduler.chunk_starts(self.arrangement.runs)
-        return self._then(self.arrangement.shard(parts, index, boundaries), "shard", parts, index)
+        return replace(self, fields=pick(label, self.fields, dtype_of, names))
 
-    def shuffle(self, epoch: int, seed: int, buffer_size: int | None) -> "Query":
-        runs = self.arrangement.members(epoch)
-        arrangement = Arrangement(runs, self.scheduler.mixing(runs, seed, buffer_size))
-        return replace(self._then(arrangement, "shuffle", seed), buffer_size=buffer_size)
+    def over(self, items: Items, added: Sequence[str] = ()) -> "Query":
+        """The query with another layer of items, which may add columns."""
+        return replace(self, items=items, fields={**self.fields, **{n: Field(n) for n in added}})
 
-    def where(self, epoch: int, keys: Mapping[str, Any]) -> "Query":
-        order, query = self.order(epoch), self
-        for name, key in keys.items():
-            # A mask follows the items as they were before any of these keys.
-            mask = coordinates.mask_of(self.table, name, key, len(order), self.items.noun)
-            members = query.arrangement.members(epoch)
-            if mask is None:
-                rows = coordinates.select(self.table, self.items.covered(members), name, key)
-                chosen = self.items.within(rows)
-            else:
-                chosen = Runs.from_ids(np.unique(order.at(np.flatnonzero(mask))))
-            query = query._holding(members.intersect(chosen), "sel")
-        return query
+    def settled(self, names: Sequence[str] = ()) -> "Query":
+        """The same, with the results of functions, and these fields of records, as items."""
+        if not self.maps and not any(self.fields[name].path for name in names):
+            return self
+        items = Computed(self.items, self.output, self.schema)
+        return replace(self, items=items, fields={n: Field(n) for n in self.schema}, maps=())
 
-    def window(
-        self, epoch: int, size: int, stride: int, pad: tuple[int, int], max_gap: Any
-    ) -> "Query":
-        arrangement = self.arrangement
-        scattered = arrangement.mixing is not None and (arrangement.pinned or arrangement.shards)
-        if type(self.items) is not Items or scattered:
-            raise UsageError(
-                "window() needs consecutive rows. Call it once, before patches(), and before "
-                "taking a part of a shuffled dataset."
-            )
-        if self.sparse and any(column.encoding == "csr" for column in self.schema().values()):
-            raise UsageError(
-                "A batch of windows has three axes, so it cannot be sparse. Pass sparse=False."
-            )
-        rows = stretches(self.table, arrangement.members(epoch), max_gap)
-        windows = Windows(self.table, rows, size, stride, pad)
-        step = ("window", size, stride, pad, jsonio.fingerprint(rows.offsets.tolist()))
-        return replace(self, items=windows)._holding(Runs.of([0], [windows.total]), *step)
 
-    def patches(
-        self, epoch: int, size: dict[str, int], stride: dict[str, int], level: int
-    ) -> "Query":
-        members, names = self.arrangement.members(epoch), self.scheduler.names
-        images = self.table.split.convention == "ome"
-        if isinstance(self.items, Patches) or (images and type(self.items) is not Items):
-            raise UsageError("patches() tiles rows, or windows of arrays. Call it once, on those.")
-        patches: Patches
-        if images:
-            patches = ImagePatches(self.items, members, names, size, stride, level)
-        elif level:
-            raise UsageError(
-                f"{self.table.label} holds no OME-Zarr images, so it has only level 0."
-            )
-        else:
-            patches = ArrayPatches(self.items, names, size, stride)
-        return replace(self, items=patches)._holding(
-            patches.of(members), "patches", size, stride, level
-        )
+def digest(*arrays: Array) -> str:
+    outcome = hashlib.sha256()
+    for array in arrays:
+        outcome.update(np.ascontiguousarray(array).data)
+    return outcome.hexdigest()[:16]
+
+
+def _joined(parts: list[Any]) -> Any:
+    if any(isinstance(part, list) for part in parts) or len({p.shape[1:] for p in parts}) > 1:
+        return [value for part in parts for value in part]
+    values = value_ops.concatenate([value_ops.from_batch(part) for part in parts])
+    return values.scipy() if isinstance(values, value_ops.Csr) else values

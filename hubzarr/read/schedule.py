@@ -1,8 +1,8 @@
 """Cut a pass over the items into reads that fit the memory budget and follow the chunks."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from hubzarr.arrays.grid import as_ints, ceil_div, distinct, spread
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UsageError, warn
 from hubzarr.read.columns import Cost
-from hubzarr.read.items import Items
+from hubzarr.read.items.base import Items
 from hubzarr.read.order import Mixing, Order
 from hubzarr.read.table import Part
 
@@ -28,6 +28,8 @@ _WORTHWHILE_BYTES = 2 * 10**6
 _MOST_BOUNDARIES = 2**20
 _NEAR_ENOUGH = 1.05  # a block may outgrow its target by this factor to reach a power of two
 _HEAVY_RATIO = 4  # a column is heavy unless the heaviest has more than this many times its bytes
+_DRAWN_TO_CHUNK = 1.5
+_OVERFETCH = 1.25  # a read may decode this many times what it holds
 _BLOCK_TO_REACH = 4  # a block is this many times as long as its windows reach into the next
 
 
@@ -60,6 +62,9 @@ class Read:
 
     ids: Ints  # in the order in which they are handed out
     bytes: float
+    # Items that lie in too many chunks for one read come in several, which are then joined.
+    goes_on: bool = False
+    order: Ints | None = None  # on the last of those: how the joined items are handed out
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,9 @@ class Profile:
     items_per_row: float
     heavy: int  # how many those columns are
     light: list[Cost]  # the other columns, whose chunks are left to the cache
+    decoded_bytes: float = 0  # for each item in a run, of the heavy columns
+    heavy_slab_bytes: int = 0
+    costs: Mapping[str, Cost] = field(default_factory=dict)
 
 
 def block_rows(profile: Profile, target_bytes: float, in_order: bool) -> int:
@@ -118,6 +126,12 @@ class Scheduler:
         self.items, self.names, self.budget = items, names, budget
         self._profiles: Memo[Profile] = Memo()
 
+    def of(self, items: Items) -> "Scheduler":
+        """For items that cost the same as these."""
+        other = Scheduler(items, self.names, self.budget)
+        other._profiles = self._profiles
+        return other
+
     def _profile(self, part: Part) -> Profile:
         return self._profiles.get(part.start, lambda: self._measure(part))
 
@@ -132,6 +146,9 @@ class Scheduler:
             items_per_row=self._density(part),
             heavy=len(heavy),
             light=[cost for cost in costs if _HEAVY_RATIO * cost.row_bytes < heaviest],
+            decoded_bytes=sum(cost.decoded_bytes for cost in heavy),
+            heavy_slab_bytes=sum(cost.slab_bytes for cost in heavy),
+            costs=dict(zip(self.names, costs, strict=False)),
         )
 
     def _density(self, part: Part) -> float:
@@ -179,7 +196,11 @@ class Scheduler:
     def reads(self, order: Order, position: int) -> Iterator[Read]:
         """The reads that hand out ``order`` from ``position`` on."""
         if order.mixing is not None:
-            yield from map(self.read_of, order.pools(position))
+            for ids in order.pools(position):
+                yield from self.reads_of(ids)
+            return
+        if not order.runs.ascends:
+            yield from self._listed_reads(order.runs, position)
             return
         first = True
         while position < len(order):
@@ -193,18 +214,75 @@ class Scheduler:
                 edge = min(row + step - (row - part.start) % step, part.stop)
                 cuts, first = np.union1d(cuts, self.items.first_at(np.array([edge]))), False
             for stop in map(int, np.unique(order.runs.rank(cuts[cuts > item]))):
-                yield self.read_of(order.runs.slice(position, stop).ids())
+                yield from self.reads_of(order.runs.slice(position, stop).ids())
                 position = stop
 
-    def read_of(self, ids: Ints) -> Read:
-        rows = self.items.row_of(ids)
-        parts = [part for part, _ in self.items.table.divide(np.sort(rows))]
+    def _listed_reads(self, runs: Runs, position: int) -> Iterator[Read]:
+        """Items in an order of their own. The more a read has, the more chunks they share."""
+        while position < len(runs):
+            row = self.items.row_of(runs.at(np.array([position])))[0]
+            room = self.budget.pool / self._profile(self.items.table.part_at(row)).item_bytes
+            count = min(max(int(room), 1), _USUAL_POOL_ITEMS)
+            yield from self.reads_of(runs.slice(position, position + count).ids())
+            position += count
+
+    def reads_of(self, ids: Ints, at_once: bool = False) -> Iterator[Read]:
+        """One read, unless the items hold or decode to more than the budget allows."""
+        if not len(ids):
+            yield Read(ids, 0)
+            return
+        in_order = bool((ids[1:] > ids[:-1]).all())
+        ascending = ids if in_order else np.sort(ids)
+        parts = [part for part, _ in self.items.table.divide(self.items.row_of(ascending))]
         for part in parts:
             self.require_room(part)
-        return Read(ids, len(ids) * max((self._profile(p).item_bytes for p in parts), default=0))
+        part = max(parts, key=lambda part: self._profile(part).item_bytes)
+        profile, jumps = self._profile(part), np.flatnonzero(np.diff(ascending) > 1) + 1
+        held = len(ids) * profile.item_bytes
+        if self.items.span > 1:
+            held = self._held_bytes(part, np.diff(jumps, prepend=0, append=len(ids)))
+        if (
+            held > self.budget.reads
+            and not at_once
+            and len(ids) > 1
+            and self._is_divisible(ids, profile)
+        ):
+            for half in np.array_split(ids, 2):
+                yield from self.reads_of(half)
+            return
+        # An item that lies apart from the one before brings chunks of its own.
+        apart = (ascending[jumps] - ascending[jumps - 1]) * profile.decoded_bytes
+        apart = np.minimum(apart, max(profile.heavy_slab_bytes, profile.decoded_bytes))
+        decoded = max(len(ids) * profile.decoded_bytes, apart.sum())
+        if decoded <= max(_OVERFETCH * held, 2 * self.budget.read):
+            yield Read(ids, held)
+            return
+        ascending, order = np.unique(ids, return_inverse=True)
+        loads = np.diff(ascending, prepend=ascending[0] - 1) * profile.decoded_bytes
+        loads = np.minimum(loads, max(profile.heavy_slab_bytes, profile.decoded_bytes))
+        turns = np.cumsum(loads) // max(self.budget.read, profile.heavy_slab_bytes)
+        pieces = np.split(ascending, np.flatnonzero(np.diff(turns)) + 1)
+        for number, piece in enumerate(pieces, 1):
+            size = (held + loads.sum()) / len(pieces)
+            if in_order:
+                yield Read(piece, size)
+            else:
+                yield Read(
+                    piece, size, number < len(pieces), order if number == len(pieces) else None
+                )
+
+    def _is_divisible(self, ids: Ints, profile: Profile) -> bool:
+        """Rows that share their chunks are better read together, whatever they hold."""
+        return self.items.span > 1 or len(ids) * profile.item_bytes > 2 * profile.slab_bytes
+
+    def _held_bytes(self, part: Part, lengths: Ints) -> float:
+        """What runs of so many items hold, where each has rows in common with its neighbours."""
+        costs = self._profile(part).costs
+        each = (costs[name].row_bytes * self.items.overhead(lengths, name) for name in self.names)
+        return float(lengths.sum() * sum(each))
 
     def _parts(self, runs: Runs) -> list[Part]:
-        return self.items.table.parts(self.items.covered(runs))
+        return self.items.table.parts(self.items.covered(runs.distinct()))
 
     def chunk_starts(self, runs: Runs) -> Ints:
         """The items at which a chunk of the main columns starts."""
@@ -219,23 +297,31 @@ class Scheduler:
         seams = [found for found in map(self.items.seams, parts) if found is not None]
         return np.unique(np.concatenate([starts, *seams]))
 
-    def mixing(self, runs: Runs, seed: int, buffer_size: int | None) -> Mixing:
-        """Size the blocks and pools of a shuffle."""
-        parts = self._parts(runs)
-        if not len(runs):
+    def mixing(
+        self, runs: Runs, seed: int, buffer_size: int | None, drawn: int | None = None
+    ) -> Mixing:
+        """Size the blocks and pools of a shuffle of these items, or of so many ``drawn`` ones."""
+        parts, count = self._parts(runs), len(runs) if drawn is None else drawn
+        if not count or not parts:
             return Mixing((seed,), np.empty(0, np.int64), 1)
         profiles = [self._profile(part) for part in parts]
         weights = [p.entry.rows * q.items_per_row for p, q in zip(parts, profiles, strict=True)]
         item_bytes = float(np.average([q.item_bytes for q in profiles], weights=weights))
         room_items = min(max(int(self.budget.pool / item_bytes), 1), _MOST_POOL_ITEMS)
-        if buffer_size is not None and min(buffer_size, len(runs)) > room_items:
+        if buffer_size is not None and min(buffer_size, count) > room_items:
             warn(
                 f"max_memory leaves room to mix {room_items:,} {self.items.noun}s, "
                 f"not the buffer_size of {buffer_size:,}. Raise max_memory to mix more."
             )
-        pool_items = min(buffer_size or _USUAL_POOL_ITEMS, room_items, len(runs))
+        pool_items = min(buffer_size or _USUAL_POOL_ITEMS, room_items, count)
         least_items = self._least_block(parts, item_bytes)
         block = block_items(pool_items, room_items, item_bytes, profiles[0].heavy, least_items)
+        if drawn is not None or not runs.ascends:
+            # A block shares a chunk with each neighbour, so it must be longer than one.
+            chunk = profiles[0].step * profiles[0].items_per_row
+            size = math.ceil(min(max(block, _DRAWN_TO_CHUNK * chunk), room_items))
+            pool_items = max(pool_items, min(_BLOCKS_IN_A_POOL * size, room_items))
+            return Mixing((seed,), np.empty(0, np.int64), pool_items, size)
         rows = self.items.covered(runs)
         span = range(rows.starts[0], rows.stops[-1])
         cuts = distinct(np.concatenate([self._cuts(p, block * item_bytes, span) for p in parts]))

@@ -29,6 +29,12 @@ class Static(Mapping[str, Array]):
     def _recipes(self) -> dict[str, Recipe]:
         return self._table.first.entry.schema.static
 
+    def dims(self, name: str) -> tuple[str, ...]:
+        return self._recipes[name].dims
+
+    def shape(self, name: str) -> tuple[int | None, ...]:
+        return self._recipes[name].shape
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._recipes)
 

@@ -42,6 +42,10 @@ class Part:
     def stop(self) -> int:
         return self.start + self.entry.rows
 
+    @property
+    def rows(self) -> Runs:
+        return Runs.of([self.start], [self.stop])
+
 
 class Table:
     """The rows of a split, numbered across its stores, which are opened as needed."""
@@ -193,7 +197,8 @@ class Table:
             return _conformed(values, self.schema[name], widened)
 
         tasks = list(itertools.product(names, pieces))
-        results = gather(read_piece, tasks, 1 if region else 64)  # regions have been preloaded
+        preloaded = region and visit.overlaps and len(names) == 1  # as patches are
+        results = gather(read_piece, tasks, 1 if preloaded else 64)
         return {
             name: value_ops.concatenate(results[k * len(pieces) : (k + 1) * len(pieces)])
             for k, name in enumerate(names)

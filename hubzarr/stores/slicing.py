@@ -33,15 +33,19 @@ def is_integer(key: Any) -> bool:
     return not isinstance(key, slice | range | list | tuple) and np.ndim(key) == 0
 
 
-def read_outer(array: Readable, key: Any, ahead: LookAhead | None = None) -> Array:
-    """Index an array; each list in ``key`` applies to its own axis, as in ``numpy.ix_``."""
-    shape = array.spec.shape
+def for_each_axis(key: Any, ndim: int, label: str) -> list[Any]:
     keys = list(key) if isinstance(key, tuple) else [key]
     at = next((axis for axis, part in enumerate(keys) if part is ...), len(keys))
     before, after = keys[:at], keys[at + 1 :]
-    if len(before) + len(after) > len(shape):
-        raise RowIndexError(f"Too many indices for {array.label}, which has {len(shape)} axes.")
-    keys = [*before, *[slice(None)] * (len(shape) - len(before) - len(after)), *after]
+    if len(before) + len(after) > ndim:
+        raise RowIndexError(f"Too many indices for {label}, which has {ndim} axes.")
+    return [*before, *[slice(None)] * (ndim - len(before) - len(after)), *after]
+
+
+def read_outer(array: Readable, key: Any, ahead: LookAhead | None = None) -> Array:
+    """Index an array; each list in ``key`` applies to its own axis, as in ``numpy.ix_``."""
+    shape = array.spec.shape
+    keys = for_each_axis(key, len(shape), array.label)
 
     selection: list[Indices] = []
     reorder: dict[int, Ints] = {}

@@ -91,6 +91,7 @@ class Visit:
     eager: bool = False  # reading on is likely, so a round trip saved is worth surplus bytes
     spool: Spool | None = None  # what has been fetched ahead
     transient: bool = False  # the result is soon dropped, on a thread that may never read again
+    kept: dict[Hashable, Any] | None = None  # what this read has computed, and may want again
 
     @property
     def shared(self) -> "Visit":

@@ -9,10 +9,10 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LAST_LINES = {
-    "microscopy.py": "20 patches",
+    "microscopy.py": "right in 100%",
     "robotics.py": "learned",
-    "single_cell.py": "600 cells",
-    "weather.py": "Warmest day: 2024-01-05",
+    "single_cell.py": "100% of the types",
+    "weather.py": "beats persistence",
 }
 
 

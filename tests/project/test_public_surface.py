@@ -31,7 +31,7 @@ FUNCTIONS = {
     "remove": "target name * config=None split=None create_pr=False revision=None token=None",
     "load": "target config=None * split=None streaming=False columns=None data_files=None "
     "revision=None token=None decode=True sparse=False max_memory='256MB' index=None "
-    f"{CACHE}",
+    f"{CACHE} dtype=None",
     "open_zarr": "target config=None * split=None store=None revision=None token=None index=None "
     f"{CACHE}",
     "serve": "target port=0 * revision=None token=None index=None cache=True cache_size='50GB'",
@@ -49,8 +49,20 @@ METHODS = {
     "state_dict": "",
     "load_state_dict": "state_dict",
     "sel": "indexers=None keywords",
-    "window": "size * stride=1 pad=(0, 0) max_gap=None",
-    "patches": "size * stride=None level=0",
+    "window": "size=None * stride=1 pad=(0, 0) max_gap=None offsets=None edge='drop'",
+    "patches": "size * stride=None level=0 edge='drop' coords=False",
+    "crops": "size count * seed level=0 foreground=None",
+    "isel": "indexers=None keywords",
+    "select": "indices",
+    "filter": "function input_columns=None batched=False",
+    "train_test_split": "test_size * seed by=None",
+    "sample": "count * seed weights=None balance=None",
+    "map": "function batched=False remove_columns=None",
+    "class_encode_column": "column",
+    "statistics": "columns=None * per=None",
+    "normalize": "stats",
+    "to_xarray": "",
+    "to_anndata": "",
     "to_torch": "batch_size=None even='drop'",
     "to_datasets": "",
     "to_arrow": "",
@@ -90,7 +102,7 @@ def spelled(function):
 
 def test_names():
     assert hubzarr.__all__ == sorted(
-        [*FUNCTIONS, "Column", "Dataset", "HubzarrError", "HubzarrWarning"]
+        [*FUNCTIONS, "Column", "Dataset", "HubzarrError", "HubzarrWarning", "Statistics"]
     )
     assert hubzarr.testing.__all__ == ["Fault", "LocalHub", "Request"]
     assert hubzarr.Column._fields == ("dtype", "shape", "dims", "encoding")

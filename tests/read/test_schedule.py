@@ -8,7 +8,7 @@ import pytest
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UsageError
 from hubzarr.read.columns import Cost
-from hubzarr.read.items import Items
+from hubzarr.read.items.base import Items
 from hubzarr.read.order import Order
 from hubzarr.read.schedule import Budget, Profile, Scheduler, block_items, block_rows, split_large
 from hubzarr.read.table import Part, Table

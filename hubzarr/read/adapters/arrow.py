@@ -12,10 +12,7 @@ from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.errors import UsageError
 from hubzarr.read.cursor import Progress
 from hubzarr.read.images import loaded
-from hubzarr.read.order import Order
 from hubzarr.read.query import Query
-
-_BATCH_BYTES = 16 * 2**20
 
 
 def _arrow_dtype(dtype: DType) -> DType:
@@ -73,7 +70,7 @@ def _array(values: Array, kind: pa.DataType) -> pa.Array:
 
 def arrow_schema(query: Query) -> pa.Schema:
     fields = []
-    for name, column in query.schema().items():
+    for name, column in query.schema.items():
         if None in column.shape:
             raise UsageError(
                 f"The images in {name!r} differ in size, and a table needs one. Tile them with "
@@ -83,13 +80,8 @@ def arrow_schema(query: Query) -> pa.Schema:
     return pa.schema(fields)
 
 
-def record_batches(query: Query, order: Order, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    columns = query.schema().values()
-    row_bytes = sum(
-        math.prod(size or 1 for size in c.shape) * dtypes.item_bytes(c.dtype) for c in columns
-    )
-    size = min(max(min(_BATCH_BYTES, query.budget.read) // max(row_bytes, 1), 1), 65_536)
-    for batch in query.batches(order, Progress(), size):
+def record_batches(query: Query, epoch: int, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    for batch in query.batches(epoch, query.order(epoch), Progress(), query.batch_rows):
         arrays = [_column(batch[field.name], field.type, query.budget.total) for field in schema]
         yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
@@ -107,6 +99,4 @@ def _column(values: Any, kind: pa.DataType, budget: int) -> pa.Array:
 
 def to_reader(query: Query, epoch: int) -> pa.RecordBatchReader:
     schema = arrow_schema(query)
-    return pa.RecordBatchReader.from_batches(
-        schema, record_batches(query, query.order(epoch), schema)
-    )
+    return pa.RecordBatchReader.from_batches(schema, record_batches(query, epoch, schema))

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from hubzarr.read.adapters.arrow import arrow_schema, record_batches
 from hubzarr.read.query import Query
+from hubzarr.read.transforms.ordering import shard
 
 _MOST_SHARDS = 32
 _BLOCKS_IN_A_SHARD = 8
@@ -44,8 +45,7 @@ def _values(array: pa.Array) -> list[Any]:
 def _examples(query: Query, epoch: int, count: int, shards: list[int]) -> Iterator[dict[str, Any]]:
     schema = arrow_schema(query)
     for index in shards:
-        part = query.shard(count, index)
-        for batch in record_batches(part, part.order(epoch), schema):
+        for batch in record_batches(shard(query, count, index), epoch, schema):
             for values in zip(*map(_values, batch.columns), strict=True):
                 yield dict(zip(schema.names, values, strict=True))
 
@@ -62,6 +62,9 @@ def to_datasets(query: Query, epoch: int) -> datasets.IterableDataset:
     features = datasets.Features(
         {field.name: _feature(field.type) for field in arrow_schema(query)}
     )
+    for name, column in query.schema.items():
+        if (categories := query.categories(name)) is not None and not column.shape:
+            features[name] = datasets.ClassLabel(names=[*map(str, categories)])
     count = _count_shards(query, epoch)
     arguments = {"query": query, "epoch": epoch, "count": count, "shards": list(range(count))}
     return datasets.IterableDataset.from_generator(_examples, features, arguments)

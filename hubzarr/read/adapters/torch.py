@@ -16,8 +16,8 @@ from hubzarr.arrays.grid import ceil_div
 from hubzarr.errors import UsageError, warn
 from hubzarr.read.cursor import Cursor
 from hubzarr.read.images import loaded
+from hubzarr.read.mapping import Row
 from hubzarr.read.order import Order
-from hubzarr.read.outputs import Row
 from hubzarr.read.query import Query
 
 
@@ -122,15 +122,16 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 "A state from the dataset itself cannot be shared out among ranks or workers. "
                 "Save and load that of to_torch(), or that of torchdata's StatefulDataLoader."
             )
-        order, progress = self._worker_share(self._cursor.epoch), self._cursor.begin()
+        epoch = self._cursor.epoch
+        order, progress = self._worker_share(epoch), self._cursor.begin()
         if self._batch_size is None:
-            return self._tensors(self._query.rows(order, progress))
-        return self._tensors(self._query.batches(order, progress, self._batch_size))
+            return self._tensors(self._query.rows(epoch, order, progress))
+        return self._tensors(self._query.batches(epoch, order, progress, self._batch_size))
 
     def _tensors(self, rows: Iterator[Row]) -> Iterator[Row]:
         query, budget = self._query, self._query.budget.total
         masked, blanks = [], {}
-        for name, column in query.schema().items():
+        for name, column in query.schema.items():
             if not column.dtype.hasobject:
                 if column.encoding == "nullable":
                     masked.append(name)
