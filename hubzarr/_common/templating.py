@@ -5,7 +5,14 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
-from hubzarr._common.text import clip, counted, format_shape, format_size, row_meaning
+from hubzarr._common.text import (
+    clip,
+    counted,
+    format_number,
+    format_shape,
+    format_size,
+    row_meaning,
+)
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries templates/ inside the package; a checkout keeps it one level up.
@@ -61,7 +68,7 @@ def _markdown_code(name: str) -> str:
 
 _environment = Environment(
     loader=FileSystemLoader(_TEMPLATES),
-    autoescape=select_autoescape(["html"]),
+    autoescape=select_autoescape(["html", "svg"]),
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -73,6 +80,7 @@ _environment.filters.update(
     code=_markdown_code,
     commas="{:,}".format,
     counted=counted,
+    number=format_number,
     paragraph=_markdown_paragraph,
     prose=_markdown_prose,
     row_meaning=row_meaning,

@@ -34,6 +34,16 @@ def plural(noun: str) -> str:
     return noun + ("es" if noun.endswith("ch") else "s")
 
 
+def format_number(value: float) -> str:
+    """Five figures, but all those of a whole number that is short enough."""
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e10 else f"{value + 0:.5g}"
+
+
+def format_range(low: float, high: float) -> str:
+    ends = dict.fromkeys(map(format_number, (low, high)))
+    return " to ".join(ends)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural(noun)}"
 
@@ -70,7 +80,7 @@ def row_meaning(convention: str, row_dim: str) -> str:
     return _ROW_MEANINGS.get(convention) or f"a step of {row_dim or 'the first axis'}"
 
 
-def format_shape(shape: Iterable[int | None], dims: Iterable[str] = ()) -> str:
+def format_shape(shape: Iterable[int | str | None], dims: Iterable[str] = ()) -> str:
     """Write a shape as "(3, 32)", or with names as "(lat: 3, lon: 32)"."""
     lengths = ["?" if length is None else str(length) for length in shape]
     names = list(dims)

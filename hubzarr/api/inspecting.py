@@ -61,7 +61,8 @@ def view(
     else:
         snapshot, index = catalog.open_index(open_repo(target, revision, token))
     overview = Overview(snapshot.repo, index, snapshot.open)
-    page = render_page(overview, overview.repo_id or os.path.basename(name))
+    readme = None if os.path.isfile(name) else snapshot.tree.get("README.md")
+    page = render_page(overview, overview.repo_id or os.path.basename(name), readme)
     with scratch.writing(os.fspath(output or scratch.temporary_folder())):
         path = Path(output or os.path.join(tempfile.mkdtemp(prefix="hubzarr-"), "view.html"))
         path.write_text(page, encoding="utf-8")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 
@@ -50,6 +51,12 @@ def structs(rows: Sequence[object], fields: dict[str, pa.Array]) -> pa.Array:
     """Join ``fields``, with null where a row is None."""
     kind = pa.struct([(name, field.type) for name, field in fields.items()])
     return pa.Array.from_buffers(kind, len(rows), [_valid(rows)], children=[*fields.values()])
+
+
+def parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, row_group_size=10_000, write_page_index=True)
+    return bytes(sink.getvalue())
 
 
 def _bits(flags: NDArray[np.bool]) -> pa.Buffer:

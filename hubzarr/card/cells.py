@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hubzarr._common.text import clip, format_shape
-from hubzarr.card.thumbnails import draw_rows, picture_axes
+from hubzarr.card.thumbnails import Scale, draw_rows, picture_axes
 
 _MAX_LIST = 16  # longer vectors are summarised
 STATISTICS = ("min", "mean", "max")
@@ -28,9 +28,12 @@ class Cells:
     kind: Literal["scalar", "list", "summary", "text", "image"]
     values: Any
     shape: tuple[int, ...] = ()
+    scale: Scale | None = None  # of images that are drawn with a colour map
 
 
-def to_cells(name: str, rows: NDArray[Any], dims: tuple[str, ...] = ()) -> Iterator[Cells]:
+def to_cells(
+    name: str, rows: NDArray[Any], dims: tuple[str, ...] = (), scale: Scale | None = None
+) -> Iterator[Cells]:
     kind, shape = rows.dtype.kind, rows.shape[1:]
     if rows.dtype.names:
         for field in rows.dtype.names:
@@ -43,7 +46,8 @@ def to_cells(name: str, rows: NDArray[Any], dims: tuple[str, ...] = ()) -> Itera
     elif kind not in "biuf":
         yield Cells(name, "text", [_row_text(rows, at) for at in range(len(rows))])
     elif axes := picture_axes(shape, dims, rows.dtype):
-        yield Cells(name, "image", draw_rows(rows, axes))
+        pngs, scale = draw_rows(rows, axes, scale)
+        yield Cells(name, "image", pngs, scale=scale)
     elif not shape:
         yield Cells(name, "scalar", _portable_numbers(rows))
     elif len(shape) == 1 and shape[0] <= _MAX_LIST:

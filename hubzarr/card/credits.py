@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from hubzarr._common.text import clip
 from hubzarr.card.about import About
 from hubzarr.card.licenses import IDS
-from hubzarr.card.readme import Additions, Readme
+from hubzarr.card.readme import Additions, Readme, parse_readme
+from hubzarr.errors import DataError
 
 _YAML_KEYS = {"license": "license", "title": "pretty_name"}
 _HEADINGS = {
@@ -24,6 +25,18 @@ class Credits:
     texts: dict[str, str] = field(default_factory=dict)
     yaml: dict[str, str | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+
+def about_of(readme: bytes | None, stated: About) -> About:
+    """What a card says, as far as it can be told from the rest of its text."""
+    try:
+        card = parse_readme(readme)
+    except DataError:
+        return stated
+    old = card.additions or Additions()
+    keys = {option: card.metadata.get(key) for option, key in _YAML_KEYS.items()}
+    texts = settle(card, old, Additions(), {}, stated).texts
+    return texts | {option: text for option, text in keys.items() if isinstance(text, str)}
 
 
 def settle(card: Readme, old: Additions, new: Additions, given: About, stated: About) -> Credits:

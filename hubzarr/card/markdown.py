@@ -14,7 +14,9 @@ from hubzarr.card.overview import (
     first_columns,
     merge_arrays,
 )
-from hubzarr.card.snippets import load_snippet, stock_snippet
+from hubzarr.card.picture import PICTURE_FILE
+from hubzarr.card.portraits import Portrait
+from hubzarr.card.snippets import load_snippet, stock_snippet, web_url
 from hubzarr.card.tables import Tables
 from hubzarr.card.thumbnails import picture_axes
 from hubzarr.indexing.choices import OUTCOMES
@@ -28,12 +30,13 @@ _POWERS = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
 _MODALITIES = {"anndata": "tabular", "ome": "image", "replay": "timeseries"}
 
 
-def render_card(overview: Overview, tables: Tables, about: About, given: About) -> str:
+def render_card(
+    overview: Overview, portraits: Sequence[Portrait], tables: Tables, about: About, given: About
+) -> str:
     """Write the Markdown. What was ``given`` as an option may be Markdown itself."""
     splits = overview.splits
     if not splits:
         return "This dataset holds no Zarr stores."
-    example = next((split for split in splits if split.name == "train"), splits[0])
     schemas: dict[object, list[Split]] = {}
     for split in splits:
         columns = ((name, kind.dtype, kind.shape) for name, kind in split.columns.get().items())
@@ -46,15 +49,18 @@ def render_card(overview: Overview, tables: Tables, about: About, given: About) 
         outcomes=OUTCOMES,
         stored=overview.stored,
         several_configs=overview.several_configs,
-        shown=tables.shown,
+        shown={key: preview.table.num_rows for key, preview in tables.previews.items()},
+        portraits=[portrait for portrait in portraits if portrait.facts],
+        picture=PICTURE_FILE if PICTURE_FILE in tables.files else None,
+        url=web_url(overview, overview.example),
         has_arrays=bool(tables.files),
         schemas=[
             (group, first_columns(group[0], _MAX_COLUMNS), _static_arrays(group[0]))
             for group in list(schemas.values())[:_MAX_SCHEMAS]
         ],
         more_schemas=len(schemas) - _MAX_SCHEMAS,
-        load=load_snippet(overview, example),
-        stock=stock_snippet(overview, example),
+        load=load_snippet(overview, overview.example),
+        stock=stock_snippet(overview, overview.example),
         packages=codec_packages(overview.splits),
         max_splits=_MAX_SPLITS,
         max_arrays=_MAX_ARRAYS,

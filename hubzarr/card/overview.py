@@ -1,17 +1,24 @@
 """What the card, the preview and the page show, beyond what the index says outright."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from hubzarr.arrays.dtypes import dtype_name
+from hubzarr._common.paths import basename
+from hubzarr._common.text import format_range
+from hubzarr._common.threads import Memo
+from hubzarr.arrays.dtypes import Array, Ints, dtype_name
 from hubzarr.arrays.keeping import packages
 from hubzarr.arrays.spec import ArraySpec, parse_spec
+from hubzarr.card.spreading import Cost
+from hubzarr.errors import HubError, HubzarrError
+from hubzarr.indexing.conventions.common import decoded_values
 from hubzarr.indexing.model import Entry, Index, Split
 from hubzarr.indexing.ranges import offered
-from hubzarr.indexing.recipes import ColumnType
+from hubzarr.indexing.recipes import ColumnType, Image
 from hubzarr.read.dataset import Dataset
 from hubzarr.read.query import Query
 from hubzarr.read.table import Table
@@ -20,10 +27,11 @@ from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
 
 _PREVIEW_MEMORY = 512 * 10**6
+_SMALL_BYTES = 5 * 10**6
 
 
 class Overview:
-    """The splits of a repo, and a way to read their first rows."""
+    """The splits of a repo, and ways to read a little of them."""
 
     def __init__(
         self, repo: Repo, index: Index, open_store: Callable[[Entry], Store[Readable]]
@@ -32,12 +40,48 @@ class Overview:
         self.splits, self.stored = offered(index), index.splits  # ranges share their stores
         self.several_configs = len({split.config for split in index.splits}) > 1
         self._tables = {(s.config, s.name): Table(repo.label, s, open_store) for s in self.splits}
+        self._open_store, self._values = open_store, Memo[Array | None]()
 
-    def head(self, split: Split, names: Sequence[str], count: int) -> Mapping[str, Any]:
-        """Read the first rows of some columns, as one batch of ``hubzarr.load``."""
+    @property
+    def example(self) -> Split:
+        """The split that stands for them all."""
+        return next((split for split in self.splits if split.name == "train"), self.splits[0])
+
+    def batch(self, split: Split, names: Sequence[str], rows: Ints) -> Mapping[str, Any]:
+        """Read some rows of some columns, as one batch of ``hubzarr.load``."""
         query = Query.of(self._tables[split.config, split.name], names, _PREVIEW_MEMORY)
-        batch: Mapping[str, Any] = Dataset(query)[:count]
+        batch: Mapping[str, Any] = Dataset(query)[rows]
         return batch
+
+    def values(self, store: Entry, name: str, most_bytes: int = _SMALL_BYTES) -> Array | None:
+        """A whole column or static array of one store; None if it is large or unreadable."""
+        recipe = store.schema.columns.get(name) or store.schema.static.get(name)
+        if recipe is None or recipe.array is None:
+            return None
+        if _spec(store, recipe.array).nbytes > most_bytes:
+            return None
+
+        def read() -> Array | None:
+            try:
+                return decoded_values(self._open_store(store), recipe)
+            except HubError:
+                raise
+            except HubzarrError:
+                return None
+
+        return self._values.get((store.key, name), read)
+
+    def labels(self, split: Split, dim: str) -> Array | None:
+        """Those of a dimension. The last store is asked, since an upload has that one at hand."""
+        if (joined := split.labels.get().get(dim)) is not None:
+            return joined
+        store = split.stores()[-1]
+        if dim in split.columns.get():  # in a join by position, each store has its own
+            return None
+        names = (
+            n for n, r in store.schema.static.items() if (basename(n), r.dims) == (dim, (dim,))
+        )
+        return self.values(store, name) if (name := next(names, None)) else None
 
 
 @dataclass(frozen=True)
@@ -48,7 +92,12 @@ class ColumnFacts:
     kind: ColumnType
     units: str = ""
     description: str = ""
-    chunk_rows: int = 1  # reading one row downloads and decodes this many
+    cost: Cost = field(default_factory=Cost)
+    lengths: tuple[int | str | None, ...] = ()  # a range, where images differ in size
+
+    @property
+    def shape(self) -> tuple[int | str | None, ...]:
+        return self.lengths or self.kind.shape
 
 
 @dataclass(frozen=True)
@@ -76,26 +125,63 @@ def first_columns(split: Split, most: int) -> list[ColumnFacts]:
         having = (store for store in stores if name in store.schema.columns)
         store = next(having, stores[0]) if split.choices.join == "outer" else stores[0]
         recipe = store.schema.columns.get(name)
+        row_bytes = math.prod(length or 0 for length in kind.shape) * kind.dtype.itemsize
+        if kind.encoding == "image":  # lazy, and paid for when it is drawn
+            return ColumnFacts(name, kind, lengths=_image_lengths(stores, name, kind))
+        if recipe and recipe.encoding == "csr":
+            data, indices = (_spec(store, recipe.paths[role]) for role in ("data", "indices"))
+            rows = store.rows * min(data.chunks[0], data.shape[0]) // max(data.shape[0], 1)
+            cost = Cost(max(rows, 1), data.chunk_bytes + indices.chunk_bytes, row_bytes)
+            return ColumnFacts(name, kind, cost=cost)
         if recipe is None or recipe.array is None:
-            return ColumnFacts(name, kind)
-        spec = parse_spec(store.arrays[recipe.array].metadata, recipe.array)
-        units, description = _labels(spec)
+            return ColumnFacts(name, kind, cost=Cost(dense_bytes=row_bytes))
+        spec = _spec(store, recipe.array)
+        units, description = units_and_description(spec)
         if recipe.is_time:  # each store has its own origin of time, and readers get dates anyway
             units = ""
-        chunk_rows = 1 if recipe.axis is None else spec.chunks[recipe.axis]
-        return ColumnFacts(name, kind, units, description, chunk_rows)
+        rows = 1 if recipe.axis is None else spec.chunks[recipe.axis]
+        cost = Cost(max(min(rows, store.rows), 1), rows * row_bytes)
+        return ColumnFacts(name, kind, units, description, cost)
 
     return [column(name, kind) for name, kind in islice(split.columns.get().items(), most)]
+
+
+def _spec(store: Entry, path: str) -> ArraySpec:
+    return parse_spec(store.arrays[path].metadata, path)
+
+
+def images_of(stores: Iterable[Entry], name: str) -> list[tuple[Entry, Image]]:
+    """The images of a column, each with its store."""
+    recipes = ((store, store.schema.columns.get(name)) for store in stores)
+    return [(store, i) for store, recipe in recipes if recipe for i in recipe.images if i]
+
+
+def _image_lengths(
+    stores: Sequence[Entry], name: str, kind: ColumnType
+) -> tuple[int | str | None, ...]:
+    found = defaultdict(set)
+    for store, image in images_of(stores, name):
+        shape = store.arrays[image.levels[0]].metadata["shape"]
+        for dim, length in zip(image.dims, shape, strict=True):
+            found[dim].add(length)
+    return tuple(
+        format_range(min(found[dim]), max(found[dim])) if found[dim] else length
+        for dim, length in zip(kind.dims, kind.shape, strict=True)
+    )
 
 
 def arrays_of(split: Split) -> list[ArrayFacts]:
     arrays = []
     for store in split.stores():
-        with_rows = {*store.schema.axes(), *(r.array for r in store.schema.columns.values())}
+        recipes = store.schema.columns.values()
+        counts = dict.fromkeys([*store.schema.axes(), *(r.array for r in recipes)], store.rows)
+        counts |= {path: 1 for r in recipes for image in r.images if image for path in image.levels}
         for path, array in store.arrays.items():
-            spec, rows = parse_spec(array.metadata, path), store.rows if path in with_rows else None
-            sizes = [piece.blob.size for piece in array.pieces().values()]
-            arrays.append(ArrayFacts(store, path, spec, rows, spec.shape, sizes, *_labels(spec)))
+            spec, sizes = _spec(store, path), [piece.blob.size for piece in array.pieces().values()]
+            words = units_and_description(spec)
+            arrays.append(
+                ArrayFacts(store, path, spec, counts.get(path), spec.shape, sizes, *words)
+            )
     return arrays
 
 
@@ -129,8 +215,7 @@ def zarr_format(store: Entry) -> int:
     return int(root.get("zarr_format", 3))
 
 
-def _labels(spec: ArraySpec) -> tuple[str, str]:
-    """An array's units and its description."""
+def units_and_description(spec: ArraySpec) -> tuple[str, str]:
     names = ("long_name", "description", "standard_name", "title")
     description = next(filter(None, map(spec.attrs.get, names)), "")
     return str(spec.attrs.get("units") or ""), str(description)

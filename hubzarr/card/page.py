@@ -9,30 +9,45 @@ import numpy as np
 
 from hubzarr._common.templating import render
 from hubzarr._common.text import clip, natural_key
+from hubzarr.arrays.dtypes import Ints
+from hubzarr.card.about import stated_by
 from hubzarr.card.cells import Cells
+from hubzarr.card.credits import about_of
+from hubzarr.card.figures import Figure
+from hubzarr.card.layouts import draw_layouts
 from hubzarr.card.overview import (
     ArrayFacts,
+    ColumnFacts,
     Overview,
     arrays_of,
     first_columns,
     merge_arrays,
     zarr_format,
 )
+from hubzarr.card.picture import plane_shown
+from hubzarr.card.portraits import portray
 from hubzarr.card.sample import read_sample
-from hubzarr.card.snippets import load_snippet, stock_snippet
+from hubzarr.card.snippets import load_snippet, stock_snippet, web_url
+from hubzarr.card.spreading import thinned
+from hubzarr.card.thumbnails import Scale
 from hubzarr.indexing.model import Split
+from hubzarr.indexing.ranges import names_in
 
 _MAX_SPLITS = 12  # shown in full
 _MAX_LINES = 200  # of any one table
 _MAX_PREVIEW_COLUMNS = 40
 _MAX_THUMBNAILS = 400  # of one split
 _MIN_BARS = 12
+_MAX_LAYOUTS = 12
+_LEGEND_WIDTH = 170
 
 
-def render_page(overview: Overview, title: str) -> str:
+def render_page(overview: Overview, title: str, readme: bytes | None = None) -> str:
+    about = about_of(readme, stated_by([store for s in overview.stored for store in s.stores()]))
     page = render(
         "page.html",
         title=title,
+        about=about,
         splits=overview.splits,
         stored=overview.stored,
         several_configs=overview.several_configs,
@@ -48,16 +63,25 @@ def _section(overview: Overview, split: Split) -> dict[str, Any]:
     sample = read_sample(overview, split, _MAX_PREVIEW_COLUMNS)
     columns = sample.columns[: 1 + _MAX_PREVIEW_COLUMNS]
     pictures = sum(column.kind == "image" for column in columns)
-    rows = min(sample.rows, _MAX_THUMBNAILS // max(pictures, 1))
+    rows = thinned(sample.rows, _MAX_THUMBNAILS // max(pictures, 1))
     unmerged = arrays_of(split)
     arrays = merge_arrays(unmerged)
     sizes = sorted(size for array in unmerged for size in array.file_sizes)
+    schema = first_columns(split, _MAX_LINES)
+    facts = {column.name: column for column in schema}
+    layouts, kinds = draw_layouts(arrays, _MAX_LAYOUTS)
+    homes = (s for s in overview.stored if (s.config, names_in(s)[0]) == split.key)
     return {
         "split": split,
+        "portraits": [portray(overview, home) for home in homes],
+        "legends": {c.name: _legend(c.scale, facts.get(c.name)) for c in columns if c.scale},
+        "layouts": layouts,
+        "kinds": kinds,
+        "url": web_url(overview, split),
         "columns": columns,
         "rows": list(zip(*(_display(column, rows) for column in columns), strict=True)),
         "notes": sample.notes,
-        "schema": first_columns(split, _MAX_LINES),
+        "schema": schema,
         "tree": list(_tree(arrays)),
         "arrays": len(arrays),
         "largest_array": max((sum(array.file_sizes) for array in arrays), default=0),
@@ -69,9 +93,16 @@ def _section(overview: Overview, split: Split) -> dict[str, Any]:
     }
 
 
-def _display(column: Cells, rows: int) -> list[Any]:
-    """Format the first cells of a column, with None for the missing ones."""
-    values = column.values[:rows]
+def _legend(scale: Scale, column: ColumnFacts | None) -> Figure:
+    figure = Figure("Colour scale", plane_shown(column) if column else "", _LEGEND_WIDTH)
+    figure.colour_bar(2, scale, column.units if column else "", _LEGEND_WIDTH)
+    return figure
+
+
+def _display(column: Cells, rows: Ints) -> list[Any]:
+    """Format some cells of a column, with None for the missing ones."""
+    every = column.values
+    values: Any = [every[at] for at in rows] if isinstance(every, list) else every[rows]
     match column.kind:
         case "text":
             return list(values)

@@ -8,16 +8,14 @@ import numpy as np
 from hubzarr.card.about import About
 from hubzarr.card.overview import Overview
 from hubzarr.card.repo_files import viewer_files
-from hubzarr.card.sample import MAX_ROWS
-from hubzarr.errors import warn
+from hubzarr.card.tables import ARRAYS_FILE
+from hubzarr.errors import DataError, warn
 from hubzarr.indexing.choices import SplitKey
 from hubzarr.indexing.model import Entry, Index, Key, Split
 from hubzarr.indexing.ranges import offered, rows_by_store
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.stores.reading import Readable
 from hubzarr.stores.store import Store
-
-_CHEAP_BYTES = 16 * 10**6
 
 
 class Presenter:
@@ -31,7 +29,7 @@ class Presenter:
         steady: Mapping[Key, int] | None = None,
     ) -> None:
         """``steady`` says of stores that grow how many of their first rows stay as they are."""
-        self._preview, self._unpublished, self._steady = preview, unpublished or {}, steady
+        self._preview, self._unpublished, self._steady = preview, unpublished or {}, steady or {}
         self._about = about
         self._told: set[str] = set()
 
@@ -49,7 +47,7 @@ class Presenter:
             repo_paths=snapshot.sizes,
             preview=self._preview,
             about=self._about,
-            lasting=self._lasting(snapshot.index, index),
+            steady=self._steady_rows(snapshot, index),
             read=snapshot.read,
         )
         for note in made.notes:
@@ -60,32 +58,36 @@ class Presenter:
         files = {
             path: data
             for path, data in made.files.items()
-            if changed or path == "README.md" or path not in snapshot.sizes
+            if changed or path != ARRAYS_FILE or path not in snapshot.sizes
         }
         return files, made.obsolete
 
-    def _lasting(self, before: Index | None, after: Index) -> list[SplitKey]:
-        """The splits whose previews still hold, so that a small append reads no old rows."""
-        if not self._steady or before is None or before.chosen != after.chosen:
-            return []
-        old, new = ({split.key: split for split in offered(index)} for index in (before, after))
-        if old.keys() != new.keys():
-            return []
-        return [key for key, split in new.items() if _starts_alike(old[key], split, self._steady)]
+    def _steady_rows(self, snapshot: Snapshot, after: Index) -> dict[SplitKey, int]:
+        """How many of each split's first rows are as they were, so that none is read again."""
+        try:
+            before = snapshot.index
+            if before is None or before.chosen != after.chosen:
+                return {}
+            old, new = ({split.key: split for split in offered(each)} for each in (before, after))
+            if old.keys() != new.keys():
+                return {}
+            return {key: _alike(old[key], split, self._steady) for key, split in new.items()}
+        except DataError:  # `index` is mending it
+            return {}
 
 
-def _starts_alike(old: Split, new: Split, steady: Mapping[Key, int]) -> bool:
+def _alike(old: Split, new: Split, steady: Mapping[Key, int]) -> int:
     if old.digest == new.digest:
-        return True
-    if new.choices.join != "exact" or old.columns.get() != new.columns.get():
-        return False  # any store may change what a row of another reads as
+        return new.rows
+    labels = [{dim: each.tolist() for dim, each in s.labels.get().items()} for s in (old, new)]
+    if old.columns.get() != new.columns.get() or labels[0] != labels[1]:
+        return 0  # one store has changed what the rows of the others read as
     rows = 0
     for before, after, taken in zip(old.stores(), new.stores(), rows_by_store(new), strict=False):
         if before.key != after.key:
             break
         end = before.rows if before.digest == after.digest else steady.get(after.key, 0)
         rows += int(taken.rank(np.array([end]))[0])
-        if end < after.rows:
+        if end < max(before.rows, after.rows):
             break
-    # A short preview gets longer for as long as reading its rows again costs little.
-    return rows >= (MAX_ROWS if old.bytes <= _CHEAP_BYTES else min(old.rows, MAX_ROWS))
+    return rows

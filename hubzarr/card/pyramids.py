@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr.card.omero import Channel, Display
 from hubzarr.card.thumbnails import SIDE, draw_channels, draw_labels, strides
 
 _MAX_WHOLE = 2048  # a level with a longer side is cropped
@@ -14,11 +15,12 @@ _CROP = 1024
 
 @dataclass(frozen=True)
 class Window:
-    """One plane of an image, with up to three channels."""
+    """One plane of an image, with a few of its channels."""
 
     image: Any
     index: tuple[slice, ...]
     axes: tuple[int, ...]  # (y, x) or (channel, y, x)
+    channels: list[Channel]  # empty if the image does not describe them
 
     @property
     def cost(self) -> int:
@@ -32,11 +34,18 @@ class Window:
     def draw(self, labels: bool) -> bytes:
         pixels = np.moveaxis(self.image[self.index], self.axes, range(-len(self.axes), 0))
         planes = pixels.reshape(-1, *pixels.shape[-2:])
-        return draw_labels(planes[0]) if labels else draw_channels(planes)
+        if labels:
+            return draw_labels(planes[0])
+        if self.channels:
+            planes = planes[[each.number - self.channels[0].number for each in self.channels]]
+        return draw_channels(planes, self.channels)
 
 
-def find_window(image: Any) -> Window | None:
-    """Take the first time and the middle depth of the coarsest level that fills a thumbnail."""
+def find_window(image: Any, display: Display) -> Window | None:
+    """Take a plane of the coarsest level that fills a thumbnail.
+
+    Unless the image asks for another, it is that of the first time and the middle depth.
+    """
     if image is None or len(image.shape) < 2 or 0 in image.shape or image.dtype.kind not in "biuf":
         return None
     names = [name.lower() for name in image.dims]
@@ -49,12 +58,18 @@ def find_window(image: Any) -> Window | None:
 
     index = [slice(0, 1)] * rank
     axes: tuple[int, ...] = (y, x)
+    channels = display.shown(1)
     for axis, name in enumerate(names):
         length = level.shape[axis]
-        if name == "z":
-            index[axis] = slice(length // 2, length // 2 + 1)
+        if name in ("z", "t") and axis not in axes:
+            asked, finest = getattr(display, name), image.shape[axis]
+            usual = length // 2 if name == "z" else 0
+            step = usual if asked is None or asked >= finest else asked * length // finest
+            index[axis] = slice(step, step + 1)
         elif name in ("c", "channel") and axis not in axes:
-            index[axis] = slice(0, min(length, 3))
+            channels = display.shown(length)
+            numbers = [channel.number for channel in channels] or range(min(length, 3))
+            index[axis] = slice(numbers[0], numbers[-1] + 1)
             axes = (axis, y, x)
     sides = [level.shape[y], level.shape[x]]
     if max(sides) > _MAX_WHOLE:
@@ -62,4 +77,4 @@ def find_window(image: Any) -> Window | None:
     for axis, side, step in zip((y, x), sides, strides(*sides), strict=True):
         start = (level.shape[axis] - side) // 2
         index[axis] = slice(start, start + side, step)
-    return Window(level, tuple(index), axes)
+    return Window(level, tuple(index), axes, channels)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -14,11 +14,14 @@ from hubzarr.card.front_matter import set_key
 from hubzarr.card.markdown import card_tags, render_card, size_category
 from hubzarr.card.other_data import find_other_data
 from hubzarr.card.overview import Overview
+from hubzarr.card.picture import PICTURE_FILE, draw_picture
+from hubzarr.card.portraits import portray_splits
 from hubzarr.card.readme import Additions, Readme, parse_readme
-from hubzarr.card.tables import Tables, build_tables, preview_paths
+from hubzarr.card.tables import ARRAYS_FILE, Tables, build_tables, preview_paths
+from hubzarr.indexing.choices import SplitKey
 from hubzarr.storage.repo import INDEX_FILE
 
-_TABLE_PATH = re.compile(r"viewer/(arrays|preview)(_\w*)?\.parquet")
+_OUR_PATH = re.compile(r"viewer/((arrays|preview)(_\w*)?\.parquet|overview\.svg)")
 _TABLE_CONFIG = re.compile(r"arrays|preview(_\w*)?")
 _OVERRIDES = ".huggingface.yaml"  # its keys replace those of the card
 
@@ -27,7 +30,7 @@ _OVERRIDES = ".huggingface.yaml"  # its keys replace those of the card
 class ViewerFiles:
     """What to write and delete to bring the card and the tables up to date."""
 
-    files: dict[str, bytes]  # README.md and viewer/*.parquet, as they should be in the repo
+    files: dict[str, bytes]  # README.md and viewer/*, as they should be in the repo
     obsolete: list[str]  # files that an earlier run wrote and that should go
     notes: list[str]  # for the user
 
@@ -48,19 +51,19 @@ def viewer_files(
     repo_paths: Collection[str],
     preview: bool | None,
     about: About | None = None,
-    lasting: Collection[tuple[str, str]] = (),
+    steady: Mapping[SplitKey, int] | None = None,
     read: Callable[[str], bytes | None] = lambda _: None,
 ) -> ViewerFiles:
     """Merge our part into ``readme`` and write the tables.
 
-    ``repo_paths`` is every file now in the repo. ``preview=None`` keeps the last choice. The
-    previews of the ``lasting`` splits are ``read`` from the repo, and not made anew.
+    ``repo_paths`` is every file now in the repo. ``preview=None`` keeps the last choice. What
+    the previews show of each split's first ``steady`` rows is ``read`` from the repo.
     """
     card = parse_readme(readme)
     paths = set(repo_paths)
     old = card.additions or _recover_additions(paths)
     new = Additions(preview=old.preview if preview is None else preview)
-    old_files = {path for path in map(str, old.files) if _TABLE_PATH.fullmatch(path)}
+    old_files = {path for path in map(str, old.files) if _OUR_PATH.fullmatch(path)}
     their_paths = paths - old_files
 
     configs = card.metadata.get("configs") or []
@@ -71,7 +74,7 @@ def viewer_files(
         viewer = None
 
     stores = [store for split in overview.stored for store in split.stores()]
-    tables, notes = Tables(), []
+    tables, notes, portraits = Tables(), [], portray_splits(overview)
     if configs or _OVERRIDES in paths:
         notes += _notes_on_configs(configs)
     # Once our tables are what `load_dataset` reads, a figure added later does not unseat them.
@@ -85,9 +88,14 @@ def viewer_files(
             )
     else:
         if new.preview:
-            places = preview_paths(overview, ours).items() if lasting else ()
-            earlier = {key: read(path) or b"" for key, path in places if key in lasting}
+            earlier = {
+                key: (read(path) or b"", rows)
+                for key, path in preview_paths(overview, ours).items()
+                if (rows := (steady or {}).get(key))
+            }
             tables = build_tables(overview, their_paths, earlier)
+            if tables.files and PICTURE_FILE not in their_paths:
+                tables.files |= draw_picture(overview, portraits, tables.previews)
         configs, new.files = tables.configs, sorted(tables.files)
         notes += tables.notes
         if viewer is None and not configs:  # or the Hub would show our JSON files as the data
@@ -110,7 +118,7 @@ def viewer_files(
             "there hides its configs from `datasets`."
         )
 
-    part = render_card(overview, tables, credits.texts, new.given)
+    part = render_card(overview, portraits, tables, credits.texts, new.given)
     files = {"README.md": card.join(yaml_text, part, new), **tables.files}
     return ViewerFiles(files, sorted((old_files & paths) - set(files)), notes)
 
@@ -135,8 +143,8 @@ def _describe(overview: Overview, card: Readme, old: Additions, new: Additions) 
 
 def _recover_additions(paths: set[str]) -> Additions:
     """Recognise our tables after the user has replaced the README, and our marker with it."""
-    if {INDEX_FILE, "viewer/arrays.parquet"} <= paths:
-        return Additions(files=[path for path in paths if _TABLE_PATH.fullmatch(path)])
+    if {INDEX_FILE, ARRAYS_FILE} <= paths:
+        return Additions(files=[path for path in paths if _OUR_PATH.fullmatch(path)])
     return Additions()
 
 

@@ -1,6 +1,5 @@
-"""Read the first rows of a split, within a budget, for the preview."""
+"""Read rows from all over a split, within a budget, for the preview."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,33 +8,45 @@ import numpy as np
 
 from hubzarr._common.text import clip, format_size, listed, unique, without_secrets
 from hubzarr._common.threads import gather
+from hubzarr.arrays.dtypes import Ints
 from hubzarr.card.cells import Cells, to_cells
+from hubzarr.card.omero import Display
 from hubzarr.card.overview import ColumnFacts, Overview, first_columns
 from hubzarr.card.pyramids import Window, find_window
+from hubzarr.card.spreading import READ_BUDGET, affordable, spread
+from hubzarr.card.thumbnails import Scale
 from hubzarr.errors import HubError, HubzarrError
 from hubzarr.indexing.model import Split
 
 MAX_ROWS = 100
 MAX_COLUMNS = 250  # each costs a request or more
-READ_BUDGET = 128_000_000  # decoded bytes
 _READERS = 8
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The first rows of a split, as cells of the preview."""
+    """Some rows of a split, as cells of the preview."""
 
-    rows: int
+    rows: Ints
     columns: list[Cells]  # the first holds the row numbers
     notes: list[str]
 
 
-def read_sample(overview: Overview, split: Split, max_columns: int = MAX_COLUMNS) -> Sample:
-    """Return as many of the first rows and columns as the budget allows, perhaps none."""
-    if not split.rows:
-        return Sample(0, [], [])
+def read_sample(
+    overview: Overview,
+    split: Split,
+    max_columns: int = MAX_COLUMNS,
+    *,
+    span: range | None = None,
+    count: int = MAX_ROWS,
+    scales: Mapping[str, Scale] | None = None,
+) -> Sample:
+    """Return up to ``count`` rows of ``span``, and as many columns as the budget allows."""
+    nothing = np.empty(0, np.int64)
+    if not (span := span or range(split.rows)):
+        return Sample(nothing, [], [])
     sampler = _Sampler(overview, split)
-    cells = sampler.read(first_columns(split, max_columns))
+    cells = sampler.read(first_columns(split, max_columns), span, count, scales or {})
     if rest := list(split.columns.get())[max_columns:]:
         sampler.leave_out(rest, f"it reads {max_columns} columns at most")
     notes = [
@@ -43,15 +54,12 @@ def read_sample(overview: Overview, split: Split, max_columns: int = MAX_COLUMNS
         for reason, names in sampler.left_out.items()
     ]
     if not cells:
-        return Sample(0, [], notes)
+        return Sample(nothing, [], notes)
 
-    rows = sampler.rows
     taken: set[str] = set()
-    columns = [
-        replace(column, name=unique(clip(column.name), taken), values=column.values[:rows])
-        for column in cells
-    ]
-    return Sample(rows, [Cells(unique("row", taken), "scalar", np.arange(rows)), *columns], notes)
+    columns = [replace(column, name=unique(clip(column.name), taken)) for column in cells]
+    numbers = Cells(unique("row", taken), "scalar", sampler.rows)
+    return Sample(sampler.rows, [numbers, *columns], notes)
 
 
 class _Sampler:
@@ -59,29 +67,41 @@ class _Sampler:
 
     def __init__(self, overview: Overview, split: Split) -> None:
         self.overview, self.split = overview, split
-        self.rows = min(split.rows, MAX_ROWS)
+        self.rows = np.zeros(1, np.int64)
         self.budget = READ_BUDGET
         self.left_out: dict[str, list[str]] = {}
 
     def leave_out(self, names: Iterable[str], reason: str) -> None:
         self.left_out.setdefault(reason, []).extend(names)
 
-    def read(self, columns: Sequence[ColumnFacts]) -> list[Cells]:
-        columns = self._afford(columns, [_cost(column, 1) for column in columns])
-        while sum(_cost(column, self.rows) for column in columns) > self.budget:
-            self.rows -= 1
-        self.budget -= sum(_cost(column, self.rows) for column in columns)
+    def read(
+        self, columns: Sequence[ColumnFacts], span: range, count: int, scales: Mapping[str, Scale]
+    ) -> list[Cells]:
+        columns = self._afford(columns, [column.cost.of(self.rows)[0] for column in columns])
+        self.rows, spent = affordable(span, min(count, len(span)), [c.cost for c in columns])
+        self.budget -= spent
 
-        batch = self._head([column.name for column in columns]) if columns else {}
+        batch = self._batch([column.name for column in columns]) if columns else {}
         columns = [column for column in columns if column.name in batch]
-        images = self._draw([c for c in columns if c.kind.encoding == "image"], batch)
+        images, kept = self._draw([c for c in columns if c.kind.encoding == "image"], batch)
+        self.rows = self.rows[kept]
         cells: list[Cells] = []
         for column in columns:
+            name, dims = column.name, column.kind.dims
             if column.kind.encoding != "image":
-                cells += to_cells(column.name, batch[column.name], column.kind.dims)
-            elif column.name in images:
-                cells.append(Cells(column.name, "image", images[column.name]))
+                rows = batch[name] if len(kept) == len(batch[name]) else batch[name][kept]
+                cells += to_cells(name, self._north_up(rows, dims), dims, scales.get(name))
+            elif name in images:
+                cells.append(Cells(name, "image", images[name]))
         return cells
+
+    def _north_up(self, rows: Any, dims: Sequence[str]) -> Any:
+        for axis, dim in enumerate(dims if len(dims) > 1 and rows.dtype.kind in "biuf" else ()):
+            if dim.lower() in ("lat", "latitude"):
+                degrees = self.overview.labels(self.split, dim)
+                if degrees is not None and len(degrees) and degrees[0] < degrees[-1]:
+                    return np.flip(rows, axis + 1)
+        return rows
 
     def _afford(self, columns: Sequence[ColumnFacts], costs: Sequence[int]) -> list[ColumnFacts]:
         """Drop the dearest columns until the rest fit the budget."""
@@ -97,55 +117,60 @@ class _Sampler:
             self.leave_out([columns[at].name for at in sorted(dropped)], reason)
         return [column for at, column in enumerate(columns) if at not in dropped]
 
-    def _head(self, names: Sequence[str]) -> Mapping[str, Any]:
+    def _batch(self, names: Sequence[str]) -> Mapping[str, Any]:
         try:
-            return self.overview.head(self.split, names, self.rows)
+            return self.overview.batch(self.split, names, self.rows)
         except HubError:
             raise
         except HubzarrError as error:
             if len(names) == 1:
                 self.leave_out(names, _reason(error))
                 return {}
-        return {name: rows for each in names for name, rows in self._head([each]).items()}
+        return {name: rows for each in names for name, rows in self._batch([each]).items()}
 
     def _draw(
         self, columns: Sequence[ColumnFacts], batch: Mapping[str, Any]
-    ) -> dict[str, list[bytes | None]]:
-        windows = {column.name: [*map(find_window, batch[column.name])] for column in columns}
+    ) -> tuple[dict[str, list[bytes | None]], Ints]:
+        """The thumbnails of lazy images, and the positions among the rows that have them."""
+        windows = {
+            column.name: [*map(find_window, batch[column.name], self._displays(column.name))]
+            for column in columns
+        }
         costs = {
-            name: np.cumsum([window.cost if window else 0 for window in column])
+            name: np.array([window.cost if window else 0 for window in column])
             for name, column in windows.items()
         }
         columns = self._afford(columns, [costs[column.name][0] for column in columns])
-        if columns:
-            total = np.sum([costs[column.name] for column in columns], axis=0)
-            self.rows = int((total <= self.budget).sum())
+        for count in range(len(self.rows), 0, -1):
+            kept = spread(range(len(self.rows)), count)
+            if sum(costs[column.name][kept].sum() for column in columns) <= self.budget:
+                break
 
         drawn = {}
         for column in columns:
             try:
-                drawn[column.name] = _draw_all(column.name, windows[column.name][: self.rows])
+                drawn[column.name] = _draw_all(column.name, [windows[column.name][k] for k in kept])
             except HubError:
                 raise
             except HubzarrError as error:
                 self.leave_out([column.name], _reason(error))
-        return drawn
+        return drawn, kept
+
+    def _displays(self, name: str) -> list[Display]:
+        stores = self.split.stores()
+        starts = np.cumsum([0, *(store.rows for store in stores)])
+        displays = []
+        for row, at in zip(self.rows, starts.searchsorted(self.rows, "right") - 1, strict=True):
+            recipe = stores[at].schema.columns.get(name)
+            image = recipe.images[row - starts[at]] if recipe and recipe.images else None
+            displays.append(Display.of(stores[at], image))
+        return displays
 
 
 def _draw_all(name: str, windows: Sequence[Window | None]) -> list[bytes | None]:
     labels = name.startswith("labels")
     # Each image is a round trip of its own.
     return gather(lambda window: window.draw(labels) if window else None, windows, _READERS)
-
-
-def _cost(column: ColumnFacts, rows: int) -> int:
-    kind = column.kind
-    if kind.encoding == "image":  # lazy, and paid for when it is drawn
-        return 0
-    # Only the rows that are asked for are ever made dense, or made at all.
-    chunk = 1 if kind.encoding in ("csr", "episode", "constant") else column.chunk_rows
-    row_bytes = math.prod(length or 0 for length in kind.shape) * kind.dtype.itemsize
-    return -(-rows // chunk) * chunk * row_bytes
 
 
 def _reason(error: Exception) -> str:

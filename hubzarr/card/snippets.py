@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterable
+from urllib.parse import quote
 
 from hubzarr import limits
-from hubzarr.arrays.spec import ArraySpec, parse_spec
+from hubzarr.arrays.spec import ArraySpec
 from hubzarr.card.overview import Overview
 from hubzarr.indexing.model import Entry, Split
 
 _DASK_TASK_BYTES = 128 * 10**6
+_FRUGAL = '{"block_size": 1}'
+_FRUGAL_IN_ZIP = '{"hf": {"block_size": 65536}}'  # a zip's headers are read a few bytes at a time
 
 
 def load_snippet(overview: Overview, split: Split) -> str:
@@ -34,32 +37,53 @@ def stock_snippet(overview: Overview, split: Split) -> str:
     lines = ["import xarray as xr" if is_xarray else "import zarr", ""]
     name = "ds" if is_xarray else "array" if is_array else "group"
 
-    def call(url: str, consolidated: bool) -> str:
-        if is_xarray:
-            return _xarray_call(url, store, consolidated)
-        return f'zarr.open_{"array" if is_array else "group"}({_literal(url)}, mode="r")'
+    def call(url: str, consolidated: bool, options: str) -> str:
+        arguments = [_literal(url), *(_xarray_options(consolidated) if is_xarray else ['mode="r"'])]
+        function = "xr.open_zarr" if is_xarray else f"zarr.open_{'array' if is_array else 'group'}"
+        if not overview.repo_id:
+            return f"{function}({', '.join(arguments)})"
+        arguments.append(f"storage_options={options},  # or each read would fetch 5 MB more")
+        return f"{function}(\n    " + ",\n    ".join(arguments) + "\n)"
 
     if store.folder is not None:
         url = f"{root}/{store.folder}".removesuffix("/")
-        lines.append(f"{name} = {call(url, consolidated)}")
+        lines.append(f"{name} = {call(url, consolidated, _FRUGAL)}")
+        if is_xarray and (example := _first_row(store)):
+            lines.append(example)
     if store.zips:
         if store.folder is not None or len(store.zips) > 1:
             lines.append("# Each zip is a store of its own, with some of the arrays.")
             name, consolidated = "part", False
         url = f"zip://{store.root_in_zip}::{root}/{store.zips[0]}"
-        lines.append(f"{name} = {call(url, consolidated)}")
+        lines.append(f"{name} = {call(url, consolidated, _FRUGAL_IN_ZIP)}")
     return "\n".join(lines)
 
 
-def _xarray_call(url: str, store: Entry, consolidated: bool) -> str:
-    arguments = [_literal(url)]
-    if not consolidated:
-        arguments.append("consolidated=False")
-    specs = (parse_spec(array.metadata, path) for path, array in store.arrays.items())
-    if chunks := dask_chunks(specs, store.schema.dim):
-        pairs = (f"{_literal(dim)}: {length}" for dim, length in chunks.items())
-        arguments.append(f"chunks={{{', '.join(pairs)}}}")
-    return f"xr.open_zarr({', '.join(arguments)})"
+def web_url(overview: Overview, split: Split) -> str | None:
+    """Where any HTTP client finds the split's first store, unless that is zipped."""
+    store = split.stores()[0]
+    if not overview.repo_id or store.folder is None:
+        return None
+    path = quote(f"{overview.repo_id}/resolve/main/{store.folder}", errors="replace")
+    return f"https://huggingface.co/datasets/{path}".removesuffix("/")
+
+
+def _first_row(store: Entry) -> str | None:
+    """Read one step of the largest variable."""
+    sizes = {
+        name: math.prod(length or 0 for length in recipe.shape)
+        for name, recipe in store.schema.columns.items()
+        if "/" not in name and recipe.axis is not None and store.rows
+    }
+    if not sizes:
+        return None
+    name, dim = _literal(max(sizes, key=sizes.__getitem__)), _literal(store.schema.dim)
+    return f"first = ds[{name}].isel({{{dim}: 0}}).load()"
+
+
+def _xarray_options(consolidated: bool) -> list[str]:
+    """With Dask, xarray would read a whole shard for any value in it."""
+    return ["chunks=None", *([] if consolidated else ["consolidated=False"])]
 
 
 def dask_chunks(specs: Iterable[ArraySpec], row_dim: str) -> dict[str, int] | None:

@@ -1,35 +1,29 @@
 """The Parquet tables that the Hub's viewer shows, and the configs that name them."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hubzarr._common.text import clip, counted, unique
 from hubzarr.card import arrow
-from hubzarr.card.cells import STATISTICS, Cells
 from hubzarr.card.overview import ArrayFacts, Overview, arrays_of
-from hubzarr.card.sample import Sample, read_sample
+from hubzarr.card.previews import Preview, grown, make_preview
+from hubzarr.indexing.choices import SplitKey
 from hubzarr.indexing.model import Split
 from hubzarr.indexing.ranges import names_in
 
 # The viewer's limits.
 _MAX_CONFIGS = 100  # it shows more, but writes snippets for no more
 _MAX_SPLITS = 30  # of one config
-_MAX_COLUMNS = 1000
-_PAGE_BYTES = 200_000  # the first page, as JSON
-_PAGE_MIN_ROWS = 10  # below this it cuts cells short in place of dropping rows
 
+ARRAYS_FILE = "viewer/arrays.parquet"
 
-Previews = Mapping[tuple[str, str], bytes]
-"""Parquet files, by config and split."""
+Earlier = Mapping[SplitKey, tuple[bytes, int]]
+"""A split's preview as the repo has it, and how many of the split's first rows are as they were."""
 
 
 @dataclass
@@ -38,11 +32,11 @@ class Tables:
 
     files: dict[str, bytes] = field(default_factory=dict)
     configs: list[dict[str, Any]] = field(default_factory=list)
-    shown: dict[tuple[str, str], int] = field(default_factory=dict)  # rows, by config and split
+    previews: dict[SplitKey, Preview] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-def build_tables(overview: Overview, reserved: Collection[str], earlier: Previews) -> Tables:
+def build_tables(overview: Overview, reserved: Collection[str], earlier: Earlier) -> Tables:
     """Write the tables, at paths that are not ``reserved``. ``earlier`` ones are used again."""
     tables, splits = Tables(), overview.splits
     arrays = [array for split in overview.stored for array in arrays_of(split)]
@@ -63,22 +57,22 @@ def build_tables(overview: Overview, reserved: Collection[str], earlier: Preview
         tables.configs.append({"config_name": config, **options, "data_files": data_files})
 
     # As the default, it keeps load_dataset(repo) from passing the sample off as the data.
-    add("arrays", {"arrays": _parquet(_arrays_table(arrays, overview.stored))}, default=True)
+    add("arrays", {"arrays": arrow.parquet(_arrays_table(arrays, overview.stored))}, default=True)
 
     for config, by_split in _previews(overview, tables, earlier).items():
         name = _config_name(overview, config)
-        first, *others = (_opened(table).schema_arrow for table in by_split.values())
-        if all(schema.equals(first, check_metadata=True) for schema in others):
+        first, *others = (preview.table.schema for preview in by_split.values())
+        if all(schema.equals(first) for schema in others):
             alone = sum(split.config == config for split in splits) == 1
             taken: set[str] = set()
             parts = {
-                "preview" if alone else unique(f"preview_{_word(split)}", taken): table
-                for split, table in by_split.items()
+                "preview" if alone else unique(f"preview_{_word(split)}", taken): preview.file
+                for split, preview in by_split.items()
             }
             add(name, parts)
         else:  # `datasets` casts all the splits of a config to the same columns
-            for split, table in by_split.items():
-                add(f"{name}_{_word(split)}", {"preview": table})
+            for split, preview in by_split.items():
+                add(f"{name}_{_word(split)}", {"preview": preview.file})
     return tables
 
 
@@ -108,96 +102,27 @@ def preview_paths(overview: Overview, configs: Sequence[Any]) -> dict[tuple[str,
     }
 
 
-def _opened(table: bytes) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(table))
-
-
-def _previews(overview: Overview, tables: Tables, earlier: Previews) -> dict[str, dict[str, bytes]]:
-    previews: dict[str, dict[str, bytes]] = defaultdict(dict)
+def _previews(
+    overview: Overview, tables: Tables, earlier: Earlier
+) -> dict[str, dict[str, Preview]]:
+    previews: dict[str, dict[str, Preview]] = defaultdict(dict)
     skipped = 0
     for split in overview.splits:
         siblings = previews.get(split.config, ())
-        if len(tables.shown) == _MAX_CONFIGS - 1 or len(siblings) == _MAX_SPLITS:
+        if len(tables.previews) == _MAX_CONFIGS - 1 or len(siblings) == _MAX_SPLITS:
             skipped += 1
             continue
-        if table := earlier.get((split.config, split.name)):
-            with suppress(pa.ArrowException, OSError):  # then it is damaged, and made anew
-                tables.shown[split.config, split.name] = _opened(table).metadata.num_rows
-                previews[split.config][split.name] = table
-                continue
-        sample = read_sample(overview, split)
-        tables.notes += sample.notes
-        if not sample.rows:  # `datasets` refuses an empty split
-            continue
-        rows, count = _first_page(sample)
-        if cut := len(sample.columns) - count:
-            tables.notes.append(
-                f"The preview of {split.config}/{split.name} leaves out its last "
-                f"{counted(cut, 'column')}, to fit the viewer's first page."
-            )
-        preview = _preview_table(sample.columns[:count]).slice(0, rows)
-        previews[split.config][split.name] = _parquet(preview)
-        tables.shown[split.config, split.name] = rows
+        file, steady = earlier.get(split.key, (b"", 0))
+        kept = Preview.parse(file) if file else None
+        preview = kept and grown(overview, split, kept, steady)
+        if preview := preview or make_preview(overview, split, tables.notes):
+            previews[split.config][split.name] = tables.previews[split.key] = preview
     if skipped:
         tables.notes.append(
             f"There is no preview of {counted(skipped, 'split')}: the viewer has room for "
             f"{_MAX_SPLITS} in a config and {_MAX_CONFIGS - 1} in all."
         )
     return previews
-
-
-def _first_page(sample: Sample) -> tuple[int, int]:
-    """Count the rows and columns that fit the viewer's first page."""
-    header, row = 1000, 60
-    count = 0
-    for column in sample.columns[:_MAX_COLUMNS]:
-        name = len(json.dumps(column.name))
-        wider_header = header + name + (300 if column.kind == "summary" else 120)
-        wider_row = row + name + 4 + _json_bytes(column)
-        if wider_header + min(sample.rows, _PAGE_MIN_ROWS) * wider_row > _PAGE_BYTES:
-            break
-        header, row, count = wider_header, wider_row, count + 1
-    return min(sample.rows, (_PAGE_BYTES - header) // row), count
-
-
-def _json_bytes(column: Cells) -> int:
-    """An upper estimate for one cell."""
-    if column.kind == "image":
-        return 300 + 3 * len(column.name.encode())  # a link, with the name quoted in it
-    if column.kind == "text":
-        return max(len(json.dumps(text)) for text in column.values)
-    if column.kind == "summary":
-        return 120 + len(str(column.shape))
-    if column.values.dtype.kind in "mM":
-        return 40
-    return 2 + 26 * int(np.prod(column.values.shape[1:]))
-
-
-def _preview_table(columns: Sequence[Cells]) -> pa.Table:
-    images = {column.name: {"_type": "Image"} for column in columns if column.kind == "image"}
-    return pa.Table.from_arrays(
-        [_to_arrow(column) for column in columns],
-        names=[column.name for column in columns],
-        metadata={"huggingface": json.dumps({"info": {"features": images}})},
-    )
-
-
-def _to_arrow(column: Cells) -> pa.Array:
-    values = column.values
-    match column.kind:
-        case "scalar":
-            return arrow.numbers(values)
-        case "list":
-            return arrow.lists(values, arrow.numbers(values.ravel()))
-        case "text":
-            return arrow.strings(values)
-        case "image":
-            paths = arrow.strings([None] * len(values))
-            return arrow.structs(values, {"bytes": arrow.binaries(values), "path": paths})
-        case "summary":
-            shapes = [column.shape] * len(values)
-            statistics = dict(zip(STATISTICS, map(arrow.numbers, values.T), strict=True))
-            return arrow.structs(shapes, {"shape": arrow.shapes(shapes), **statistics})
 
 
 def _arrays_table(arrays: Sequence[ArrayFacts], splits: Sequence[Split]) -> pa.Table:
@@ -220,12 +145,6 @@ def _arrays_table(arrays: Sequence[ArrayFacts], splits: Sequence[Split]) -> pa.T
         "description": arrow.strings([clip(array.description) for array in arrays]),
     }
     return pa.Table.from_arrays([*columns.values()], names=[*columns])
-
-
-def _parquet(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, row_group_size=10_000, write_page_index=True)
-    return bytes(sink.getvalue())
 
 
 def _word(name: str) -> str:

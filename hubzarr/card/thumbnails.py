@@ -2,11 +2,12 @@
 
 import colorsys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hubzarr.card.omero import Channel
 from hubzarr.card.png import encode_pngs
 
 SIDE = 96  # the most pixels along a side
@@ -14,6 +15,7 @@ _MIN_SIDE = 8  # anything thinner is a list of vectors, not a picture
 _Y_NAMES = {"y", "lat", "latitude", "height"}
 _X_NAMES = {"x", "lon", "longitude", "width"}
 _CHANNEL_NAMES = {"c", "channel", "channels", "rgb"}
+_CHANNEL_COLOURS = {1: ["ffffff"], 2: ["00ff00", "ff00ff"], 3: ["ff0000", "00ff00", "0000ff"]}
 
 # Index 0 of a palette is transparent: a missing value, or a label image's background.
 _SHADES = 63
@@ -31,6 +33,24 @@ _LABEL_PALETTE = bytes(3) + bytes(
     for label in range(_SHADES)
     for channel in colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.65, 0.9)
 )
+
+
+class Scale(NamedTuple):
+    """The values at the ends of a colour map. Those beyond get the colour of the end."""
+
+    low: float
+    high: float
+
+    def suits(self, other: "Scale") -> bool:
+        """Whether values of the other range would still be told apart on this scale."""
+        margin = (self.high - self.low) / 2
+        return self.low - margin <= other.low and other.high <= self.high + margin
+
+
+def colour_map() -> bytes:
+    """The colours of fields, from low to high, as a picture one pixel tall."""
+    shades = np.arange(1, _SHADES + 1, dtype=np.uint8)
+    return encode_pngs(shades.reshape(1, 1, -1, 1), _FIELD_PALETTE)[0]
 
 
 def picture_axes(
@@ -66,8 +86,13 @@ def strides(height: int, width: int) -> tuple[int, int]:
     return min(step, max(height // _MIN_SIDE, 1)), min(step, max(width // _MIN_SIDE, 1))
 
 
-def draw_rows(rows: NDArray[Any], axes: tuple[int, ...]) -> list[bytes]:
-    """Draw a batch on one scale, so that rows compare. Other axes show their first entry."""
+def draw_rows(
+    rows: NDArray[Any], axes: tuple[int, ...], wanted: Scale | None = None
+) -> tuple[list[bytes], Scale | None]:
+    """Draw a batch on one scale, so that rows compare. Other axes show their first entry.
+
+    Also returns the scale of a colour map, which is the ``wanted`` one if that suits.
+    """
     kept = [0, *(axis + 1 for axis in axes)]
     rest = [axis for axis in range(rows.ndim) if axis not in kept]
     rows = rows.transpose(rest + kept)[(0,) * len(rest)]
@@ -77,19 +102,28 @@ def draw_rows(rows: NDArray[Any], axes: tuple[int, ...]) -> list[bytes]:
         rows = np.ma.filled(rows.astype(np.float64), np.nan)
 
     if rows.dtype == np.uint8 and (len(axes) == 3 or rows.max() > _SHADES):
-        return encode_pngs(rows if len(axes) == 3 else rows[..., None])
+        return encode_pngs(rows if len(axes) == 3 else rows[..., None]), None
     if len(axes) == 3:
-        return encode_pngs(_stretch(rows[..., :3], 0, 255))
-    return encode_pngs(_stretch(rows, 1, _SHADES)[..., None], _FIELD_PALETTE)
+        return encode_pngs(_stretch(rows[..., :3], 0, 255)), None
+    scale = _value_range(rows)
+    scale = wanted if wanted and wanted.suits(scale) else scale
+    return encode_pngs(_stretch(rows, 1, _SHADES, scale)[..., None], _FIELD_PALETTE), scale
 
 
-def draw_channels(planes: NDArray[Any]) -> bytes:
-    """Draw (channel, y, x): one channel in grey, two in green and magenta, three as RGB."""
-    if planes.dtype != np.uint8 or len(planes) != 3:
-        planes = np.stack([_stretch(plane, 0, 255) for plane in planes])
-    if len(planes) == 2:
-        planes = planes[[1, 0, 1]]
-    return encode_pngs(planes.transpose(1, 2, 0)[None])[0]
+def draw_channels(planes: NDArray[Any], channels: Sequence[Channel] = ()) -> bytes:
+    """Add up (channel, y, x), each plane in its colour and within its window.
+
+    With no colours, one channel is grey, two are green and magenta, and three are RGB.
+    """
+    usual = _CHANNEL_COLOURS.get(len(planes), _CHANNEL_COLOURS[3])
+    is_photo = planes.dtype == np.uint8 and len(planes) == 3
+    light = np.zeros((*planes.shape[1:], 3), np.float32)
+    for at, plane in enumerate(planes):
+        colour, window = (channels[at].colour, channels[at].window) if channels else (None, None)
+        shades = plane if is_photo and not window else _stretch(plane, 0, 255, window)
+        tint = np.frombuffer(bytes.fromhex(colour or usual[at % len(usual)]), np.uint8)
+        light += shades[..., None] * (tint / 255)
+    return encode_pngs(light.round().clip(0, 255).astype(np.uint8)[None])[0]
 
 
 def draw_labels(plane: NDArray[Any]) -> bytes:
@@ -97,12 +131,14 @@ def draw_labels(plane: NDArray[Any]) -> bytes:
     return encode_pngs(colours[None, :, :, None], _LABEL_PALETTE)[0]
 
 
-def _stretch(values: NDArray[Any], first: int, last: int) -> NDArray[np.uint8]:
+def _stretch(
+    values: NDArray[Any], first: int, last: int, scale: tuple[float, float] | None = None
+) -> NDArray[np.uint8]:
     """Spread the values over the shades from ``first`` to ``last``; missing values become 0."""
     with np.errstate(all="ignore"):
         shades: NDArray[Any] = values.astype("f4" if values.itemsize <= 4 else "f8", order="C")
         present = np.isfinite(shades)
-        low, high = _value_range(shades.ravel() if present.all() else shades[present])
+        low, high = scale or _value_range(shades)
         shades -= low
         shades *= (last - first + 1) / (high - low) if high > low else 0
         shades += first
@@ -111,13 +147,13 @@ def _stretch(values: NDArray[Any], first: int, last: int) -> NDArray[np.uint8]:
     return pixels
 
 
-def _value_range(values: NDArray[Any]) -> tuple[float, float]:
+def _value_range(values: NDArray[Any]) -> Scale:
     """The range without its outliers, which would wash out everything else."""
-    if not values.size:
-        return 0, 0
+    if not (values := values[np.isfinite(values)]).size:
+        return Scale(0.0, 0.0)
     sample = np.sort(values[:: values.size // 4096 | 1])
     margin = sample.size // 200
     low, high = sample[margin], sample[-1 - margin]
     if low == high:
         low, high = values.min(), values.max()
-    return float(low), float(high)
+    return Scale(float(low), float(high))

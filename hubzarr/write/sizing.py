@@ -48,9 +48,10 @@ def _surroundings(uploads: Sequence[StoreUpload], snapshot: Snapshot, options: O
         paths.difference_update(upload.old.all_files() if upload.old else ())
         paths |= upload.kept.keys()
     paths |= {INDEX_FILE, "README.md", ATTRIBUTES_FILE}
-    tables = {path for path in paths if path.startswith("viewer/") and path.endswith(".parquet")}
+    kinds = (".parquet", ".svg")  # the arrays, a preview of each split and a picture
+    tables = {path for path in paths if path.startswith("viewer/") and path.endswith(kinds)}
     splits = {entry.key[:2] for entry in snapshot.entries} | {upload.key[:2] for upload in uploads}
-    return paths | {f"viewer/{k}" for k in range(len(tables), 1 + len(splits)) if preview}
+    return paths | {f"viewer/{k}" for k in range(len(tables), 2 + len(splits)) if preview}
 
 
 def _pages(uploads: Sequence[StoreUpload], snapshot: Snapshot) -> int:

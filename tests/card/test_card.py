@@ -180,7 +180,7 @@ def test_the_card_stays_short():
     "layout",
     [
         {},
-        {"consolidated": False, "large_shards": True},
+        {"consolidated": False},
         {"folder": None, "zips": ("bare.zip",)},
         {"zips": ("nested.zip", "bare.zip"), "root_in_zip": "data.zarr"},
     ],
@@ -197,14 +197,9 @@ def test_the_stock_snippet_runs(convention, layout, tmp_path, monkeypatch):
     zarr.consolidate_metadata("data.zarr")
     shutil.make_archive("bare", "zip", "data.zarr")
     shutil.make_archive("nested", "zip", ".", "data.zarr")
-    store = make_store(**{key: value for key, value in layout.items() if key != "large_shards"})
-    large = {"large": make_array([128, 10**8], [2, 10**8], ["time", "wide"])}
-    static = large if "large_shards" in layout else {}
-    result = run(numbers(convention=convention, stores=[store], static=static), repo_id=None)
+    result = run(numbers(convention=convention, stores=[make_store(**layout)]), repo_id=None)
     scope = {}
     exec(snippets(result)[1], scope)
     opened = [scope[name] for name in ("ds", "group", "part") if name in scope]
     assert len(opened) == (2 if "root_in_zip" in layout else 1)
     assert all(np.asarray(store["x"][:]).tolist() == [0, 1, 2, 3] for store in opened)
-    if convention == "xarray" and "large_shards" in layout:
-        assert scope["ds"].chunks["time"] == (2, 2)

@@ -107,12 +107,12 @@ def test_reading_is_bounded():
 
 def test_an_unreadable_column_is_left_out_but_a_network_error_is_raised():
     def split(error):
-        def head(names, rows):
+        def batch(names, rows):
             if "bad" in names:
                 raise error
-            return {"good": np.arange(rows)}
+            return {"good": rows}
 
-        return make_split({"good": np.arange(3), "bad": np.arange(3)}, head=head)
+        return make_split({"good": np.arange(3), "bad": np.arange(3)}, batch=batch)
 
     result = run(split(DataError("No such codec.")))
     assert table(result).column_names == ["row", "good"]

@@ -36,17 +36,17 @@ class LazyImage:
 
 @dataclass(frozen=True)
 class SampleSplit(Split):
-    head: Callable
+    batch: Callable
 
 
 class SampleOverview(Overview):
-    """Takes the first rows from the splits themselves, so that no store is opened."""
+    """Takes rows from the splits themselves, so that no store is opened."""
 
     def __init__(self, splits, repo_id="org/repo"):
         super().__init__(SimpleNamespace(label=repo_id, remote=bool(repo_id)), Index(splits), None)
 
-    def head(self, split, names, count):
-        return split.head(names, count)
+    def batch(self, split, names, rows):
+        return split.batch(names, rows)
 
 
 def make_array(shape, chunks, dims, about="", file_sizes=()):
@@ -77,7 +77,7 @@ def make_store(name="data", *, consolidated=True, **changes):
 
 
 def make_split(data, *, dims=None, about="", chunk_rows=None, static=None, stores=None, **changes):
-    """A split whose first rows are ``data``; a list stands for a column of lazy images.
+    """A split whose rows are ``data``; a list stands for a column of lazy images.
 
     The first of the ``stores`` gets the arrays of the columns, and the ``static`` ones.
     """
@@ -97,7 +97,7 @@ def make_split(data, *, dims=None, about="", chunk_rows=None, static=None, store
         arrays[name] = make_array(*layout, about, (64 * size, 9 * size))
     fields = {"config": "default", "name": "train", "convention": "plain", "row_dim": "time"}
     fields |= {"coordinate": None, "bytes": 10**8, "files": 7, "digest": ""}
-    fields |= {"head": lambda names, n: {k: data[k][:n] for k in names}} | changes
+    fields |= {"batch": lambda names, at: {k: _rows(data[k], at) for k in names}} | changes
     first, *others = stores or [make_store()]
     schema = Schema(fields["convention"], fields["row_dim"], rows, columns)
     detail = Lazy(replace(first.detail.get(), schema=schema, arrays=arrays))
@@ -105,8 +105,12 @@ def make_split(data, *, dims=None, about="", chunk_rows=None, static=None, store
     return SampleSplit(**fields, columns=Lazy(columns), pages=[StorePage.of([first, *others])])
 
 
+def _rows(values, at):
+    return [values[k] for k in at] if isinstance(values, list) else values[at]
+
+
 def numbers(rows=5, **changes):
-    return make_split({"x": np.arange(min(rows, 100))}, rows=rows, **changes)
+    return make_split({"x": np.arange(rows)}, **changes)
 
 
 def run(*splits, readme=None, paths=(), preview=None, repo_id="org/repo"):

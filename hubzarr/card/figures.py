@@ -1,0 +1,93 @@
+"""Small charts, as the marks that ``templates/figures.svg`` draws. They read no data."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hubzarr._common.text import clip, format_number
+from hubzarr.card.thumbnails import Scale, colour_map
+
+HALF, FULL = 360, 750  # the two widths
+LINE = 17  # of text
+
+
+@dataclass
+class Figure:
+    """A chart with a title. Its marks are SVG elements: a tag, attributes, text and a tooltip."""
+
+    title: str
+    note: str = ""
+    width: int = HALF
+    height: int = 0
+    marks: list[tuple[str, dict[str, object], str, str]] = field(default_factory=list)
+
+    def add(
+        self, tag: str, style: str, text: str = "", tip: str = "", **attributes: object
+    ) -> None:
+        rounded = {k: round(v, 1) if isinstance(v, float) else v for k, v in attributes.items()}
+        self.marks.append((tag, {"class": style, **rounded}, printable(text), printable(tip)))
+
+    def box(
+        self, style: str, x: float, y: float, width: float, height: float, tip: str = ""
+    ) -> None:
+        self.add("rect", style, tip=tip, x=x, y=y, width=width, height=height)
+
+    def text(self, x: float, y: float, text: str, style: str = "") -> None:
+        self.add("text", style, text, x=x, y=y)
+
+    def png(self, png: bytes, x: float, y: float, width: float, height: float, fit: str) -> None:
+        source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+        self.add(
+            "image", "", x=x, y=y, width=width, height=height, preserveAspectRatio=fit, href=source
+        )
+
+    def axis(self, y: float, left: str, middle: str, right: str, width: float = 0) -> None:
+        """Three labels below ``y``, with which the figure ends."""
+        width = width or self.width
+        self.text(0, y + 14, left, "faint")
+        self.text(width / 2, y + 14, middle, "faint middle")
+        self.text(width, y + 14, right, "faint end")
+        self.height = int(y) + LINE + 1
+
+    def colour_bar(self, y: float, scale: Scale, units: str, width: float) -> None:
+        self.png(colour_map(), 0, y, width, 8, "none")
+        self.axis(
+            y + 8, format_number(scale.low), clip(units, 16), format_number(scale.high), width
+        )
+
+
+def printable(text: str) -> str:
+    """XML has no way to write control characters."""
+    return "".join(sign if sign.isprintable() else " " for sign in clip(text))
+
+
+def histogram(
+    title: str, note: str, edges: Sequence[float], counts: Sequence[int], units: str
+) -> Figure:
+    """Bins of equal width."""
+    figure, tall = Figure(title, note), 64
+    pitch, most = HALF / len(counts), max(*counts, 1)
+    for at, count in enumerate(counts):
+        if count:
+            height = max(tall * count / most, 1.5)
+            tip = f"{count:,} from {format_number(edges[at])} to {format_number(edges[at + 1])}"
+            figure.box("bar", at * pitch, tall - height, max(pitch - 1, 1), height, tip)
+    figure.box("rule", 0, tall, HALF, 1)
+    figure.axis(tall, format_number(edges[0]), clip(units, 28), format_number(edges[-1]))
+    return figure
+
+
+def bars(title: str, note: str, counts: Sequence[tuple[str, int]], most: int = 8) -> Figure:
+    """The commonest labels, from counts in descending order."""
+    shown = [*counts]
+    if len(counts) > most:
+        rest = counts[most - 1 :]
+        shown[most - 1 :] = [(f"{len(rest):,} others", sum(count for _, count in rest))]
+    figure = Figure(title, note, height=LINE * len(shown))
+    longest = max([1, *(count for _, count in shown)])
+    for at, (label, count) in enumerate(shown):
+        length, y = max(140 * count / longest, 1.5), at * LINE
+        figure.add("text", "", clip(label, 22), label, x=0, y=y + 12)
+        figure.box("tint" if len(counts) > most == at + 1 else "bar", 150, y + 3, length, 11)
+        figure.text(155 + length, y + 12, f"{count:,}", "faint")
+    return figure
