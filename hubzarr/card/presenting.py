@@ -79,6 +79,8 @@ class Presenter:
 def _alike(old: Split, new: Split, steady: Mapping[Key, int]) -> int:
     if old.digest == new.digest:
         return new.rows
+    if new.rows < old.rows:
+        return 0  # what is left of the preview would be too thin
     labels = [{dim: each.tolist() for dim, each in s.labels.get().items()} for s in (old, new)]
     if old.columns.get() != new.columns.get() or labels[0] != labels[1]:
         return 0  # one store has changed what the rows of the others read as
