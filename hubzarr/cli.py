@@ -151,6 +151,11 @@ _packing: Callable[[Any], Any] = _options(
         help="Copy chunks in codecs outside the standard, such as JPEG. Readers then need them.",
     ),
     _preview,
+    click.option(
+        "--stats/--no-stats",
+        default=None,
+        help="Compute statistics of the values.  [default: on in a new repo, else as it has them]",
+    ),
     _about,
     _follow,
     click.option(
@@ -229,6 +234,11 @@ def pack(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.option("--sort", is_flag=True, help="Put the stores of each split in the order of time.")
 @_join
 @_preview
+@click.option(
+    "--stats/--no-stats",
+    default=None,
+    help="Read the stores that lack statistics, or delete all.  [default: keep those that hold]",
+)
 @_about
 @_revision
 @_create_pr

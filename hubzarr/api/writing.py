@@ -39,6 +39,7 @@ def upload(
     chunks: str | Mapping[Any, int] | None = None,
     keep_codecs: bool = False,
     preview: bool | None = None,
+    stats: bool | None = None,
     license: str | None = None,
     title: str | None = None,
     description: str | None = None,
@@ -79,6 +80,7 @@ def upload(
         chunks: New chunk lengths by dimension, such as ``{"time": 1}``.
         keep_codecs: Copy chunks in codecs outside the standard, such as JPEG, as they are.
         preview: Whether to write the viewer's tables; by default, as last time, else yes.
+        stats: Whether to compute statistics; by default, in a new repo and in one that has them.
         license: The card's licence, by one of the Hub's ids.
         title: The card's title. This and the next two may be ``"@FILE"``.
         description: The card's description, in Markdown.
@@ -129,6 +131,7 @@ def pack(
     chunks: str | Mapping[Any, int] | None = None,
     keep_codecs: bool = False,
     preview: bool | None = None,
+    stats: bool | None = None,
     license: str | None = None,
     title: str | None = None,
     description: str | None = None,
@@ -151,6 +154,7 @@ def index(
     sort: bool = False,
     join: str | None = None,
     preview: bool | None = None,
+    stats: bool | None = None,
     license: str | None = None,
     title: str | None = None,
     description: str | None = None,
@@ -168,6 +172,7 @@ def index(
         sort: Put the stores of each split in the order of their row coordinate.
         join: How the stores of each split are joined, as in :func:`upload`; by default, as before.
         preview: Whether to write the viewer's tables; by default, as last time, else yes.
+        stats: Compute the statistics that are lacking, which reads those stores; False deletes all.
         license: For the card, as in :func:`upload`; so are ``title``, ``description`` and
             ``citation``.
         create_pr: Open a pull request instead of committing.
@@ -176,6 +181,10 @@ def index(
     """
     if sum((check, output is not None, create_pr)) > 1:
         raise UsageError("--check, --output and --create-pr exclude each other. Choose one.")
+    if stats and output is not None:
+        raise UsageError(
+            "Statistics lie in the repo, and --output writes nothing there. Pass only one."
+        )
     about = parse_about(locals())
     if about and (check or output is not None):
         raise UsageError(f"--check and --output write no card, so leave out --{min(about)}.")
@@ -187,6 +196,7 @@ def index(
         about,
         parse_mode(join),
         sort,
+        stats,
     )
 
 

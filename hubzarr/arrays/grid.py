@@ -122,6 +122,10 @@ class Grid:
     def ids(self, coords: Ints) -> Ints:
         return coords @ np.array(self.strides, np.int64)
 
+    def along(self, axis: int, ids: Ints) -> Ints:
+        """The cells in the order of their places on one axis."""
+        return ids[np.argsort(self.coords(ids)[:, axis], kind="stable")] if self.shape else ids
+
     def cell_shape(self, cell: int) -> Shape:
         if self.regular:
             return self.cell

@@ -89,6 +89,21 @@ class Tally:
         squares = np.bincount(at, (data - mean[at]) ** 2, steps) + (count - stored) * mean**2
         return cls(count, missing, least, most, mean, squares)
 
+    @classmethod
+    def of_groups(cls, data: Array, groups: Array, steps: int) -> "Tally":
+        """Values with the step that each belongs to."""
+        missing = np.zeros(steps, np.int64)
+        if (absent := data != data).any():
+            missing = np.bincount(groups[absent], minlength=steps)
+            data, groups = data[~absent], groups[~absent]
+        count, (low, high) = np.bincount(groups, minlength=steps), _extremes(data.dtype)
+        np.minimum.at(least := np.full(steps, high), groups, data)
+        np.maximum.at(most := np.full(steps, low), groups, data)
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean = np.bincount(groups, data, steps) / np.maximum(count, 1)
+            squares = np.bincount(groups, (data - mean[groups]) ** 2, steps).astype(np.float64)
+        return cls(count, missing, least, most, mean, squares)
+
     def merged(self, other: "Tally") -> "Tally":
         """The formulas are Chan's, which stay accurate however far the mean lies from zero."""
         tally = Tally(self.count + other.count, self.missing + other.missing)

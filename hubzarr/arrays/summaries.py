@@ -78,6 +78,9 @@ class Summary:
         histogram = one.histogram and one.histogram.times(total)
         return self.merged(Summary(replace(rest, counts=counts), self.channels, histogram))
 
+    def uncounted(self) -> "Summary":
+        return replace(self, tally=replace(self.tally, counts=None))
+
     def astype(self, dtype: DType) -> "Summary":
         """That of the same numbers or times in a wider dtype."""
         tally = self.tally

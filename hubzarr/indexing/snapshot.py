@@ -18,6 +18,7 @@ from hubzarr.indexing.model import Entry, Index, Key
 from hubzarr.indexing.opening import open_entry
 from hubzarr.indexing.ordering import read_order
 from hubzarr.indexing.parsing import parse_index
+from hubzarr.indexing.statistics.ledger import Ledger
 from hubzarr.storage.changes import is_metadata
 from hubzarr.storage.hashes import File, changed
 from hubzarr.storage.repo import INDEX_FILE, Repo
@@ -118,6 +119,11 @@ class Snapshot:
         with contextlib.suppress(DataError):  # `index` mends a damaged one
             return self.index.chosen if self.index else {}
         return {}
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """For a writer, whose listing spares it asking for one that is not there."""
+        return Ledger(self.read)
 
     @cached_property
     def order(self) -> list[Key]:

@@ -24,6 +24,7 @@ from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import index_files
 from hubzarr.storage.changes import Change, Delete, Put, is_metadata, puts, top_down
 from hubzarr.storage.repo import INDEX_FILE, Repo, retried
+from hubzarr.write.measuring.keeping import Measured, ledger_changes, with_statistics
 
 Steps = tuple[Sequence[Change], Sequence[Change]]
 """Changes in an order that is safe to stop in, and those that go last, together if they can."""
@@ -58,17 +59,18 @@ def index_changes(snapshot: Snapshot, index: Index) -> tuple[list[Put], list[Put
 
 
 def front_changes(
-    snapshot: Snapshot, index: Index, present: Presenter
+    snapshot: Snapshot, index: Index, present: Presenter, drop_statistics: bool = False
 ) -> tuple[list[Put], list[Change]]:
     """New pages, which may go early, and then what must change together with the index."""
     pages, root, stale = index_changes(snapshot, index)
-    files, obsolete = present(snapshot, index, bool(root))
+    ledger_pages, ledger = ledger_changes(snapshot, index, drop_statistics)
+    files, obsolete = present(snapshot, index, bool(root or ledger))
     if order := order_file(index):
         files = {**files, ORDER_FILE: order}
     elif ORDER_FILE in snapshot.sizes:
         obsolete = [*obsolete, ORDER_FILE]
     shown = [put for put in puts(files) if not snapshot.holds(put.file)]
-    return pages, [*shown, *root, *map(Delete, obsolete), *stale]
+    return [*pages, *ledger_pages], [*shown, *ledger, *root, *map(Delete, obsolete), *stale]
 
 
 def require_valid_card(snapshot: Snapshot) -> None:
@@ -127,6 +129,7 @@ def commit_stores(
     present: Presenter,
     message: str,
     choose: Choose = lambda snapshot: snapshot.chosen,
+    measured: Measured | None = None,
 ) -> None:
     stores = [replace(store, files=dict(store.files)) for store in stores]  # `landed` updates these
     owners = {path: store for store in stores for path in store.files}
@@ -137,7 +140,7 @@ def commit_stores(
                 owners[change.path].files[change.path] = change.landed(version)
 
     def steps(snapshot: Snapshot) -> Steps:
-        return _steps(snapshot, stores, present, choose(snapshot))
+        return _steps(snapshot, stores, present, choose(snapshot), measured or {})
 
     with_retries(repo, steps, message, landed)
 
@@ -176,6 +179,7 @@ def _steps(
     stores: Sequence[StoreChange],
     present: Presenter,
     chosen: Mapping[SplitKey, Choices],
+    measured: Measured,
 ) -> Steps:
     current = {store.key: store for store in snapshot.entries}
     _require_no_conflict(snapshot.repo, current, stores)
@@ -188,6 +192,7 @@ def _steps(
         require_splits_agree(snapshot.repo.label, others, chosen, snapshot.open)
     pending = [path for path in snapshot.pending if stem(path) not in bases]
     entries = [*others, *(store.after for store in stores if store.after)]
+    entries = with_statistics(entries, snapshot, measured)
     index = Index.of(entries, pending, snapshot.order)
     if new := {store.key for store in stores if store.key and store.sorts}:
         order = (entry.key for split in index.splits for entry in in_place(split.stores(), new))

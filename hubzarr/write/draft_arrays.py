@@ -1,5 +1,6 @@
 """An array as it will be, made of the arrays that supply its values."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -32,6 +33,13 @@ class Encoded(NamedTuple):
 
     sizes: Sequence[int]
     parts: Sequence[Buffer]
+
+    def apart(self) -> Sequence[Buffer]:
+        if len(self.parts) == len(self.sizes):
+            return self.parts
+        whole = memoryview(self.parts[0] if len(self.parts) == 1 else b"".join(self.parts))
+        ends = itertools.accumulate(self.sizes, initial=0)
+        return [whole[start:stop] for start, stop in itertools.pairwise(ends)]
 
 
 @dataclass(frozen=True)
@@ -201,7 +209,7 @@ class DraftArray:
                 yield from self._encoded_anew(here, scratch)
                 continue
             added = self._added_bytes(segment)
-            for chunks in _copied(segment.unwritten, there):
+            for chunks in copied_chunks(segment.unwritten, there):
                 parts = _with_checksums(chunks) if added else chunks
                 # Many chunks are written faster as one; a lone chunk may be too large to copy.
                 joined = [b"".join(parts)] if len(chunks) > 1 else parts
@@ -252,7 +260,7 @@ def _with_checksums(chunks: list[Buffer]) -> list[Buffer]:
     return parts
 
 
-def _copied(source: ZarrArray, ids: Ints) -> Iterator[list[Buffer]]:
+def copied_chunks(source: ZarrArray, ids: Ints) -> Iterator[list[Buffer]]:
     by_bytes = np.cumsum(source.sizes(ids)) // _COPY_BYTES[source.tree.remote]
     batches = by_bytes + np.arange(len(ids)) // _COPY_CHUNKS
     check = source.spec.codec.checker(source.spec.chunks)

@@ -17,6 +17,7 @@ from hubzarr.errors import DataError, HubError, HubzarrError, needs
 from hubzarr.storage import scratch
 from hubzarr.storage.changes import Put
 from hubzarr.storage.repo import Repo
+from hubzarr.write.measuring.meters import Readings
 from hubzarr.write.tasks import Task, Tick, Written
 
 _JOB_BYTES = 32 * 10**6
@@ -75,6 +76,7 @@ class Workers:
         self.repo, self._cluster = repo, _connect(scheduler) if scheduler else client
         self._owns_cluster, self._run = bool(scheduler), scratch.new_run()
         self._paths, self._prepared = [*paths], Memo[None]()
+        self.readings: dict[str, Readings] = {}  # of each file that was made
 
     def __enter__(self) -> "Workers":
         scratch.sweep(self.repo.scratch, self._run)
@@ -148,7 +150,9 @@ class Workers:
                             waiting.append(batch)  # it was handed a token that is renewed by now
                             continue
                         advance(sum(task.size for task in batch))
-                        yield self._result(future)
+                        outcomes = self._result(future)
+                        self.readings |= {each.file.path: each.readings for each, _ in outcomes}
+                        yield outcomes
         finally:
             stopped.set()
             for future in running:

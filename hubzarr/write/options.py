@@ -44,6 +44,7 @@ class Options:
     chunks: Rechunk
     keep_codecs: bool
     preview: bool | None
+    stats: bool | None
     about: About
     follow_references: bool
     dry_run: bool

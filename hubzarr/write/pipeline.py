@@ -15,7 +15,7 @@ from hubzarr.storage.tree import MemoryTree
 from hubzarr.stores.inputs import Sources, find_sources
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source, width_for
-from hubzarr.write import splits
+from hubzarr.write import splits, statistics
 from hubzarr.write.committing import explaining_remains
 from hubzarr.write.drafts import draft_sources
 from hubzarr.write.growing.updating import require_same_splits
@@ -42,6 +42,8 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
         options = splits.aimed(options, drafts.values(), snapshot)
         uploads = place(drafts, snapshot, options)
         outcome = splits.settle(uploads, snapshot, options, copied)
+    if not options.dry_run:
+        uploads = statistics.with_gauges(uploads, snapshot, outcome.chosen, options)
     uploads, paths = lay_out(uploads, snapshot, options)
 
     with (
@@ -65,7 +67,10 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
             require_same_splits(uploads, snapshot.entries, now)  # another upload has landed
             return splits.settle(uploads, now, options, copied).chosen
 
-        sender = Sender(uploads, workers)
+        measure = partial(
+            statistics.after_sending, uploads, snapshot, outcome.chosen, options.stats
+        )
+        sender = Sender(uploads, workers, measure)
         sent = sender.publish(snapshot, options.preview, options.about, require_unchanged, choose)
     return carried_out(plan, repo, uploads, sender.entries, sent)
 

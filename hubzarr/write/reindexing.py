@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,9 +16,12 @@ from hubzarr.indexing.assembling import with_choices
 from hubzarr.indexing.building import build_entries, kept_join, with_join
 from hubzarr.indexing.choices import Mode
 from hubzarr.indexing.corrections import reconciled
-from hubzarr.indexing.model import Entry, Index, Key
+from hubzarr.indexing.model import Entry, Index, Key, Lazy
 from hubzarr.indexing.ordering import by_coordinate, is_sorted
 from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.indexing.statistics.accounts import StoreStatistics
+from hubzarr.indexing.statistics.ledger import LEDGER_FILE
+from hubzarr.indexing.statistics_keys import key_of
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import scratch
 from hubzarr.storage.changes import Put, is_metadata, puts
@@ -33,9 +36,14 @@ from hubzarr.write.committing import (
     index_changes,
     with_retries,
 )
+from hubzarr.write.measuring.keeping import with_statistics
+from hubzarr.write.statistics import Chosen, in_place
 
 _FEW_FILES = 200
 _SMALL_FILE = 4 * 10**6
+
+Measure = Callable[[Sequence[Entry], Snapshot, Chosen], list[Entry]]
+"""Gives the entries with their statistics."""
 
 
 @dataclass(frozen=True)
@@ -58,22 +66,37 @@ def reindex(
     about: About,
     join: Mode | None,
     sort: bool,
+    stats: bool | None,
 ) -> IndexReport:
     presenter, built, repairs = Presenter(preview, about), Index(), list[Put]()
+    measured: dict[str, StoreStatistics] = {}  # a second attempt does not read again
+    advice: list[str] = []
+
+    def measure(entries: Sequence[Entry], snapshot: Snapshot, chosen: Chosen) -> list[Entry]:
+        if stats and not check:
+            measured.update(
+                in_place((e for e in entries if key_of(e) not in measured), snapshot, chosen)
+            )
+        if stats is False:
+            return [replace(entry, statistics=Lazy()) for entry in entries]
+        found = with_statistics(entries, snapshot, measured)
+        lacking = [entry.name for entry in found if entry.rows and not entry.statistics.get()]
+        advice[:] = _without_statistics(lacking if stats or LEDGER_FILE in snapshot.sizes else [])
+        return found
 
     def steps(snapshot: Snapshot) -> Steps:
         nonlocal built, repairs
         if repairs := _repairs(snapshot):
             return repairs, []
-        built = _build(snapshot, join, sort)
-        return front_changes(snapshot, built, presenter)
+        built = _build(snapshot, join, sort, measure)
+        return front_changes(snapshot, built, presenter, drop_statistics=stats is False)
 
     if output is None and not check:
         repo.require_write_access()
         with explaining_remains(repo):
             with_retries(repo, steps, "Index the Zarr stores", more=lambda: bool(repairs))
     else:
-        built = _build(snapshot := Snapshot.of(repo), join, sort)
+        built = _build(snapshot := Snapshot.of(repo), join, sort, measure)
         if output is not None:  # no commit serves this index, so every store has to name its own
             pinned = (replace(e, commit=e.commit or snapshot.tree.commit) for e in built.stores())
             index = Index.of(pinned, order=(entry.key for entry in built.stores()))
@@ -85,9 +108,11 @@ def reindex(
             raise StaleIndexError(
                 f"The index of {repo.label} {_difference(snapshot, built)}. Run `{command}`."
             )
+        elif stats and advice:
+            raise StaleIndexError(advice[0])
     entries = built.stores()
     rows, changed = sum(entry.rows for entry in entries), output is not None or repo.commits > 0
-    advice = [*_advice(repo, entries), *_unsorted(built)]
+    advice += [*_advice(repo, entries), *_unsorted(built)]
     return IndexReport(repo.label, repo.url, len(entries), rows, changed, advice)
 
 
@@ -130,7 +155,7 @@ def _repairs(snapshot: Snapshot) -> list[Put]:
     return repairs
 
 
-def _build(snapshot: Snapshot, join: Mode | None, sort: bool) -> Index:
+def _build(snapshot: Snapshot, join: Mode | None, sort: bool, measure: Measure) -> Index:
     before, pending = _salvaged(snapshot)
     busy = {stem(path) for path in pending}
     ours = [entry for entry in before if entry.managed]
@@ -170,6 +195,7 @@ def _build(snapshot: Snapshot, join: Mode | None, sort: bool) -> Index:
         )
     chosen = with_join(snapshot.chosen, (e for e in entries if join or not e.managed), mode)
     require_splits_agree(snapshot.repo.label, entries, chosen, snapshot.open)
+    entries = measure(entries, snapshot, chosen)
     index = Index.of(entries, pending, snapshot.order)
     index = Index.of(entries, pending, _sorted(index)) if sort else index
     return with_choices(index, chosen, snapshot.open)
@@ -187,6 +213,11 @@ def _sorted(index: Index) -> list[Key]:
             )
         order += [entry.key for entry in ordered or stores]
     return order
+
+
+def _without_statistics(names: Sequence[str]) -> list[str]:
+    advice = f"There are no statistics of {listed(names, 3)}. `hubzarr index --stats` adds them."
+    return [advice] if names else []
 
 
 def _unsorted(index: Index) -> list[str]:

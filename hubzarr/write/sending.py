@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from hubzarr._common import jsonio
@@ -11,7 +11,7 @@ from hubzarr._common.text import counted, listed
 from hubzarr.card.about import About
 from hubzarr.card.presenting import Presenter
 from hubzarr.errors import HubzarrError
-from hubzarr.indexing.model import Entry
+from hubzarr.indexing.model import Entry, Key
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.changes import INLINE_BYTES, Put, puts
 from hubzarr.storage.hashes import File
@@ -19,6 +19,8 @@ from hubzarr.storage.repo import BlobsLostError
 from hubzarr.storage.retries import Retries
 from hubzarr.write.committing import Choose, StoreChange, commit_stores, require_valid_card
 from hubzarr.write.jobs import Workers
+from hubzarr.write.measuring.keeping import Measured
+from hubzarr.write.measuring.meters import Readings
 from hubzarr.write.replacing import taken
 from hubzarr.write.tasks import Task, Written
 from hubzarr.write.uploads import StoreUpload
@@ -26,6 +28,9 @@ from hubzarr.write.written import entry_after
 
 CHECKPOINT_SECONDS = 300.0
 _SENDINGS = 3
+
+Measure = Callable[[Mapping[Key, Entry], Mapping[str, Readings]], Measured]
+"""Makes statistics of the stores that were sent, and of what their tasks have seen."""
 
 
 def recognise_repeats(
@@ -61,8 +66,8 @@ def recognise_repeats(
 class Sender:
     """Sends the stores of one command, which finds again what an earlier run of it put aside."""
 
-    def __init__(self, uploads: Sequence[StoreUpload], workers: Workers) -> None:
-        self._repo, self._workers = workers.repo, workers
+    def __init__(self, uploads: Sequence[StoreUpload], workers: Workers, measure: Measure) -> None:
+        self._repo, self._workers, self._measure = workers.repo, workers, measure
         self._moving = [upload for upload in uploads if upload.moves]
         self._name = jsonio.fingerprint([self._repo.revision, sorted(u.base for u in uploads)])[:12]
         self._sent: list[File] = []
@@ -84,10 +89,12 @@ class Sender:
             require_valid_card(snapshot)
         while True:
             try:
-                if changes := self._send(snapshot):
+                changes = self._send(snapshot)
+                measured = self._measure(self.entries, self._workers.readings)
+                if changes or measured:
                     require_unchanged()
                     self._workers.prepare()
-                commit_stores(self._repo, changes, presenter, self._repo.title, choose)
+                commit_stores(self._repo, changes, presenter, self._repo.title, choose, measured)
                 self._repo.unstage(self._name)
                 return self._sent
             except BlobsLostError:

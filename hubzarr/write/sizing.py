@@ -12,7 +12,9 @@ from hubzarr.storage.attributes import ATTRIBUTES_FILE
 from hubzarr.storage.repo import INDEX_FILE
 from hubzarr.write.draft_arrays import DraftArray
 from hubzarr.write.layout import fit
+from hubzarr.write.measuring.keeping import are_wanted
 from hubzarr.write.options import Options
+from hubzarr.write.statistics import ledger_paths
 from hubzarr.write.uploads import StoreUpload
 
 _PAGE_BYTES = 250_000
@@ -48,6 +50,7 @@ def _surroundings(uploads: Sequence[StoreUpload], snapshot: Snapshot, options: O
         paths.difference_update(upload.old.all_files() if upload.old else ())
         paths |= upload.kept.keys()
     paths |= {INDEX_FILE, "README.md", ATTRIBUTES_FILE}
+    paths |= ledger_paths(uploads, snapshot) if are_wanted(options.stats, snapshot) else set()
     kinds = (".parquet", ".svg")  # the arrays, a preview of each split and a picture
     tables = {path for path in paths if path.startswith("viewer/") and path.endswith(kinds)}
     splits = {entry.key[:2] for entry in snapshot.entries} | {upload.key[:2] for upload in uploads}

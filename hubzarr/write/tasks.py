@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -13,13 +13,16 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.grid import overlapping
 from hubzarr.storage import blobs
 from hubzarr.storage.changes import is_metadata
 from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.hashes import File
 from hubzarr.storage.tree import RANGE_BYTES, Blob, Tree
 from hubzarr.stores.zip_directory import Directory
-from hubzarr.write.draft_arrays import DraftArray
+from hubzarr.write.draft_arrays import DraftArray, Encoded
+from hubzarr.write.measuring.gauges import Gauge
+from hubzarr.write.measuring.meters import Reading, Readings, meter
 
 Tick = Callable[[], object]
 """Called now and then while a file is written; it raises to stop the work."""
@@ -33,6 +36,14 @@ class Written(NamedTuple):
     file: File
     head: bytes = b""
     tail: bytes = b""
+    readings: Readings = ()
+
+
+class Filled(NamedTuple):
+    """What writing a file has shown."""
+
+    sha256: str | None = None  # if it came for free
+    readings: Readings = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +54,8 @@ class Task(ABC):
     size: int  # an estimate, where chunks are encoded anew
 
     @abstractmethod
-    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> str | None:
-        """Write the contents, and return their SHA-256 if that came for free."""
+    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> Filled:
+        """Write the contents."""
 
     def portable(self) -> "Task":
         """The same task, holding no more of its source's listing than it needs."""
@@ -52,8 +63,8 @@ class Task(ABC):
 
     def write(self, location: Path, tick: Tick) -> Written:
         with location.open("wb") as out:
-            sha256 = self.fill(out, location.parent, tick)
-        return Written(File.on_disk(self.path, location, sha256))
+            sha256, readings = self.fill(out, location.parent, tick)
+        return Written(File.on_disk(self.path, location, sha256), readings=readings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +77,13 @@ class CopyTask(Task):
     def portable(self) -> Task:
         return replace(self, tree=self.tree.subset({self.blob.path}))
 
-    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
+    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> Filled:
         tree, blob = blobs.seekable(self.tree, self.blob)
         end = blob.offset + blob.size
         for start in range(blob.offset, end, RANGE_BYTES):
             tick()
             out.write(tree.read(blob.path, start, min(start + RANGE_BYTES, end)))
+        return Filled()
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,31 +92,54 @@ class ShardTask(Task):
 
     array: DraftArray
     ids: Ints
+    cell: int = 0  # its number, for the reading of the gauge
+    gauge: Gauge | None = None
 
     def portable(self) -> Task:
-        return replace(self, array=self.array.subset(self.ids))
+        gauge = self.gauge
+        if gauge and (entries := gauge.entries):
+            assert isinstance(entries.indices, DraftArray)
+            low, high = self.array.spec.grid.boxes(self.ids)
+            first, last = np.searchsorted(entries.bounds, [low.min(), high.max()])
+            bounds = entries.bounds[max(first - 1, 0) : last + 1]
+            ends = np.array([bounds[:1]]), np.array([bounds[-1:]])
+            indices = entries.indices.subset(overlapping(entries.indices.spec.grid, *ends))
+            gauge = replace(gauge, entries=replace(entries, indices=indices, bounds=bounds))
+        return replace(self, array=self.array.subset(self.ids), gauge=gauge)
 
-    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> str | None:
-        array, sharding = self.array, self.array.spec.sharding
-        if sharding is None:  # the array is a single chunk
-            out.writelines(next(array.encoded(self.ids, scratch)).parts)
-            return None
-        coords = array.spec.grid.coords(self.ids)
-        order = np.argsort(coords[:, array.axis], kind="stable")  # chunks lie in row order
-        ids, coords = self.ids[order], coords[order]
-        if (known := array.known_sizes(ids)) is not None:  # one pass writes and hashes it
-            digest = hashlib.sha256(table := sharding.build_table(coords, known))
-            out.write(table)
+    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> Filled:
+        array, gauge = self.array, self.gauge
+        ids = array.spec.grid.along(array.axis, self.ids)  # chunks lie in row order
+        taker = gauge and meter(gauge, array.label, array.spec, ids)
+
+        def passing() -> Iterator[Encoded]:
             for chunks in array.encoded(ids, scratch):
                 tick()
+                if taker:
+                    taker.add(chunks.apart())
+                yield chunks
+
+        sha256 = self._write(out, ids, passing())
+        return Filled(
+            sha256, [Reading(taker.gauge.path, self.cell, taker.result())] if taker else ()
+        )
+
+    def _write(self, out: IO[bytes], ids: Ints, batches: Iterator[Encoded]) -> str | None:
+        sharding, coords = self.array.spec.sharding, self.array.spec.grid.coords(ids)
+        if sharding is None:  # the array is a single chunk
+            out.writelines(next(batches).parts)
+            return None
+        if (known := self.array.known_sizes(ids)) is not None:  # one pass writes and hashes it
+            digest = hashlib.sha256(table := sharding.build_table(coords, known))
+            out.write(table)
+            for chunks in batches:
                 for part in chunks.parts:
                     out.write(part)
                     digest.update(part)
             return digest.hexdigest()
         out.write(bytes(sharding.table_bytes))
         sizes: list[int] = []
-        for chunks in array.encoded(ids, scratch):
-            tick()
+        for chunks in batches:
             out.writelines(chunks.parts)
             sizes += chunks.sizes
         out.seek(0)
@@ -122,22 +157,25 @@ class ZipTask(Task):
     def portable(self) -> Task:
         return replace(self, members=[member.portable() for member in self.members])
 
-    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> None:
+    def fill(self, out: IO[bytes], scratch: Path, tick: Tick) -> Filled:
+        readings: list[Reading] = []
         with zipfile.ZipFile(out, "w") as archive:
             archive.comment = self.comment
             for member in self.members:
                 with tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(scratch)) as spool:
-                    member.fill(spool, scratch, tick)
+                    readings += member.fill(spool, scratch, tick).readings
                     info = zipfile.ZipInfo(member.path)  # dated 1980, so the bytes never vary
                     info.create_system, info.external_attr = 3, 0o100644 << 16
                     info.file_size = spool.seek(0, 2)
                     spool.seek(0)
                     with archive.open(info, "w") as entry:
                         shutil.copyfileobj(spool, entry)
+        return Filled(readings=readings)
 
     def write(self, location: Path, tick: Tick) -> Written:
-        file, name = super().write(location, tick).file, location.name
+        written, name = super().write(location, tick), location.name
+        file = written.file
         directory = Directory(tree := FolderTree(location.parent), name, file.size)
         data = (member.offset for key, member in directory if not is_metadata(key))
         head = tree.read(name, 0, next(data, directory.start))  # the metadata comes first
-        return Written(file, head, tree.read(name, directory.start, file.size))
+        return written._replace(head=head, tail=tree.read(name, directory.start, file.size))

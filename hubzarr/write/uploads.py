@@ -19,6 +19,7 @@ from hubzarr.stores.record import Record
 from hubzarr.write import metadata
 from hubzarr.write.drafts import Draft
 from hubzarr.write.layout import Layout, Outline
+from hubzarr.write.measuring.gauges import Gauge
 from hubzarr.write.shapes import Footprint
 from hubzarr.write.tasks import CopyTask, ShardTask, Task, ZipTask
 
@@ -54,6 +55,8 @@ class StoreUpload:
     unindexed: Entry | None = None  # a store at its path that the index does not list
     tally: Tally | None = None  # for an append or an update
     by_coordinate: bool = False  # whether its rows were placed by what the split holds
+    edges: tuple[int, ...] = ()  # of the spans of rows to measure; none for no statistics
+    gauges: Mapping[str, Sequence[Gauge]] = field(default_factory=dict)  # by column
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -107,6 +110,10 @@ class StoreUpload:
                 specs[path] = parse_spec(document, array.label)
         return specs
 
+    @cached_property
+    def gauge_of(self) -> dict[str, Gauge]:
+        return {gauge.path: gauge for gauges in self.gauges.values() for gauge in gauges}
+
     def _shards(self, path: str) -> Iterator[tuple[int, Ints]]:
         """Each shard that has chunks, and those chunks."""
         array = self.draft.arrays[path]
@@ -121,7 +128,14 @@ class StoreUpload:
         table = spec.sharding.table_bytes if spec.sharding else 0
         for cell, ids in self._shards(path):
             size = table + draft.expected_bytes() * len(ids) // len(draft.ids)
-            yield ShardTask(join(folder, path, spec.keys.name(cell)), size, array, ids)
+            yield ShardTask(
+                join(folder, path, spec.keys.name(cell)),
+                size,
+                array,
+                ids,
+                cell,
+                self.gauge_of.get(path),
+            )
 
     def _metadata(
         self, arrays: Sequence[str], groups: Sequence[str], folder: str

@@ -27,7 +27,7 @@ class _WrittenTree(ListedTree):
         return path
 
     def read(self, path: str, start: int, stop: int) -> bytes:
-        file, head, tail = self._files[path]
+        file, head, tail, _ = self._files[path]
         gap_end = file.size - len(tail)
         front = head[start:stop].ljust(min(stop, gap_end) - start, b"\0")
         return front + tail[max(start - gap_end, 0) : max(stop - gap_end, 0)]

@@ -15,7 +15,7 @@ ABOUT = "license=None title=None description=None citation=None"
 PACKING = (
     "name=None split=None config=None row_dim=None join=None splits=None "
     "append=False update=False overwrite=False force=False "
-    "shard_size='256MB' max_files=10000 chunks=None keep_codecs=False preview=None "
+    "shard_size='256MB' max_files=10000 chunks=None keep_codecs=False preview=None stats=None "
     f"{ABOUT} follow_references=False dry_run=False"
 )
 CACHE = "cache=False cache_size='50GB'"
@@ -23,7 +23,7 @@ FUNCTIONS = {
     "upload": f"source repo_id * {PACKING} private=False revision=None create_pr=False "
     "token=None scratch_dir=None scheduler=None client=None",
     "pack": f"source directory * {PACKING} scheduler=None client=None",
-    "index": "target='.' * check=False output=None sort=False join=None preview=None "
+    "index": "target='.' * check=False output=None sort=False join=None preview=None stats=None "
     f"{ABOUT} create_pr=False revision=None token=None",
     "info": "target * revision=None token=None",
     "verify": "target source=None * follow_references=False revision=None token=None",
@@ -71,13 +71,13 @@ ABOUT_FLAGS = "--license --title --description --citation"
 PACKING_FLAGS = (
     "--name --split --splits --config --join --row-dim "
     "--append --update --overwrite --force --shard-size --max-files "
-    "--chunks --keep-codecs --preview --no-preview "
+    "--chunks --keep-codecs --preview --no-preview --stats --no-stats "
     f"{ABOUT_FLAGS} --follow-references --scheduler --dry-run --json"
 )
 FLAGS = {
     "upload": f"{PACKING_FLAGS} --private --revision --create-pr --scratch-dir",
     "pack": PACKING_FLAGS,
-    "index": "--check --output --sort --join --preview --no-preview "
+    "index": "--check --output --sort --join --preview --no-preview --stats --no-stats "
     f"{ABOUT_FLAGS} --revision --create-pr",
     "info": "--revision --json",
     "verify": "--source --follow-references --revision",

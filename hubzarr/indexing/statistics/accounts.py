@@ -23,7 +23,7 @@ Patch = tuple[int, int, int]
 
 MOST_CHANNELS = 2**18
 
-_FEW_LABELS = 500
+_FEW_LABELS, _LABEL_BYTES = 500, 10**6
 _PATCHES_IN_ITEM = 64  # so that an append leaves the pages of old shards as they are
 _FIGURES = ("count", "missing", "min", "max", "mean", "squares")
 
@@ -83,17 +83,24 @@ class StoreStatistics:
         found: dict[str, dict[Patch, Summary]] = {}
         with checked(LEDGER_FILE, MENDING):
             for item in self._section("shards"):
+                own = found.setdefault(text(item["column"]), {})
                 for given in items(item["patches"]):
                     start, stop, shard = each(count, given["at"])
-                    own = found.setdefault(text(item["column"]), {})
                     own[start, stop, shard] = _summary(given)
         return found
+
+
+def is_storable(summary: Summary) -> bool:
+    """Long texts would make the ledger a copy of the data."""
+    labels = summary.tally.counts or ()
+    plain = all(type(label) in (str, bytes, int, float, bool) for label in labels)
+    return plain and sum(len(str(label)) for label in labels) <= _LABEL_BYTES
 
 
 def _patches_json(patches: Mapping[str, Mapping[Patch, Summary]]) -> Iterator[Json]:
     for name, own in patches.items():
         listed = [{"at": at, **_json(own[at])} for at in sorted(own)]
-        for start in range(0, len(listed), _PATCHES_IN_ITEM):
+        for start in range(0, len(listed) or 1, _PATCHES_IN_ITEM):
             yield {"column": name, "patches": listed[start : start + _PATCHES_IN_ITEM]}
 
 

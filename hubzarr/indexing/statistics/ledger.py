@@ -22,7 +22,7 @@ SECTIONS = ("columns", "along", "shards")
 MENDING = "Run `hubzarr index --stats` to compute them anew"
 
 PAGE_BYTES = 1_000_000
-_AT_HAND_BYTES = 100_000  # of a section
+AT_HAND_BYTES = 100_000  # of a section
 _PAGES_IN_MEMORY = 16
 
 
@@ -105,7 +105,7 @@ def ledger_files(accounts: Mapping[str, Account]) -> dict[str, bytes | None]:
     stores: Json = {key: {section: [] for section in SECTIONS} for key in accounts}
     for section in SECTIONS:
         listed = [(key, item) for key, account in accounts.items() for item in account[section]]
-        if sum(item.size for _, item in listed) <= _AT_HAND_BYTES:
+        if sum(item.size for _, item in listed) <= AT_HAND_BYTES:
             for key, item in listed:
                 stores[key][section].append({"content": item.load()})
             continue
