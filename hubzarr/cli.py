@@ -136,9 +136,8 @@ _packing: Callable[[Any], Any] = _options(
     ),
     click.option(
         "--max-files",
-        default=10_000,
-        show_default=True,
-        help="The most files that the repo may hold.",
+        type=int,
+        help="The most files that the repo may hold.  [default: 10000, or a million in a bucket]",
     ),
     click.option(
         "--chunks",
@@ -192,7 +191,7 @@ def _report(plan: "Plan", as_json: bool) -> None:
         click.echo(f"{plan.url or plan.target}\n{plan.load}")
 
 
-@main.command(short_help="Upload Zarr stores to a dataset repo.")
+@main.command(short_help="Upload Zarr stores to a repo or a bucket.")
 @click.argument("places", metavar="SOURCE... ORG/REPO", nargs=-1, callback=_sources_and_target)
 @_packing
 @click.option("--private", is_flag=True, help="Create the repo as a private one.")
@@ -206,6 +205,7 @@ def upload(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
     A SOURCE is a folder, a zip, a file of references, a URL, a glob or a folder of stores.
     It may also be NetCDF, HDF5 or .h5ad.
+    Here and in every command, hf://buckets/ORG/NAME[/PREFIX] can take the place of ORG/REPO.
     After an interruption, the same command goes on where it stopped.
 
     \b

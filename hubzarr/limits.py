@@ -25,3 +25,4 @@ GRID_CHUNKS = 2**62
 HDF5_CHUNKS = 10**8  # where we cannot tell which were written
 SEARCHED_ROWS = 2**32  # by sel, or for gaps
 STORE_BLOCKS = 2**24  # of a shuffle
+SLOWEST_LINK = 20_000  # bytes a second; a transfer slower than this has stalled

@@ -9,11 +9,10 @@ from hubzarr.errors import UsageError
 from hubzarr.indexing.choices import parse_mode
 from hubzarr.storage.folder.repo import FolderRepo
 from hubzarr.storage.hub.address import Token
-from hubzarr.storage.hub.repo import HubRepo
 from hubzarr.storage.repo import Target
 from hubzarr.storage.targets import folder_target, hub_target, open_repo
 from hubzarr.stores.inputs import Sources
-from hubzarr.write.options import SHARD_SIZE, Options
+from hubzarr.write.options import MAX_FILES, SHARD_SIZE, Options
 from hubzarr.write.pipeline import transfer
 from hubzarr.write.plan import Plan
 from hubzarr.write.reindexing import IndexReport, reindex
@@ -35,7 +34,7 @@ def upload(
     overwrite: bool = False,
     force: bool = False,
     shard_size: int | str = SHARD_SIZE,
-    max_files: int = 10_000,
+    max_files: int = MAX_FILES,
     chunks: str | Mapping[Any, int] | None = None,
     keep_codecs: bool = False,
     preview: bool | None = None,
@@ -61,7 +60,7 @@ def upload(
     Args:
         source: A folder, zip, reference file, glob or URL; NetCDF, HDF5 or .h5ad; a zarr
             Group, Array or Store; an xarray Dataset or DataTree; an AnnData; or a list of these.
-        repo_id: ``"org/repo"``. The repo is created if need be.
+        repo_id: ``"org/repo"``, or ``"hf://buckets/org/name/prefix"``. It is created if need be.
         name: The store's name; by default, the source's base name.
         split: The split to put it in; by default, ``"train"``.
         config: The config to put it in; by default, ``"default"``.
@@ -76,7 +75,8 @@ def upload(
         force: Append even what has been appended before.
         shard_size: About how many stored bytes a shard holds. Unless it is given, a store that
             ``append`` or ``update`` creates gets 15 MB, which is cheap to grow.
-        max_files: The most files that the whole repo may hold.
+        max_files: The most files that the whole repo may hold. Unless it is given, a dataset in
+            a bucket may have a million.
         chunks: New chunk lengths by dimension, such as ``{"time": 1}``.
         keep_codecs: Copy chunks in codecs outside the standard, such as JPEG, as they are.
         preview: Whether to write the viewer's tables; by default, as last time, else yes.
@@ -101,8 +101,10 @@ def upload(
     from huggingface_hub.utils import disable_progress_bars
 
     options = Options.parse(locals())
-    repo = HubRepo(
-        *hub_target(repo_id, revision, token),
+    repo = hub_target(
+        repo_id,
+        revision,
+        token,
         create=True,
         private=private,
         create_pr=create_pr,
@@ -127,7 +129,7 @@ def pack(
     overwrite: bool = False,
     force: bool = False,
     shard_size: int | str = SHARD_SIZE,
-    max_files: int = 10_000,
+    max_files: int = MAX_FILES,
     chunks: str | Mapping[Any, int] | None = None,
     keep_codecs: bool = False,
     preview: bool | None = None,

@@ -37,6 +37,7 @@ class Overview:
         self, repo: Repo, index: Index, open_store: Callable[[Entry], Store[Readable]]
     ) -> None:
         self.repo_id = repo.label if repo.remote else None
+        self.root = repo.uri if repo.remote else "."
         self.splits, self.stored = offered(index), index.splits  # ranges share their stores
         self.several_configs = len({split.config for split in index.splits}) > 1
         self._tables = {(s.config, s.name): Table(repo.label, s, open_store) for s in self.splits}

@@ -45,7 +45,7 @@ class Presenter:
             overview,
             readme=snapshot.readme,
             repo_paths=snapshot.sizes,
-            preview=self._preview,
+            preview=self._preview if snapshot.repo.git_like else bool(self._preview),
             about=self._about,
             steady=self._steady_rows(snapshot, index),
             read=snapshot.read,

@@ -32,7 +32,7 @@ def stock_snippet(overview: Overview, split: Split) -> str:
     """Open the split's first store."""
     store = split.stores()[0]
     is_array, consolidated = "" in store.arrays, store.detail.get().consolidated
-    root = f"hf://datasets/{overview.repo_id}" if overview.repo_id else "."
+    root = overview.root
     is_xarray = split.convention == "xarray" and not is_array
     lines = ["import xarray as xr" if is_xarray else "import zarr", ""]
     name = "ds" if is_xarray else "array" if is_array else "group"

@@ -47,7 +47,7 @@ def build_entries(
             if known and path in known and known[path].matches(file):
                 return known[path]
             small = file.size <= limits.GIT_FILE_BYTES
-            if source.record and small and not (file.sha256 and file.git):
+            if source.record and small and not (file.xet or (file.sha256 and file.git)):
                 # An upload records both hashes of a small file, since the Hub picks which it keeps.
                 return File.of_bytes(path, source.tree.read(path, 0, file.size))
             return file

@@ -93,7 +93,7 @@ def build_index(
         sources = [source for source in sources if source in wanted]
     chosen = Snapshot(repo, tree).chosen
     mode = kept_join(chosen, sources)
-    entries, warnings = build_entries(scanner, sources, hashed=repo.versioned, foreign_join=mode)
+    entries, warnings = build_entries(scanner, sources, hashed=repo.hashed, foreign_join=mode)
     if not entries:
         which = f" that matches {listed(patterns)}" if patterns else ""
         raise DataError(

@@ -74,4 +74,4 @@ def _as_written(metadata: Json) -> Json:
 
 
 def _has(file: File, data: bytes) -> bool:
-    return bool(file.matches(File.of_bytes(file.path, data)))
+    return bool(file.matches(file.hashed_alike(data)))

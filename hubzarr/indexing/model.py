@@ -141,13 +141,13 @@ class Entry:
         facts: list[object] = [recipe]
         for array in (self.arrays[path] for path in recipe.arrays):
             pieces = array.pieces().items()
-            hashes = [(c, (p.file and (p.file.sha256 or p.file.git)) or p.blob) for c, p in pieces]
+            hashes = [(c, (p.file and p.file.digest) or p.blob) for c, p in pieces]
             facts += [array.metadata, hashes]
         return repr(facts)
 
 
 def digest_of_files(files: Iterable[File]) -> str:
-    return jsonio.fingerprint(sorted((file.path, file.sha256 or file.git) for file in files))
+    return jsonio.fingerprint(sorted((file.path, file.digest) for file in files))
 
 
 def digest_of_stores(entries: Iterable[Entry]) -> str:

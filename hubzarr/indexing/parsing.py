@@ -61,8 +61,8 @@ def parse_index(data: bytes, label: str, read_file: ReadFile) -> Index:
 
 
 def _file(given: Json) -> File:
-    sha256, git = (optional(fields.digest, given.get(kind)) for kind in ("sha256", "git"))
-    return File(fields.path(given["path"]), count(given["bytes"]), sha256, git)
+    hashes = (optional(fields.digest, given.get(kind)) for kind in ("sha256", "git", "xet"))
+    return File(fields.path(given["path"]), count(given["bytes"]), *hashes)
 
 
 def _piece(given: Json) -> Piece:

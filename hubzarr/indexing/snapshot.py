@@ -63,7 +63,7 @@ class Snapshot:
 
     def open(self, entry: Entry) -> Store[ZarrArray]:
         label = join(self.repo.label, entry.path)
-        if not self.repo.versioned:
+        if not self.repo.hashed:
             require_unchanged(entry, self.tree, label)
         return open_entry(entry, self.tree_of(entry), label, self._check(entry))
 
@@ -71,7 +71,7 @@ class Snapshot:
         """Raise if a store on the Hub has changed. Its arrays wait for this by themselves."""
         if check := self._check(entry):
             check.require()
-        elif self.repo.versioned and self.version and not entry.commit:  # a writer has a listing
+        elif self.repo.hashed and self.version and not entry.commit:  # a writer has a listing
             files = entry.all_files()
             for path in sorted({*files, *self.zarr_files(entry.path)}):
                 if path not in files or not self.holds(files[path]):
@@ -81,6 +81,7 @@ class Snapshot:
     def check_together(self, entries: Sequence[Entry]) -> None:
         """Have these stores share the requests of their checks, should they be opened."""
         due = [e for e in entries if e.path not in self._batches and not self._commit_of(e)]
+        due = [e for e in due if stem(e.path) not in (self.pinned or ())]  # known to be changing
         # A writer opens stores to mend or to show them.
         if due and self.version is None and (survey := self._surveys.get(None, self.tree.survey)):
             self._batches.update(Batch.many(due, survey))
@@ -150,7 +151,8 @@ class Snapshot:
             return False
         held = self.tree.identify(file.path).matches(file)
         if held is None:
-            held = File.of_bytes(file.path, self.read(file.path) or b"").matches(file)
+            with self.tree.whole(file.path, file.size) as contents:
+                held = file.hashed_alike(contents).matches(file)
         return bool(held)
 
     @cached_property

@@ -81,9 +81,9 @@ def _without_none(fields: Json) -> Json:
 
 
 def _file(file: File) -> Json:
-    return _without_none(
-        {"path": file.path, "bytes": file.size, "sha256": file.sha256, "git": file.git}
-    )
+    # A bucket lists no other hash, and indexing it again must give the same bytes.
+    hashes = {"xet": file.xet} if file.xet else {"sha256": file.sha256, "git": file.git}
+    return _without_none({"path": file.path, "bytes": file.size, **hashes})
 
 
 def _piece(cell: int, piece: Piece) -> Json:

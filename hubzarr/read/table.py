@@ -62,7 +62,7 @@ class Table:
         """The ``snapshot`` that the stores are opened from tells whether they have changed."""
         self.label, self.split, self.decode = label, split, decode
         # With no commit to pin, only opening a store shows whether the index still describes it.
-        self.trust_extents = snapshot is None or snapshot.repo.versioned
+        self.trust_extents = snapshot is None or snapshot.repo.hashed
         self.remote = snapshot is not None and snapshot.tree.remote
         self._open_store, self._snapshot = open_store, snapshot
         self.joins, self.alignment = JoinWatch(label, split), Alignment(split, open_store)

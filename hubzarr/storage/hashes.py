@@ -1,20 +1,29 @@
 """How a file in a repo is identified."""
 
 import hashlib
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from hubzarr import limits
-from hubzarr.errors import StaleIndexError
+from hubzarr.errors import StaleIndexError, needs
+from hubzarr.storage import scratch
+
+Contents = bytes | Path
 
 
 class File(NamedTuple):
-    """The Hub knows a large file by its SHA-256, and one kept in git by its blob id."""
+    """A repo knows a file by its SHA-256 or by its git blob id, and a bucket by its Xet hash."""
 
     path: str
     size: int
     sha256: str | None = None
     git: str | None = None
+    xet: str | None = None
+
+    @property
+    def digest(self) -> str | None:
+        return self.xet or self.sha256 or self.git
 
     @classmethod
     def of_bytes(cls, path: str, data: bytes) -> "File":
@@ -34,10 +43,29 @@ class File(NamedTuple):
                 sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         return cls(path, size, sha256)
 
+    def with_xet(self, contents: Contents) -> "File":
+        with needs("A bucket", "hf_xet"):
+            from hf_xet import hash_files
+        if isinstance(contents, Path):
+            return self._replace(xet=hash_files([str(contents)])[0].hash)
+        with scratch.writing(scratch.temporary_folder()), tempfile.TemporaryDirectory() as folder:
+            (location := Path(folder, "file")).write_bytes(contents)
+            return self.with_xet(location)
+
+    def hashed_alike(self, contents: Contents) -> "File":
+        """A file of these contents at this path, with the kinds of hash that this one has."""
+        if isinstance(contents, Path):
+            file = File.on_disk(self.path, contents)
+        else:
+            file = File.of_bytes(self.path, contents)
+        return file.with_xet(contents) if self.xet else file
+
     def matches(self, other: "File") -> bool | None:
         """Whether the contents are equal; None if the two have no kind of hash in common."""
         if self.size != other.size:
             return False
+        if self.xet and other.xet:
+            return self.xet == other.xet or not self.size
         if self.sha256 and other.sha256:
             return self.sha256 == other.sha256
         if self.git and other.git and len(self.git) == len(other.git):
@@ -47,7 +75,8 @@ class File(NamedTuple):
 
 def changed(label: str, how: str) -> StaleIndexError:
     return StaleIndexError(
-        f"{label} {how}, so the index no longer describes the data. If that was intended, run "
-        "`hubzarr index` (without write access, add --output FILE and pass index=FILE); if not, "
-        "`hubzarr verify` lists the damage."
+        f"{label} {how}, so the index no longer describes the data. If an upload has finished "
+        "since it was opened, open it again. Else, if the change was intended, run `hubzarr index` "
+        "(without write access, add --output FILE and pass index=FILE); if not, `hubzarr verify` "
+        "lists the damage."
     )

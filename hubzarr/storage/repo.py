@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from hubzarr.errors import HubError
 from hubzarr.storage.changes import Change, CommitSize, Put
-from hubzarr.storage.hashes import File
+from hubzarr.storage.hashes import Contents, File
 from hubzarr.storage.retries import ATTEMPTS, Retries
 from hubzarr.storage.tree import Tree
 
@@ -44,22 +44,26 @@ def retried(attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0) -
 
 
 class Repo(ABC):
-    """A folder, or a repo on the Hub. Ask it what it can do, never what it is. It pickles."""
+    """A folder, a Hub repo or a bucket. Ask it what it can do, never what it is. It pickles."""
 
     remote: bool
     """Whether files have to be sent there, and fetched from there."""
-    versioned: bool
-    """Whether it has commits, which never change and whose listings give hashes."""
+    hashed: bool
+    """Whether it tells the hash of a file that is not read."""
+    git_like = True
+    """Whether it is a dataset repo or may become one, with limits on files and a viewer."""
     atomic: bool
     """Whether the changes of one commit become visible together."""
     workers: int  # how many jobs should pack and deliver at once
 
     label: str
+    uri: str  # as a source, and for stock readers
     url: str | None = None  # for people
     revision: str | None = None
     scratch: str  # where files are packed
     commits = 0  # made so far
     title = ""  # of the change that is being made, for a pull request
+    resumed: str | None = None  # the title of an earlier run's change, if a turn has finished it
 
     @cached_property
     def commit_size(self) -> CommitSize:
@@ -72,6 +76,10 @@ class Repo(ABC):
     def cached_tree(self, patient: bool) -> Tree:
         """Its files through copies on this machine, which serve if the place does not answer."""
         return self.tree()
+
+    def identify(self, file: File, contents: Contents) -> File:
+        """A file that is to be written, with the hash that it will be known by."""
+        return file
 
     def has_commit(self, commit: str) -> bool:
         return False

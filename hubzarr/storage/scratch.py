@@ -71,6 +71,11 @@ def _is_dead(name: str) -> bool:
     return False
 
 
+def has_no_other_process(run: str) -> bool:
+    """Whether a run is known to be of this very process, or of one that has died."""
+    return run.startswith(f"hubzarr-{_HOST}-{os.getpid()}-") or _is_dead(f"{run}-")
+
+
 def sweep(root: str, run: str) -> None:
     """Remove the folders of this run, and those of runs on this machine that have died."""
     with contextlib.suppress(OSError):

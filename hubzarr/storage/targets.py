@@ -1,11 +1,17 @@
 """The one parser of what users name: paths, repo ids, URLs and globs."""
 
 import os
+from dataclasses import replace
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from hubzarr._common.paths import is_safe
 from hubzarr._common.text import without_secrets
 from hubzarr.errors import DataError, UsageError
 from hubzarr.storage import urls
+from hubzarr.storage.bucket import tree as bucket
+from hubzarr.storage.bucket.remote import BucketAddress
+from hubzarr.storage.bucket.repo import BucketRepo
 from hubzarr.storage.disk_cache import DiskCache
 from hubzarr.storage.folder import tree as folder
 from hubzarr.storage.folder.repo import FolderRepo
@@ -13,6 +19,7 @@ from hubzarr.storage.hub import tree as hub
 from hubzarr.storage.hub.address import Address, Token, is_repo_id
 from hubzarr.storage.hub.repo import HubRepo
 from hubzarr.storage.repo import Repo, Target
+from hubzarr.storage.scratch import temporary_folder
 from hubzarr.storage.tree import Place
 from hubzarr.storage.web import WebTree
 
@@ -26,21 +33,25 @@ def _local(text: str) -> str | None:
     return None if "://" in text else os.path.expanduser(text)
 
 
-def _parse_hf(text: str) -> tuple[str, str | None, str]:
-    """The repo, the revision and the path in ``hf://datasets/org/repo@revision/path``."""
+def _parse_hf(text: str, token: Token) -> tuple[Address, str | None, str]:
+    """The repo or the whole bucket, the revision and the path in an ``hf://`` URL."""
     from huggingface_hub import parse_hf_uri  # slow to import
 
+    forms = "hf://datasets/ORG/REPO or hf://buckets/ORG/NAME"
     try:
         uri = parse_hf_uri(text)
     except ValueError as error:
-        raise UsageError(without_secrets(f"{error} Give hf://datasets/ORG/REPO.")) from None
-    if uri.type != "dataset":
-        kind = "Storage Buckets are" if uri.type == "bucket" else "This kind of URL is"
+        raise UsageError(without_secrets(f"{error} Give {forms}.")) from None
+    if uri.type not in ("dataset", "bucket"):
         raise UsageError(
-            f"{kind} not supported: {without_secrets(text)}. Use a dataset repo, "
-            "hf://datasets/ORG/REPO."
+            f"This kind of URL is not supported: {without_secrets(text)}. Use {forms}."
         )
-    return uri.id, uri.revision, uri.path_in_repo.strip("/")
+    path = uri.path_in_repo.strip("/")
+    if uri.type == "dataset":
+        return Address(uri.id, token), uri.revision, path
+    if path and not is_safe(path):
+        raise UsageError(f"{without_secrets(text)} has '.' or '..' in its path. Spell it out.")
+    return BucketAddress(uri.id, token), None, path
 
 
 def _text(target: Target) -> str:
@@ -74,7 +85,7 @@ def open_repo(
         raise UsageError(
             f"{without_secrets(text)!r} is neither a folder nor a repo id of the form ORG/REPO."
         )
-    return HubRepo(*hub_target(text, revision, token), create_pr=create_pr, cache=cache)
+    return hub_target(text, revision, token, create_pr=create_pr, cache=cache)
 
 
 def folder_target(target: Target) -> str:
@@ -84,13 +95,32 @@ def folder_target(target: Target) -> str:
     return path
 
 
-def hub_target(target: Target, revision: str | None, token: Token) -> tuple[Address, str | None]:
-    """The address and the revision of a repo on the Hub, which need not exist."""
-    text = _text(target)
-    repo_id, in_url, path = _parse_hf(text) if text.startswith("hf://") else (text, None, "")
+def hub_target(
+    target: Target,
+    revision: str | None,
+    token: Token,
+    *,
+    create_pr: bool = False,
+    scratch: str | None = None,
+    **options: Any,
+) -> Repo:
+    """A repo or a bucket on the Hub. The ``options`` are those that the two share."""
+    text, scratch = _text(target), scratch or temporary_folder()
+    is_url = text.startswith("hf://")
+    address, in_url, path = _parse_hf(text, token) if is_url else (Address(text, token), None, "")
+    if isinstance(address, BucketAddress):
+        if revision is not None or create_pr:
+            flag = "--create-pr" if create_pr else "--revision"
+            raise UsageError(
+                f"{text} is a bucket, which has no revisions and no pull requests. Leave out "
+                f"{flag}; to keep versions apart, give each its own prefix."
+            )
+        return BucketRepo(replace(address, prefix=path), scratch=scratch, **options)
     if path:
-        raise UsageError(f"Give the repo, {repo_id}, and choose stores with data_files={path!r}.")
-    return Address(repo_id, token), revision or in_url
+        raise UsageError(
+            f"Give the repo, {address.repo_id}, and choose stores with data_files={path!r}."
+        )
+    return HubRepo(address, revision or in_url, create_pr=create_pr, scratch=scratch, **options)
 
 
 def open_places(source: object, token: Token = None) -> list[Place]:
@@ -102,8 +132,10 @@ def open_places(source: object, token: Token = None) -> list[Place]:
     if (local := _local(text := os.fspath(source))) is not None:
         return folder.places(local)
     if text.startswith("hf://"):
-        repo_id, revision, path = _parse_hf(text)
-        return hub.places(Address(repo_id, token), revision, path)
+        address, revision, path = _parse_hf(text, token)
+        if isinstance(address, BucketAddress):
+            return bucket.places(address, path)
+        return hub.places(address, revision, path)
     if not text.startswith(_WEB):
         return urls.places(text)
     if urlsplit(text).path.lower().endswith((".zip", ".json")):

@@ -3,8 +3,10 @@
 import bisect
 import itertools
 import re
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +18,8 @@ from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Keys
 from hubzarr.arrays.ranges import plan_ranges
 from hubzarr.arrays.runs import Runs
-from hubzarr.storage.hashes import File
+from hubzarr.storage import scratch
+from hubzarr.storage.hashes import Contents, File
 from hubzarr.storage.recycling import Recycler
 from hubzarr.storage.survey import Survey
 
@@ -155,6 +158,18 @@ class Tree(ABC):
             return None
         jsonio.check_size(size, self.label(path))
         return self.read(path, 0, size)
+
+    @contextmanager
+    def whole(self, path: str, size: int) -> Iterator[Contents]:
+        """A file of any size, in memory or on disk."""
+        if (location := self.on_disk(path)) or size <= PIECE_BYTES:
+            yield location or self.read(path, 0, size)
+            return
+        with scratch.writing(scratch.temporary_folder()), tempfile.TemporaryDirectory() as folder:
+            with (location := Path(folder, "file")).open("wb") as out:
+                for start in range(0, size, RANGE_BYTES):
+                    out.write(self.read(path, start, min(start + RANGE_BYTES, size)))
+            yield location
 
     @property
     def width(self) -> int:

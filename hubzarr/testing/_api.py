@@ -164,17 +164,17 @@ def xet_read_token(call: Call) -> Reply:
     if call.state.xet is None:
         raise Refusal(404, "Xet is off; use LocalHub(xet=True)")
     files = call.repo.at(call.name).root.files().values()
-    return _xet_token(call.state.xet.download_url(file.sha256 for file in files if file.sha256))
+    return xet_token(call.state.xet.download_url(file.sha256 for file in files if file.sha256))
 
 
 def xet_write_token(call: Call) -> Reply:
     if call.state.xet is None:
         raise Refusal(404, "Xet is off; use LocalHub(xet=True)")
     call.state.require_storage(call.repo)
-    return _xet_token(call.state.xet.upload_url(call.repo.id))
+    return xet_token(call.state.xet.upload_url(call.repo.id))
 
 
-def _xet_token(url: str) -> Reply:
+def xet_token(url: str) -> Reply:
     expires = int(time.time()) + 24 * 3600
     headers = {
         "X-Xet-Cas-Url": url,

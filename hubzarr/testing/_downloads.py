@@ -47,8 +47,11 @@ def cdn(state: HubState, exchange: Exchange, sabotage: str | None) -> Reply:
     state.downloads.check(exchange)
     sha256 = exchange.segments[1]
     try:
+        if exchange.segments[0] == "buckets":
+            _, owner, name, *path = exchange.segments
+            sha256 = state.buckets[f"{owner}/{name}"].files["/".join(path)].sha256
         blob = state.blobs.open(sha256)
-    except FileNotFoundError:
+    except (FileNotFoundError, KeyError):
         raise Refusal(404, "No such object") from None
     etag = sha256[::-1]  # the CDN's own looks like a SHA-256, but is not the file's
     try:

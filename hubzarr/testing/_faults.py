@@ -12,7 +12,7 @@ from hubzarr.testing._http import Refusal
 from hubzarr.testing._log import KINDS, Request
 
 _RANGE_ACTIONS = ("ignore-range", "wrong-range")
-_ACTIONS = ("reset", "short", "stall", "lost-reply", *_RANGE_ACTIONS)
+_ACTIONS = ("reset", "short", "stall", "lost-reply", "partial", *_RANGE_ACTIONS)
 
 
 @dataclass(eq=False)
@@ -29,6 +29,7 @@ class Fault:
     - `"ignore-range"`: answer a ranged download with 200 and the whole file
     - `"wrong-range"`: answer it with 206, other bytes and their `Content-Range`
     - `"lost-reply"`: do the work, then answer 504
+    - `"partial"`: fail every other operation of a bucket's batch
     - a callable, given the `Request` before it is served normally
 
     Faults are tried in order. One that hits hides the request from those after it, unless its
@@ -88,6 +89,8 @@ def _matches(fault: Fault, request: Request) -> bool:
     if fault.action in _RANGE_ACTIONS and not (
         request.range and request.kind in ("cdn", "resolve-cache")
     ):
+        return False
+    if fault.action == "partial" and request.kind != "batch":
         return False
     return fault.kind in (None, request.kind) and (
         fault.path is None or re.search(fault.path, request.path) is not None

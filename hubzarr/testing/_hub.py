@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from hubzarr.testing import _clients, _contents
+from hubzarr.testing import _buckets, _clients, _contents
 from hubzarr.testing._faults import Fault
 from hubzarr.testing._log import Request, longest_chain
 from hubzarr.testing._repo import HEADS
@@ -19,7 +19,7 @@ from hubzarr.testing._state import HubState
 
 
 class LocalHub:
-    """A stand-in for the Hub's dataset repos and their CDN, on two loopback ports.
+    """A stand-in for the Hub's dataset repos, buckets and CDN, on two loopback ports.
 
     As a context manager it serves, and points this process and its children at itself::
 
@@ -42,6 +42,8 @@ class LocalHub:
         faults: The failures to inject.
         on_commit: Called with the repo id, branch and sha after a commit made over HTTP has
             landed and before its reply is sent. It may make requests of its own.
+        on_bucket_change: Called likewise with the bucket id and the path, after each operation
+            of a batch.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class LocalHub:
         self.requests: list[Request] = []
         self.faults: list[Fault] = []
         self.on_commit: Callable[[str, str, str], object] | None = None
+        self.on_bucket_change: Callable[[str, str], object] | None = None
         self._ssl_context = ssl_context
         self._folder = Path(tempfile.mkdtemp(prefix="hubzarr-hub-"))
         self._remove_folder = weakref.finalize(self, _remove, self._folder, os.getpid())
@@ -139,6 +142,16 @@ class LocalHub:
     def files(self, repo_id: str, revision: str = "main") -> Mapping[str, bytes]:
         """Return a revision's files, read on demand. Raises `LookupError` if there is none."""
         return _contents.Contents(self._state.repos[repo_id].at(revision).root, self._state.blobs)
+
+    def put_bucket(self, bucket_id: str, files: Mapping[str, bytes | None] | Path) -> None:
+        """Change a bucket as `put` does a repo. A missing one is created."""
+        sources = _contents.folder_files(files) if isinstance(files, Path) else files
+        _buckets.put(self._state, bucket_id, sources)
+
+    def bucket_files(self, bucket_id: str) -> dict[str, bytes]:
+        """Return the files that a bucket has now. Raises `LookupError` if there is none."""
+        files = sorted(self._state.buckets[bucket_id].files.items())
+        return {path: self._state.blobs.path(file.sha256).read_bytes() for path, file in files}
 
     def commits(self, repo_id: str, revision: str = "main") -> list[str]:
         """Return a revision's history, oldest first, from the commit that created the repo."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-KINDS = ("resolve", "resolve-cache", "cdn", "upload", "commit", "preupload", "tree", "api")
+KINDS = ("resolve", "resolve-cache", "cdn", "upload", "commit", "batch", "preupload", "tree", "api")
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hubzarr.testing import _api, _discussions, _downloads, _uploads
+from hubzarr.testing import _api, _buckets, _discussions, _downloads, _uploads
 from hubzarr.testing._http import Exchange, Refusal, Reply
 from hubzarr.testing._state import Access, Call, HubState
 
@@ -12,7 +12,7 @@ class Route(NamedTuple):
     """The kind of a request, and the function that answers it."""
 
     kind: str
-    # Takes the action of the fault in force, which only the downloads look at.
+    # Takes the action of the fault in force, which only downloads and batches look at.
     answer: Callable[[str | None], Reply]
 
 
@@ -43,6 +43,33 @@ _REPO_ROUTES: dict[tuple[str, str], tuple[Access, Callable[[Call], Reply]]] = {
     ("POST", "super-squash"): ("write", _api.super_squash),
 }
 
+_BUCKET_ROUTES: dict[tuple[str, str], tuple[Access, Callable[[_buckets.BucketCall], Reply]]] = {
+    ("GET", ""): ("browse", _buckets.info),
+    ("GET", "tree"): ("browse", _buckets.tree),
+    ("POST", "paths-info"): ("browse", _buckets.paths_info),
+    ("GET", "resolve"): ("download", _buckets.resolve),
+    ("GET", "xet-read-token"): ("download", _buckets.read_token),
+    ("GET", "xet-write-token"): ("write", _buckets.write_token),
+    ("POST", "batch"): ("write", _buckets.batch),
+}
+
+
+def _bucket_route(
+    state: HubState, exchange: Exchange, method: str, bucket_id: str, rest: list[str]
+) -> Route:
+    verb, *path = rest or [""]
+    if (method, verb) == ("POST", ""):
+        return Route("api", lambda _: _buckets.create(state, exchange, bucket_id))
+    if (method, verb) not in _BUCKET_ROUTES:
+        return _refuse("api", Refusal(404, "LocalHub has no such route"))
+    access, handler = _BUCKET_ROUTES[method, verb]
+
+    def answer(fault: str | None) -> Reply:
+        bucket = state.open_bucket(exchange, bucket_id, access)
+        return handler(_buckets.BucketCall(state, exchange, bucket, "/".join(path), fault))
+
+    return Route(verb if verb in ("batch", "resolve", "tree") else "api", answer)
+
 
 def hub_route(state: HubState, exchange: Exchange) -> Route:
     def call(namespace: str, name: str, access: Access, args: list[str]) -> Call:
@@ -59,6 +86,8 @@ def hub_route(state: HubState, exchange: Exchange) -> Route:
                 "resolve-cache",
                 lambda fault: _downloads.resolve_cache(call(owner, name, "download", args), fault),
             )
+        case _, ["api", "buckets", owner, name, *rest] | ["buckets", owner, name, *rest]:
+            return _bucket_route(state, exchange, method, f"{owner}/{name}", rest)
         case "POST", ["datasets", owner, git, "info", "lfs", "objects", "batch"]:
             name = git.removesuffix(".git")
             return Route("api", lambda _: _uploads.lfs_batch(call(owner, name, "write", [])))

@@ -4,10 +4,10 @@ import re
 import secrets
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from hubzarr.testing._blobs import Blobs
 from hubzarr.testing._faults import Fault
@@ -32,6 +32,24 @@ class Controls(Protocol):
     requests: list[Request]
     faults: list[Fault]
     on_commit: Callable[[str, str, str], object] | None
+    on_bucket_change: Callable[[str, str], object] | None
+
+
+class BucketFile(NamedTuple):
+    """A file in a bucket, whose bytes lie among the blobs."""
+
+    xet_hash: str
+    sha256: str
+    size: int
+
+
+@dataclass
+class Bucket:
+    """A Storage Bucket."""
+
+    id: str
+    private: bool = False
+    files: dict[str, BucketFile] = field(default_factory=dict)
 
 
 @dataclass
@@ -42,6 +60,8 @@ class Allowances:
     repo_files: float = inf
     timely_operations: float = inf  # a larger commit times out
     lands_late: bool = False  # whether it then lands all the same
+    bucket_page: int = 1000  # the entries in one reply of a listing
+    links_follow_paths: bool = False  # whether an old link serves a bucket's new file
 
 
 class HubState:
@@ -60,6 +80,8 @@ class HubState:
         self.repos: dict[str, Repo] = {}
         self.blobs = Blobs(folder / "blobs")
         self.xet = Xet(folder / "cas", self.blobs) if xet else None
+        self.buckets: dict[str, Bucket] = {}
+        self.bucket_xet = Xet(folder / "bucket-cas", self.blobs)  # buckets know no other way
         self.downloads = Signer()
         self.uploads = Signer()
         self._honour_gitattributes = honour_gitattributes
@@ -110,6 +132,14 @@ class HubState:
             raise Refusal(403 if role else 401, f"Access to {repo_id} is restricted", "GatedRepo")
         return repo
 
+    def open_bucket(self, exchange: Exchange, bucket_id: str, access: Access) -> Bucket:
+        role, bucket = self.role(exchange), self.buckets.get(bucket_id)
+        if bucket is None or (bucket.private and not role):
+            raise Refusal(404 if role else 401, "Bucket not found", "RepoNotFound")
+        if access == "write":
+            self.require_writer(exchange)
+        return bucket
+
     def gitattributes(self, root: Folder) -> str:
         return root.text(".gitattributes") if self._honour_gitattributes else ""
 
@@ -122,7 +152,9 @@ class HubState:
                 self.xet.drop_uploads()
             for repo in self.repos.values():
                 repo.drop_uncommitted()
-            self.blobs.keep_only({sha256 for repo in self.repos.values() for sha256 in repo.blobs})
+            kept = {sha256 for repo in self.repos.values() for sha256 in repo.blobs}
+            files = (file for bucket in self.buckets.values() for file in bucket.files.values())
+            self.blobs.keep_only(kept | {file.sha256 for file in files})
 
 
 @dataclass(slots=True)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from hubzarr.testing._blobs import Blobs
 
 _RECORD = 48
+_EMPTY = "0" * 64
 _HAS_VERIFICATION, _HAS_SHA256 = 1 << 31, 1 << 30
 
 
@@ -25,6 +26,7 @@ class _Upload(NamedTuple):
     store: Path
     xet_hash: str
     size: int
+    sha256: str | None  # not stated for a bucket
 
 
 class Xet:
@@ -59,24 +61,38 @@ class Xet:
 
     def collect(self, repo_id: str, sha256s: Iterable[str]) -> dict[str, int]:
         """Turn those files that were uploaded to the repo into blobs, and return their sizes."""
+        return dict(self.receive(repo_id, sha256s).values())
+
+    def receive(self, repo_id: str, names: Iterable[str]) -> dict[str, tuple[str, int]]:
+        """The same for files named by either hash, giving the sha256 and the size of each."""
         import hf_xet
 
-        sizes = {}
+        blobs = {}
         with self._lock:
             self._find_uploads()
             by_store: dict[Path, dict[str, _Upload]] = {}
-            for sha256 in sha256s:
-                if upload := self._uploads.get((repo_id, sha256)):
-                    by_store.setdefault(upload.store, {})[sha256] = upload
+            for name in names:
+                if name == _EMPTY:
+                    blobs[name] = self._blobs.write([])
+                elif upload := self._uploads.get((repo_id, name)):
+                    by_store.setdefault(upload.store, {})[name] = upload
             for store, uploads in by_store.items():
                 snapshot = self._snapshot(store)
                 group = self._session.new_download_stream_group(endpoint=_url(snapshot))
-                for sha256, upload in uploads.items():
+                for name, upload in uploads.items():
                     stream = group.download_stream(hf_xet.XetFileInfo(upload.xet_hash, upload.size))
-                    _, sizes[sha256] = self._blobs.write(stream, sha256)
-                    self.hashes[sha256] = upload.xet_hash
+                    blobs[name] = self._blobs.write(stream, upload.sha256)
+                    self.hashes[blobs[name][0]] = upload.xet_hash
                 shutil.rmtree(snapshot, ignore_errors=True)
-        return sizes
+        return blobs
+
+    def hash_of(self, sha256: str) -> str:
+        """Return the Xet hash of a blob, however it arrived."""
+        import hf_xet
+
+        if sha256 not in self.hashes:
+            self.hashes[sha256] = hf_xet.hash_files([str(self._blobs.path(sha256))])[0].hash
+        return self.hashes[sha256]
 
     def drop_uploads(self) -> None:
         with self._lock:
@@ -115,7 +131,9 @@ class Xet:
         for store, repo_id in self._upload_stores.items():
             for shard in set(store.glob("xet/xorbs/shards/[!.]*.mdb")) - self._parsed:
                 for sha256, xet_hash, size in _shard_files(shard.read_bytes()):
-                    self._uploads[repo_id, sha256] = _Upload(store, xet_hash, size)
+                    upload = _Upload(store, xet_hash, size, sha256)
+                    self._uploads[repo_id, xet_hash] = upload
+                    self._uploads[repo_id, sha256 or xet_hash] = upload
                 self._parsed.add(shard)
 
 
@@ -123,7 +141,7 @@ def _url(store: Path) -> str:
     return f"local://{store}"
 
 
-def _shard_files(shard: bytes) -> Iterator[tuple[str, str, int]]:
+def _shard_files(shard: bytes) -> Iterator[tuple[str | None, str, int]]:
     """Yield the sha256, Xet hash and size of each file: a commit names only the first."""
     offset = _RECORD
     while shard[offset : offset + 32] != b"\xff" * 32:
@@ -136,9 +154,8 @@ def _shard_files(shard: bytes) -> Iterator[tuple[str, str, int]]:
             for term in range(terms)
         )
         offset += terms * _RECORD * (2 if flags & _HAS_VERIFICATION else 1)
-        if flags & _HAS_SHA256:
-            yield _hash_at(shard, offset), xet_hash, size
-            offset += _RECORD
+        yield _hash_at(shard, offset) if flags & _HAS_SHA256 else None, xet_hash, size
+        offset += _RECORD * bool(flags & _HAS_SHA256)
 
 
 def _hash_at(shard: bytes, offset: int) -> str:

@@ -48,8 +48,9 @@ class _Job:
             written, puts, new = [], dict[str, Put](), []
             for number, task in enumerate(self.tasks):
                 with scratch.writing(folder.parent):
-                    written.append(task.write(location := folder / str(number), tick))
-                file = written[-1].file
+                    made = task.write(location := folder / str(number), tick)
+                file = self.repo.identify(made.file, location)
+                written.append(made._replace(file=file))
                 if file.size > limits.FILE_BYTES:
                     raise DataError(
                         f"{file.path} came to {format_size(file.size)}, past the Hub's limit. "

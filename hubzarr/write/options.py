@@ -23,7 +23,12 @@ class _Default(str):
     """A value that can be told from the same one given on purpose."""
 
 
+class _DefaultCount(int):
+    """The same for a number."""
+
+
 SHARD_SIZE: str = _Default("256MB")
+MAX_FILES: int = _DefaultCount(10_000)
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,7 @@ class Options:
             raise UsageError(
                 f"{self.config!r} is no valid config name. Use letters, digits, '_', '-' and '.'."
             )
-        if type(self.max_files) is not int or self.max_files < 1:
+        if type(self.max_files) not in (int, _DefaultCount) or self.max_files < 1:
             raise UsageError(f"--max-files must be a positive integer, not {self.max_files!r}.")
         if self.shard_size > limits.FILE_BYTES:
             raise UsageError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from hubzarr._common.progress import log
@@ -20,17 +21,21 @@ from hubzarr.write.committing import explaining_remains
 from hubzarr.write.drafts import draft_sources
 from hubzarr.write.growing.updating import require_same_splits
 from hubzarr.write.jobs import Workers
-from hubzarr.write.options import Options
+from hubzarr.write.options import MAX_FILES, Options
 from hubzarr.write.placing import place, require_outside
 from hubzarr.write.plan import Plan
 from hubzarr.write.reporting import carried_out, make_plan
 from hubzarr.write.sending import Sender, recognise_repeats
 from hubzarr.write.sizing import lay_out
 
+_BUCKET_FILES = 1_000_000  # the Hub has no limit, but each thousand costs a request to list
+
 
 def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
     if not options.dry_run:
         repo.require_write_access()
+    if options.max_files is MAX_FILES and not repo.git_like:
+        options = replace(options, max_files=_BUCKET_FILES)
     scanner = Scanner()
     sources = find_sources(scanner, given, options.token, options.follow_references)
     require_outside(sources, repo)
@@ -39,6 +44,8 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
     copied = splits.at_origin(sources)
     with nullcontext() if options.dry_run else repo.turn():
         snapshot = _look(repo, options.dry_run)
+        if repo.resumed:  # that may have been this very append
+            options = replace(options, force=False)
         options = splits.aimed(options, drafts.values(), snapshot)
         uploads = place(drafts, snapshot, options)
         outcome = splits.settle(uploads, snapshot, options, copied)

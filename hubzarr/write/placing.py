@@ -2,12 +2,12 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hubzarr import limits
-from hubzarr._common.paths import as_folder, join, stem
+from hubzarr._common.paths import ancestors, as_folder, join, stem
 from hubzarr._common.text import listed
 from hubzarr.arrays.spec import NODE_FILES
 from hubzarr.errors import UsageError, warn
@@ -217,11 +217,16 @@ def require_outside(sources: Sequence[Source], repo: Repo) -> None:
 
 
 def _require_free(
-    uploads: Sequence[StoreUpload], sources: Iterable[Source], snapshot: Snapshot, options: Options
+    uploads: Sequence[StoreUpload],
+    sources: Collection[Source],
+    snapshot: Snapshot,
+    options: Options,
 ) -> None:
     """Where a store goes there must be no source, and without --overwrite nothing unindexed."""
     protected = {path for source in sources for path in source.on_disk()}
     label = snapshot.repo.label
+    # A repo's history keeps a source that lies in it, and a bucket has none.
+    named = {s.tree.label(s.path) for s in sources if s.tree.remote and not snapshot.repo.atomic}
     for upload in uploads:
         old_zips = upload.old.zips if upload.old else ()
         paths = (f"{upload.base}.zarr", f"{upload.base}.zarr.zip", *old_zips)
@@ -230,6 +235,12 @@ def _require_free(
                 raise UsageError(
                     f"Packing into {label} would write over the source {location}, which is "
                     "never changed. Choose another folder, or another --name."
+                )
+        for path in (join(label, path) for path in paths if named):
+            if named.intersection((path, *ancestors(path))):
+                raise UsageError(
+                    f"Uploading to {label} would write over the source at {path}, which is never "
+                    "changed. Choose another prefix, or another --name."
                 )
         if upload.action == "replace" and not upload.old and not options.overwrite:
             raise taken(label, upload, uploads)

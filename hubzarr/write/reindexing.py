@@ -256,9 +256,8 @@ def _advice(repo: Repo, entries: Sequence[Entry]) -> list[str]:
     scattered = len(sizes) > max(_FEW_FILES, 4 * len(arrays)) or len(sizes) > 16 * len(arrays)
     if not scattered or sum(sizes) > _SMALL_FILE * len(sizes):
         return []
-    source = f"hf://datasets/{repo.label}" if repo.remote else repo.label
     return [
         f"The data lies in {counted(len(sizes), 'file')} of about "
         f"{format_size(sum(sizes) / len(sizes))}, and on the Hub each costs a rate-limited "
-        f"request. It would read much faster in shards: `hubzarr upload {source} ORG/NEW`."
+        f"request. It would read much faster in shards: `hubzarr upload {repo.uri} ORG/NEW`."
     ]

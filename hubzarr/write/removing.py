@@ -12,7 +12,8 @@ from hubzarr.write.committing import StoreChange, commit_stores, explaining_rema
 
 def remove_store(repo: Repo, name: str, config: str | None, split: str | None) -> None:
     repo.require_write_access()
-    with repo.turn():
+    message = f"Remove {name!r}"
+    with explaining_remains(repo), repo.turn():
         snapshot = Snapshot.of(repo)
         for (divided, home), choices in snapshot.chosen.items():
             names = [each.name for each in choices.ranges]
@@ -27,6 +28,8 @@ def remove_store(repo: Repo, name: str, config: str | None, split: str | None) -
         ]
     found = named(name, entries)
     unfinished = [path for path in snapshot.pending if name in (path, stem(path))]
+    if repo.resumed == message and not found:
+        return
     if unfinished and not any(name in (e.name, e.path, stem(e.path)) for e in found):
         change = StoreChange(None, unfinished[0], None, None)
     elif not found:
@@ -47,4 +50,4 @@ def remove_store(repo: Repo, name: str, config: str | None, split: str | None) -
     else:
         change = StoreChange(entry.key, entry.path, entry, None)
     with explaining_remains(repo):
-        commit_stores(repo, [change], Presenter(None, {}), f"Remove {name!r}")
+        commit_stores(repo, [change], Presenter(None, {}), message)

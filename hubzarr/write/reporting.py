@@ -54,8 +54,9 @@ def make_plan(
     if operations > limits.COMMIT_OPERATIONS:  # then metadata is taken down first
         operations += sum(len(upload.documents) for upload in uploads if upload.old) + 1
     new_rules = with_rules(snapshot.read(ATTRIBUTES_FILE) or b"", [*paths]) is not None
+    commits = math.ceil(operations / limits.COMMIT_OPERATIONS) + new_rules if repo.git_like else 1
     jobs = sorted(sum(task.size for task in job) for job in in_jobs(tasks))
-    folder, entries = _fullest_folder(repo.label, paths)
+    folder, entries = _fullest_folder(repo, paths)
     keys = {upload.key for upload in uploads}
     other_rows = sum(entry.rows for entry in snapshot.entries if entry.key not in keys)
     stores = list(map(_store_plan, uploads))
@@ -71,7 +72,7 @@ def make_plan(
         fullest_folder=folder,
         fullest_folder_entries=entries,
         bytes=sum(jobs) + sum(map(len, documents)),
-        commits=math.ceil(operations / limits.COMMIT_OPERATIONS) + new_rules if moving else 0,
+        commits=commits if moving else 0,
         scratch_bytes=sum(jobs[-repo.workers :] if repo.remote else jobs),
         warnings=[*_warnings(drafts, uploads, snapshot, options), *times, *outcome.notes],
         splits=outcome.range_rows,
@@ -188,14 +189,14 @@ def _growth(upload: StoreUpload, options: Options) -> str | None:
     )
 
 
-def _fullest_folder(label: str, paths: set[str]) -> tuple[str, int]:
+def _fullest_folder(repo: Repo, paths: set[str]) -> tuple[str, int]:
     folders = set(map(parent, paths))
     entries = paths.union(folders, *map(ancestors, folders))
     counts = Counter(map(parent, entries - {""}))
     folder = min(counts, key=lambda name: (-counts[name], name))
-    if counts[folder] > limits.FOLDER_ENTRIES:
+    if repo.git_like and counts[folder] > limits.FOLDER_ENTRIES:
         raise DataError(
-            f"Nothing was sent: the folder {folder or '(root)'} of {label} would hold "
+            f"Nothing was sent: the folder {folder or '(root)'} of {repo.label} would hold "
             f"{counts[folder]:,} entries, past the Hub's {limits.FOLDER_ENTRIES:,}. Move files "
             "out of it, or upload under another --name."
         )

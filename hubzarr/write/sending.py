@@ -13,9 +13,9 @@ from hubzarr.card.presenting import Presenter
 from hubzarr.errors import HubzarrError
 from hubzarr.indexing.model import Entry, Key
 from hubzarr.indexing.snapshot import Snapshot
-from hubzarr.storage.changes import INLINE_BYTES, Put, puts
+from hubzarr.storage.changes import INLINE_BYTES, Put
 from hubzarr.storage.hashes import File
-from hubzarr.storage.repo import BlobsLostError
+from hubzarr.storage.repo import BlobsLostError, Repo
 from hubzarr.storage.retries import Retries
 from hubzarr.write.committing import Choose, StoreChange, commit_stores, require_valid_card
 from hubzarr.write.jobs import Workers
@@ -47,7 +47,7 @@ def recognise_repeats(
     for upload, old in repeats.items():
         if old.keys() != upload.paths:
             raise taken(snapshot.repo.label, upload, uploads)
-        for put in puts(upload.documents):
+        for put in _documents(upload, snapshot.repo):
             require_same(put.file)
     tasks = [task for upload in repeats for task in upload.tasks]
     with contextlib.closing(workers.run("Comparing", tasks)) as batches:
@@ -98,9 +98,10 @@ class Sender:
                 self._repo.unstage(self._name)
                 return self._sent
             except BlobsLostError:
-                if not retries.again():
+                before, snapshot = snapshot.version, Snapshot.of(self._repo)
+                overtaken = not self._repo.atomic and snapshot.version != before
+                if not (overtaken or retries.again()):
                     raise
-                snapshot = Snapshot.of(self._repo)
 
     def _send(self, snapshot: Snapshot) -> list[StoreChange]:
         def found(file: File, commit: str | None) -> Put:
@@ -119,7 +120,9 @@ class Sender:
         def change(upload: StoreUpload) -> StoreChange:
             old_commit = (upload.old and upload.old.commit) or snapshot.tree.commit
             files = [found(file, old_commit) for file in upload.kept.values()]
-            files += [*(delivered[task.path] for task in upload.tasks), *puts(upload.documents)]
+            documents = _documents(upload, self._repo)
+            files += [*(delivered[task.path] for task in upload.tasks), *documents]
+            written.update({put.path: Written(put.file, put.data or b"") for put in documents})
             after = self.entries[upload.key] = entry_after(upload, written)
             by_path = {put.path: put for put in files}
             return StoreChange(
@@ -164,6 +167,11 @@ class Sender:
                 checkpoint()
             raise
         return written, delivered
+
+
+def _documents(upload: StoreUpload, repo: Repo) -> list[Put]:
+    documents = upload.documents.items()
+    return [Put(repo.identify(File.of_bytes(path, data), data), data) for path, data in documents]
 
 
 def _message(uploads: Sequence[StoreUpload]) -> str:

@@ -44,12 +44,14 @@ def _surroundings(uploads: Sequence[StoreUpload], snapshot: Snapshot, options: O
     """The paths that the repo will hold besides those written for these stores."""
     had_preview = has_preview(snapshot.readme)  # fails now on a card that we could not merge into
     preview = had_preview is not False if options.preview is None else options.preview
+    git_like = snapshot.repo.git_like
+    preview = preview if git_like else bool(options.preview)
     paths = set(snapshot.sizes)
     for upload in uploads:
         paths.difference_update(snapshot.zarr_files(f"{upload.base}.zarr"))
         paths.difference_update(upload.old.all_files() if upload.old else ())
         paths |= upload.kept.keys()
-    paths |= {INDEX_FILE, "README.md", ATTRIBUTES_FILE}
+    paths |= {INDEX_FILE, "README.md", *([ATTRIBUTES_FILE] if git_like else [])}
     paths |= ledger_paths(uploads, snapshot) if are_wanted(options.stats, snapshot) else set()
     kinds = (".parquet", ".svg")  # the arrays, a preview of each split and a picture
     tables = {path for path in paths if path.startswith("viewer/") and path.endswith(kinds)}

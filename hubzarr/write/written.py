@@ -35,8 +35,7 @@ class _WrittenTree(ListedTree):
 
 def entry_after(upload: StoreUpload, written: Mapping[str, Written]) -> Entry:
     """Find and scan the store just as ``hubzarr index`` would, so that both give one entry."""
-    files = [*map(Written, upload.kept.values()), *(written[task.path] for task in upload.tasks)]
-    files += [Written(File.of_bytes(path, data), data) for path, data in upload.documents.items()]
+    files = [*map(Written, upload.kept.values()), *(written[path] for path in upload.paths)]
     scanner, tree = Scanner(), _WrittenTree(files)
     (source,) = find_stores(scanner, tree, parent(upload.base))
     return entry_of(source, source.open(scanner), upload.draft.schema, tree.identify)

@@ -234,7 +234,7 @@ class TestBadInput:
         [
             ({"target": "org/other"}, "org/other was not found"),
             ({"target": "no repo"}, "neither a folder nor a repo id"),
-            ({"target": "hf://buckets/org/data"}, "Buckets are not supported"),
+            ({"target": "hf://spaces/org/data"}, "kind of URL is not supported"),
             ({"revision": "v9"}, "no revision 'v9'"),
             ({"split": "test"}, "no split 'test'. It has 'train'"),
             ({"config": "big"}, "no config 'big'. It has 'default'"),

@@ -25,11 +25,12 @@ _SCRATCH = "._hubzarr-scratch"  # listings pass over such names
 class FolderRepo(Repo):
     """A dataset in a folder, which need not exist yet."""
 
-    remote = versioned = atomic = False
+    remote = hashed = atomic = False
     workers = min(CORES, 4)
 
     def __init__(self, root: str) -> None:
         self.label, self.root = root, Path(root).absolute()
+        self.uri = root
         self.scratch = str(self.root / _SCRATCH)  # a rename cannot cross file systems
         if self.root.exists() and not self.root.is_dir():
             raise UsageError(f"{self.label} is a file. Give a folder to write into.")

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 from urllib.parse import quote
 
 from huggingface_hub import constants
@@ -51,6 +52,7 @@ class Address:
     repo_id: str
     token: Token = field(default=None, repr=False)  # None: this machine's
     endpoint: str = field(default_factory=_endpoint)
+    kind: ClassVar[str] = "dataset"
 
     def __post_init__(self) -> None:
         if not isinstance(self.repo_id, str) or not is_repo_id(self.repo_id):
@@ -60,8 +62,16 @@ class Address:
             )
 
     @property
+    def label(self) -> str:
+        return self.repo_id
+
+    @property
     def url(self) -> str:
-        return f"{self.endpoint}/datasets/{self.repo_id}"
+        return f"{self.endpoint}/{self.kind}s/{self.repo_id}"
+
+    @property
+    def api_url(self) -> str:
+        return f"{self.endpoint}/api/{self.kind}s/{self.repo_id}"
 
     def resolve_url(self, revision: str, path: str) -> str:
         return f"{self.url}/resolve/{quote(revision, safe='')}/{quote(path)}"
@@ -75,9 +85,22 @@ class Address:
 
         return get_token()
 
-    def portable(self) -> "Address":
+    def portable(self) -> Self:
         """With the token of this moment, for other machines, which may have no login."""
         return replace(self, token=self.secret() or False)
+
+    def require_token(self) -> None:
+        if not self.secret():
+            raise UsageError(
+                f"Writing to {self.label} needs a token, and there is none. Run `hf auth login`, "
+                "or set HF_TOKEN to a token with write access."
+            )
+
+    def is_public(self) -> UsageError:
+        return UsageError(
+            f"{self.repo_id} exists and is public, but --private was given. Make it private in "
+            "its settings first, or leave the flag out."
+        )
 
     def refusal(self, status: int, code: str | None, revision: str | None) -> HubError | None:
         """The error for a reply that concerns the whole repo, not one file."""
@@ -98,8 +121,8 @@ class Address:
             )
         if code == "RepoNotFound" or status == 401:
             return NoSuchRepoError(
-                f"The dataset {self.repo_id} was not found: it does not exist, or it is private "
-                "and no valid token for it was given. Check the name, then log in with "
+                f"The {self.kind} {self.repo_id} was not found: it does not exist, or it is "
+                "private and no valid token for it was given. Check the name, then log in with "
                 "`hf auth login` or pass token=."
             )
         return None

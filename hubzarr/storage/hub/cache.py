@@ -23,6 +23,7 @@ from hubzarr.errors import UsageError
 from hubzarr.storage import scratch
 from hubzarr.storage.folder.tree import unreadable
 from hubzarr.storage.hashes import File
+from hubzarr.storage.hub.address import Address
 
 
 class Copy(NamedTuple):
@@ -35,9 +36,16 @@ class Copy(NamedTuple):
 class Cache:
     """One repo's folder in the cache."""
 
-    def __init__(self, repo_id: str) -> None:
-        name = "datasets--" + repo_id.replace("/", "--")
-        self._root = Path(constants.HF_HUB_CACHE, name).expanduser()
+    def __init__(self, address: Address) -> None:
+        name = f"{address.kind}s--" + address.repo_id.replace("/", "--")
+        self._setting, root = "HF_HUB_CACHE", Path(constants.HF_HUB_CACHE)
+        if address.kind != "dataset":  # the Hub's tools would call it a corrupt repo
+            self._setting, root = (
+                "HF_ASSETS_CACHE",
+                Path(constants.HF_ASSETS_CACHE, "hubzarr", "buckets"),
+            )
+            name += "--" + jsonio.fingerprint(address.label)
+        self._root = root.expanduser() / name
         self._locks = self._root.parent / ".locks" / name
 
     def _at(self, *parts: str) -> Path:
@@ -46,7 +54,7 @@ class Cache:
         return self._root / path
 
     def writing(self) -> contextlib.AbstractContextManager[None]:
-        way_out = "set HF_HUB_CACHE to another disk, or pass streaming=True"
+        way_out = f"set {self._setting} to another disk, or pass streaming=True"
         return scratch.writing(self._root.parent, way_out)
 
     def commit_of(self, revision: str) -> str:
@@ -68,7 +76,7 @@ class Cache:
 
     def find_blob(self, file: File) -> Copy | None:
         """A copy by its hash alone."""
-        blobs = (self._at("blobs", name) for name in (file.sha256, file.git) if name)
+        blobs = (self._at("blobs", name) for name in _blob_names(file))
         return next(filter(None, (self._checked(blob, file.path) for blob in blobs)), None)
 
     def doubt(self, location: Path) -> None:
@@ -82,8 +90,9 @@ class Cache:
             version, noted = _read_note(location)
             if noted and version == _version(location):
                 return Copy(location, noted)
-            version, file = _version(location), File.on_disk(path, location)
-            claimed = _named(pointer, file.size) or noted
+            version = _version(location)
+            claimed = _named(pointer, version[0]) or noted
+            file = (claimed or File("", 0)).hashed_alike(location)._replace(path=path)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -95,11 +104,11 @@ class Cache:
             return None
         return _note(Copy(location, file), version)
 
-    def add(self, commit: str, file: File, name: str | None, fill: Callable[[Path], File]) -> Copy:
-        """Unless the blob ``name`` is here already, ``fill`` writes it and gives its hashes."""
+    def add(self, commit: str, file: File, stated: File, fill: Callable[[Path], File]) -> Copy:
+        """Unless the blob that the Hub has ``stated`` is here, ``fill`` writes and hashes it."""
         from huggingface_hub.utils import WeakFileLock  # slow to import
 
-        name = name or jsonio.fingerprint([commit, file.path])
+        name = next(iter(_blob_names(stated)), jsonio.fingerprint([commit, file.path]))
         pointer, blob = self._at("snapshots", commit, file.path), self._at("blobs", name)
         with self.writing():
             for folder in (self._locks, blob.parent, pointer.parent):
@@ -108,7 +117,8 @@ class Cache:
                 if blob.exists():
                     _point(pointer, blob)
                 copy = self.find(commit, file.path)
-                if copy and file.matches(copy.file) is not False:
+                same = copy and file.matches(copy.file)
+                if copy and (same or (same is None and not file.xet)):  # a commit vouches for it
                     return copy
                 # Some file systems lock for one machine only.
                 partial = blob.with_name(f"{name}.{socket.gethostname()}.incomplete")
@@ -120,7 +130,8 @@ class Cache:
                 finally:
                     partial.unlink(missing_ok=True)
                 _point(pointer, blob)
-                return _note(Copy(pointer.resolve(), file), _version(pointer))
+                location = (blob if blob.exists() else pointer).resolve()
+                return _note(Copy(location, file), _version(location))
 
 
 def _point(pointer: Path, blob: Path) -> None:
@@ -134,9 +145,15 @@ def _point(pointer: Path, blob: Path) -> None:
     blob.replace(pointer)
 
 
+def _blob_names(file: File) -> list[str]:
+    return [name for name in (file.xet and f"xet-{file.xet}", file.sha256, file.git) if name]
+
+
 def _named(pointer: Path, size: int) -> File | None:
     """What a file must be, by the name of its blob."""
     name = pointer.resolve().name if pointer.is_symlink() or pointer.parent.name == "blobs" else ""
+    if re.fullmatch(r"xet-[0-9a-f]{64}", name):
+        return File("", size, xet=name.removeprefix("xet-"))
     if re.fullmatch(r"[0-9a-f]{64}", name):
         return File("", size, sha256=name)
     return File("", size, git=name) if re.fullmatch(r"[0-9a-f]{40}", name) else None

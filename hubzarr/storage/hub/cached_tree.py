@@ -18,6 +18,7 @@ from hubzarr.storage.hub.cache import Copy
 from hubzarr.storage.hub.links import DOWNLOAD_ATTEMPTS, Resolver, arrives_damaged
 from hubzarr.storage.hub.survey import CachedSurvey
 from hubzarr.storage.hub.tree import HubTree
+from hubzarr.storage.survey import Survey
 from hubzarr.storage.tree import Demand, Segment, Tree
 
 LEAST_PART_BYTES = 64 * 2**20
@@ -53,15 +54,16 @@ class CachedTree(HubTree):
         tree._offline = self._offline
         return tree
 
-    def survey(self) -> CachedSurvey:
+    def survey(self) -> Survey | None:
         return CachedSurvey(self._resolver, self.pinned(), self._offline)
 
     def get(self, path: str) -> bytes | None:
         copy = self._small(self.commit, path) if self.commit else self._pin(path)
-        if copy is None:
-            return None
-        jsonio.check_size(copy.file.size, self.label(path))
-        return CheckedFile(copy.location, None, self.label(path)).read(0, copy.file.size)
+        return self._contents(copy) if copy else None
+
+    def _contents(self, copy: Copy) -> bytes:
+        jsonio.check_size(copy.file.size, label := self.label(copy.file.path))
+        return CheckedFile(copy.location, None, label).read(0, copy.file.size)
 
     def _pin(self, path: str) -> Copy | None:
         """Fetch the first file, and with it learn the commit: from the Hub, else from the cache."""
@@ -95,7 +97,7 @@ class CachedTree(HubTree):
             location.write_bytes(data)
             return file
 
-        return self._hub_cache.add(commit, file, link.file.sha256 or link.file.git, fill)
+        return self._hub_cache.add(commit, file, link.file, fill)
 
     def read(self, path: str, start: int, stop: int) -> bytes:
         copy = self._copy(path)
@@ -122,7 +124,7 @@ class CachedTree(HubTree):
         copy = self._hub_cache.find(self.pinned(), path)
         if copy is None and expected and self._offline:  # it may have come with another commit
             copy = self._hub_cache.find_blob(expected)
-        if copy is None or (expected and expected.matches(copy.file) is False):
+        if copy is None or (expected and self._differs(expected, copy.file)):
             try:
                 copy = self._add_copy(expected or self.identify(path))
             except UnreachableError as error:
@@ -133,20 +135,27 @@ class CachedTree(HubTree):
                 ) from None
         return CheckedFile(copy.location, None, self.label(path))
 
+    def _differs(self, expected: File, copy: File) -> bool:
+        """Only a commit vouches for a copy whose hashes cannot be compared."""
+        same = expected.matches(copy)
+        return same is False or (same is None and self.commit is None)
+
     def _add_copy(self, expected: File) -> Copy:
         label, stated = self.label(expected.path), self.link(expected.path).file
         wanted = expected._replace(
-            sha256=stated.sha256 or expected.sha256, git=stated.git or expected.git
+            sha256=stated.sha256 or expected.sha256,
+            git=stated.git or expected.git,
+            xet=stated.xet,
         )
 
         def fill(location: Path) -> File:
             for _ in range(DOWNLOAD_ATTEMPTS):
                 self._save(wanted, location)
-                if wanted.matches(file := File.on_disk(wanted.path, location)) is not False:
+                if wanted.matches(file := wanted.hashed_alike(location)) is not False:
                     return file
             raise arrives_damaged(label)
 
-        copy = self._hub_cache.add(self.pinned(), wanted, stated.sha256 or stated.git, fill)
+        copy = self._hub_cache.add(self.pinned(), wanted, stated, fill)
         if expected.matches(copy.file) is False:  # the Hub states another kind of hash
             raise changed(label, "has changed")
         return copy

@@ -154,12 +154,24 @@ class Client:
         if (code or not advice) and (refusal := self.address.refusal(status, code, revision)):
             return refusal
         if status == 403 and not advice:
-            advice = (
-                "If the token is read-only, log in with a write token (`hf auth login`). If the "
-                "repo is someone else's, pass --create-pr."
-            )
+            advice = "If the token is read-only, log in with a write token (`hf auth login`)."
+            if self.address.kind == "dataset":
+                advice += " If the repo is someone else's, pass --create-pr."
         message = f"Cannot {doing}: the Hub answered {status} ({cause}). {advice}"
         return RejectedError(message.strip(), status)
+
+    def create(self, function: Callable[[], object]) -> None:
+        try:
+            self.call(f"create {self.address.repo_id}", function)
+        except NoSuchRepoError:
+            raise HubError(
+                f"Cannot create {self.address.repo_id}: the Hub does not accept the token. Log in "
+                "again with `hf auth login`."
+            ) from None
+
+    def list_all(self, function: Callable[[], T], commit: str | None = None) -> T:
+        doing = f"list {self.address.label}"
+        return self.call(doing, function, revision=commit, extra_seconds=_LISTING_SECONDS)
 
     def head(self, revision: str) -> tuple[str, bool | None]:
         """The commit that ``revision`` is at, and whether the repo is private, if the Hub says."""
@@ -178,15 +190,13 @@ class Client:
         return str(info.sha), info.private
 
     def listing(self, commit: str, folder: str = "") -> dict[str, File]:
-        entries = self.call(
-            f"list {self.address.repo_id}",
+        entries = self.list_all(
             lambda: _files(
                 self.api.list_repo_tree(
                     **self.repo, path_in_repo=folder or None, revision=commit, recursive=True
                 )
             ),
-            revision=commit,
-            extra_seconds=_LISTING_SECONDS,
+            commit,
         )
         return dict(sorted(entries.items()))
 
@@ -208,6 +218,8 @@ def _is_passing(status: int) -> bool:
 
 def _reason(error: HfHubHTTPError) -> str:
     """Why a server refused, in its own words if it has any."""
+    if failures := getattr(error, "failures", None):  # the operations of a bucket's batch
+        return f"{failures[0].get('path')}: {failures[0].get('error')}"
     with contextlib.suppress(ValueError, LookupError, TypeError, httpx.StreamError):
         return error.server_message or str(error.response.json()["message"])  # as LFS puts it
     return f"{error.response.status_code} {error.response.reason_phrase}"

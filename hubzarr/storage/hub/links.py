@@ -49,7 +49,7 @@ class Resolver:
         self._secret: Memo[str | None] = Memo()
 
     def label(self, path: str) -> str:
-        return f"{self.address.repo_id}/{path}"
+        return f"{self.address.label}/{path}"
 
     def _is_hub(self, url: str) -> bool:
         return _origin(url) in (_origin(self.address.endpoint), _origin(PUBLIC_HUB))
@@ -69,6 +69,8 @@ class Resolver:
             if not (secret.isascii() and secret.isprintable()):
                 raise HubError("The token has characters that no token has. Copy it again.")
             headers["Authorization"] = f"Bearer {secret}"
+        if (options.get("form") or "").startswith("{"):
+            headers["Content-Type"] = "application/json"
         label = self.label(path)
         return transport.start(method, url, label, headers=headers, rationed=on_hub, **options)
 
@@ -95,7 +97,7 @@ class Resolver:
         return reply
 
     def ask_once(self, url: str, form: str | None) -> Reply:
-        """The first answer of the Hub's API, be it a refusal, to a GET or to posting a form."""
+        """The first answer of the Hub's API, be it a refusal, to a GET or to a form or JSON."""
         method, limit = "GET" if form is None else "POST", limits.METADATA_BYTES
         for _ in range(_REDIRECTS):
             reply = self._send(method, url, "", form=form, limit=limit, once=True)
@@ -122,16 +124,23 @@ class Resolver:
             reply = self._send(method, url, path, **options)
             commit = reply.headers.get("X-Repo-Commit")
             if reply.status == 200:
-                return Link(url, True, commit, _stated_file(path, reply)), reply
+                return Link(url, True, commit, self._stated(path, reply)), reply
             if not reply.redirects:
                 break
             asked, url = url, urljoin(url, reply.headers["Location"])
-            if commit or "X-Linked-Etag" in reply.headers:
+            if self._describes(reply):
                 on_hub = _origin(url) == _origin(asked)
-                return Link(url, on_hub, commit, _stated_file(path, reply)), reply
+                return Link(url, on_hub, commit, self._stated(path, reply)), reply
         if reply.status == 404 and reply.headers.get("X-Error-Code") in (None, "EntryNotFound"):
             return None
         raise self.refuse(reply, revision, path)
+
+    def _describes(self, reply: Reply) -> bool:
+        """Whether a redirect leads to the file's bytes, and not to another name of it."""
+        return "X-Repo-Commit" in reply.headers or "X-Linked-Etag" in reply.headers
+
+    def _stated(self, path: str, reply: Reply) -> File:
+        return _stated_file(path, reply)
 
     def find(self, revision: str, path: str, patient: bool = True) -> Link | None:
         # With a Range header, the link would be valid for that range alone.
@@ -144,7 +153,7 @@ class Resolver:
         def ask() -> list[Any]:
             return list(astuple(self._resolve(commit, path)))
 
-        key = jsonio.fingerprint([self.address.resolve_url(commit, path), self._token()])
+        key = jsonio.fingerprint([self.address.resolve_url(commit, path), commit, self._token()])
         url, on_hub, found, file = sharing.once(key, ask)
         return Link(url, on_hub, found, File(*file))
 

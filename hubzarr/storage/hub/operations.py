@@ -25,7 +25,6 @@ from hubzarr.storage.repo import BlobsLostError, MovedError
 Operation = CommitOperationAdd | CommitOperationCopy | CommitOperationDelete
 
 _NO_IGNORES = "# hubzarr names each file that it uploads\n"
-_SLOWEST_LINK = 20_000  # bytes a second; a transfer slower than this has stalled
 
 
 def _operation(change: Change) -> Operation:
@@ -57,7 +56,8 @@ def _preupload(
 
     repo_id = client.address.repo_id
     seconds = (
-        sum(each.upload_info.size for each in additions if not _is_stored(each)) / _SLOWEST_LINK
+        sum(each.upload_info.size for each in additions if not _is_stored(each))
+        / limits.SLOWEST_LINK
     )
     try:
         with disable_progress_bars():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hubzarr._common.progress import wait
-from hubzarr.errors import HubError, UsageError, warn
+from hubzarr.errors import HubError, warn
 from hubzarr.storage.attributes import ATTRIBUTES_FILE, with_rules
 from hubzarr.storage.changes import Change, Put
 from hubzarr.storage.disk_cache import DiskCache
@@ -40,7 +40,7 @@ _CHECKS = 3
 class HubRepo(Repo):
     """One branch of a dataset repo. What needs the Hub's client imports it late, as it is slow."""
 
-    remote = versioned = atomic = True
+    remote = hashed = atomic = True
     workers = 3  # so that shards are packed while others are being sent
     revision: str
 
@@ -58,7 +58,8 @@ class HubRepo(Repo):
         """With ``create``, a missing repo or branch counts as empty, and ``prepare`` makes it."""
         self.address, self.revision = address, revision or "main"
         self._cache = cache
-        self.label, self.url = address.repo_id, address.url
+        self.label, self.url = address.label, address.url
+        self.uri = f"hf://datasets/{address.repo_id}"
         self.scratch = scratch or temporary_folder()
         self._creates, self._private = create and _can_name_a_branch(self.revision), private
         self._opens_pr = create_pr and not self.revision.startswith("refs/pr/")
@@ -90,11 +91,7 @@ class HubRepo(Repo):
             return False
 
     def require_write_access(self) -> None:
-        if not self.address.secret():
-            raise UsageError(
-                f"Writing to {self.label} needs a token, and there is none. Run `hf auth login`, "
-                "or set HF_TOKEN to a token with write access."
-            )
+        self.address.require_token()
 
     def require_valid_card(self, readme: bytes) -> None:
         from hubzarr.storage.hub import operations
@@ -119,10 +116,7 @@ class HubRepo(Repo):
             return MemoryTree({}), None
         self._repo_seen = True
         if self._private and private is False:
-            raise UsageError(
-                f"{self.label} exists and is public, but --private was given. Make it private in "
-                "its settings first, or leave the flag out."
-            )
+            raise self.address.is_public()
         return self.tree().at(commit), commit
 
     def prepare(self, paths: Sequence[str]) -> None:
@@ -142,16 +136,7 @@ class HubRepo(Repo):
 
     def _create_repo(self) -> None:
         client, private = self._client, self._private or None
-        try:
-            client.call(
-                f"create {self.label}",
-                lambda: client.api.create_repo(**client.repo, private=private, exist_ok=True),
-            )
-        except NoSuchRepoError:
-            raise HubError(
-                f"Cannot create {self.label}: the Hub does not accept the token. Log in again "
-                "with `hf auth login`."
-            ) from None
+        client.create(lambda: client.api.create_repo(**client.repo, private=private, exist_ok=True))
         self._created = self._repo_seen = True
 
     def _create_branch(self, branch: str, start: str | None = None) -> None:

@@ -38,18 +38,24 @@ class HubSurvey(Survey):
 
     def look_up(self, paths: Sequence[str]) -> Found:
         def ask(start: int) -> list[Json]:
-            form = urlencode({"paths": paths[start : start + PATHS_PER_REQUEST]}, doseq=True)
-            return self._entries(f"paths-info/{self._commit}", form)
+            return self._paths_info(paths[start : start + PATHS_PER_REQUEST])
 
-        return _found([*itertools.chain(*gather(ask, range(0, len(paths), PATHS_PER_REQUEST), 8))])
+        answers = gather(ask, range(0, len(paths), PATHS_PER_REQUEST), 8)
+        return self._found([*itertools.chain(*answers)])
+
+    def _paths_info(self, paths: Sequence[str]) -> list[Json]:
+        return self._entries(f"paths-info/{self._commit}", urlencode({"paths": paths}, doseq=True))
+
+    def _found(self, entries: list[Json]) -> Found:
+        return _found(entries)
 
     def listing(self, folder: str, recursive: bool = False) -> Found:
         route = f"tree/{self._commit}/{quote(folder, safe='')}".rstrip("/")
         return _found(self._entries(route + "?recursive=true" * recursive))
 
     def _entries(self, route: str, form: str | None = None) -> list[Json]:
-        address, entries = self._resolver.address, []
-        url: str | None = f"{address.endpoint}/api/datasets/{address.repo_id}/{route}"
+        entries = []
+        url: str | None = f"{self._resolver.address.api_url}/{route}"
         while url:
             page, url = self._page(url, form)
             entries += page
@@ -62,7 +68,7 @@ class HubSurvey(Survey):
             with contextlib.suppress(HubzarrError, LookupError, TypeError, ValueError):
                 reply = self._resolver.ask_once(url, form)
                 if reply.status == 200:
-                    _found(entries := json.loads(reply.body))  # or it is no answer
+                    self._found(entries := json.loads(reply.body))  # or it is no answer
                     following = re.search(r'<([^>]+)>;\s*rel="next"', reply.headers.get("Link", ""))
                     return entries, following and following[1]
                 cause, passing = f"the Hub answered {reply.status}", reply.status >= 500
@@ -75,7 +81,7 @@ class HubSurvey(Survey):
         raise GivenUpError
 
     def _tell(self) -> None:
-        label = self._resolver.address.repo_id
+        label = self._resolver.address.label
         warn(
             f"{label} is read as its index describes it, without a check for later changes to "
             f"its stores: {self._cause}. `hubzarr index {label} --check` makes that check."

@@ -24,6 +24,7 @@ from hubzarr.storage.hub.links import Link, Resolver
 from hubzarr.storage.hub.survey import HubSurvey
 from hubzarr.storage.retries import Retries
 from hubzarr.storage.spool import Spool
+from hubzarr.storage.survey import Survey
 from hubzarr.storage.tree import PIECE_BYTES, Blob, Demand, ListedTree, Place, Segment
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class HubTree(ListedTree):
     def at(self, commit: str | None = None) -> Self:
         return type(self)(self._resolver, self._revision, commit or self.pinned(), cache=self._disk)
 
-    def survey(self) -> HubSurvey:
+    def survey(self) -> Survey | None:
         return HubSurvey(self._resolver, self.pinned())
 
     def label(self, path: str) -> str:
@@ -84,9 +85,12 @@ class HubTree(ListedTree):
 
     @cached_property
     def _listing(self) -> Mapping[str, File]:
-        listing = client_of(self._resolver.address).listing(self.pinned(), self._listed)
+        listing = self._list()
         self._expected = listing | self._expected
         return listing
+
+    def _list(self) -> dict[str, File]:
+        return client_of(self._resolver.address).listing(self.pinned(), self._listed)
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
@@ -96,31 +100,32 @@ class HubTree(ListedTree):
         return self._listing[path]
 
     def content_id(self, blob: Blob) -> Hashable:
-        file = self._listing[blob.path]
-        return file.sha256 or file.git, blob.offset, blob.size
+        return self._listing[blob.path].digest, blob.offset, blob.size
 
     def expect(self, file: File) -> None:
         self._expected[file.path] = file
 
     def subset(self, paths: set[str]) -> Self:
-        tree = type(self)(
-            Resolver(self._resolver.address.portable()), self._revision, self.pinned()
-        )
+        resolver = type(self._resolver)(self._resolver.address.portable())
+        tree = type(self)(resolver, self._revision, self.pinned())
         tree._expected = {path: self._expected[path] for path in paths if path in self._expected}
         return tree
+
+    def _version_of(self, path: str) -> str:
+        return self.pinned()
 
     def link(self, path: str, refused: Link | None = None) -> Link:
         """Resolve the file, and raise unless it is the one that was expected."""
         if refused:
             self._links.discard(path, refused)
-        link = self._links.get(path, partial(self._resolver.resolve, self.pinned(), path))
+        link = self._links.get(path, lambda: self._resolver.resolve(self._version_of(path), path))
         if path in self._expected and link.denies(self._expected[path]):
             raise changed(self.label(path), "has changed")
         return link
 
     @property
     def _hub_cache(self) -> Cache:
-        return Cache(self._resolver.address.repo_id)  # that of the machine we are unpickled on
+        return Cache(self._resolver.address)  # that of the machine we are unpickled on
 
     def _copy(self, path: str) -> CheckedFile | None:
         """The whole file, if the Hub's cache on this machine has it."""
@@ -138,8 +143,7 @@ class HubTree(ListedTree):
         """What the disk cache has of the file. Its key is the hash that the Hub states."""
         if self._disk is None:
             return None
-        file = self.link(path).file
-        return self._disk.file(digest) if (digest := file.sha256 or file.git) else None
+        return self._disk.file(digest) if (digest := self.link(path).file.digest) else None
 
     def prepare(self, path: str) -> None:
         self._copy(path)
@@ -227,8 +231,8 @@ class HubTree(ListedTree):
 
     def _finish(
         self, path: str, link: Link, span: transport.Span, sent: Future[transport.Reply]
-    ) -> None:
-        """Wait until the span has its bytes."""
+    ) -> tuple[Link, transport.Reply]:
+        """Wait until the span has its bytes, and return what gave them."""
         retries = Retries()
         while (reply := self._resolver.fetch(link.url, path, sent, span=span)).status >= 300:
             if reply.status == 416:
@@ -242,6 +246,7 @@ class HubTree(ListedTree):
                 )
             link = self.link(path, refused=link)  # most likely it has expired
             sent = self._start(path, link, span)
+        return link, reply
 
 
 def places(address: Address, revision: str | None, path: str) -> list[Place]:

@@ -99,7 +99,8 @@ def _packs_to(new: DraftArray, ids: Ints, spec: ArraySpec, file: File, folder: s
         return False
     with scratch.workbench(folder, scratch.new_run()) as bench, scratch.writing(folder):
         task = ShardTask(file.path, file.size, replace(new, spec=spec), ids)
-        return bool(task.write(bench / "shard", lambda: None).file.matches(file))
+        made = task.write(location := bench / "shard", lambda: None).file
+        return bool(file.matches(made.with_xet(location) if file.xet else made))
 
 
 def _unequal(old: Array, new: Array, coding: Coding | None) -> Array:
