@@ -43,7 +43,9 @@ class SampleOverview(Overview):
     """Takes rows from the splits themselves, so that no store is opened."""
 
     def __init__(self, splits, repo_id="org/repo"):
-        super().__init__(SimpleNamespace(label=repo_id, remote=bool(repo_id)), Index(splits), None)
+        uri = f"hf://datasets/{repo_id}"
+        repo = SimpleNamespace(label=repo_id, remote=bool(repo_id), uri=uri, git_like=True)
+        super().__init__(repo, Index(splits), None)
 
     def batch(self, split, names, rows):
         return split.batch(names, rows)
