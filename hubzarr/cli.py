@@ -59,7 +59,10 @@ class _Command(click.Command):
 def main() -> None:
     """Upload, index and stream Zarr on the Hugging Face Hub.
 
+    In every command, hf://buckets/ORG/NAME[/PREFIX] can take the place of ORG/REPO.
+
     \b
+    hubzarr demo
     hubzarr upload ./store.zarr org/repo
     python -c 'import hubzarr; print(hubzarr.load("org/repo", streaming=True))'
     """
@@ -191,7 +194,7 @@ def _report(plan: "Plan", as_json: bool) -> None:
         click.echo(f"{plan.url or plan.target}\n{plan.load}")
 
 
-@main.command(short_help="Upload Zarr stores to a repo or a bucket.")
+@main.command(short_help="Upload Zarr, NetCDF or HDF5 to a repo or a bucket.")
 @click.argument("places", metavar="SOURCE... ORG/REPO", nargs=-1, callback=_sources_and_target)
 @_packing
 @click.option("--private", is_flag=True, help="Create the repo as a private one.")
@@ -201,16 +204,17 @@ def _report(plan: "Plan", as_json: bool) -> None:
     "--scratch-dir", metavar="DIR", help="Where shards wait to be sent.  [default: the temp folder]"
 )
 def upload(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Upload Zarr stores as sharded, consolidated v3, with an index, a card and a preview.
+    """Upload arrays as sharded, consolidated Zarr v3, with an index, a card and a preview.
 
-    A SOURCE is a folder, a zip, a file of references, a URL, a glob or a folder of stores.
-    It may also be NetCDF, HDF5 or .h5ad.
-    Here and in every command, hf://buckets/ORG/NAME[/PREFIX] can take the place of ORG/REPO.
+    A SOURCE is Zarr (a folder, a zip or a file of references), NetCDF, HDF5 or .h5ad, or a folder
+    or a glob of these. It may be a URL.
+
     After an interruption, the same command goes on where it stopped.
 
     \b
     hubzarr upload ./store.zarr org/repo --dry-run
-    hubzarr upload today.zarr org/repo --update
+    hubzarr upload "era5/*.nc" org/era5 --splits train=..2018,test=2019..
+    hubzarr upload today.nc org/era5 --update
     """
     _report(hubzarr.upload(places[:-1], places[-1], **_given(options)), as_json)
 
@@ -372,7 +376,9 @@ def cache(folder: str | None, clear: bool) -> None:
 
 @main.command(short_help="Try it all out, with no account and no network.")
 def demo() -> None:
-    """Make a small store, then upload, index and stream it, against a local stand-in for the Hub.
+    """Go from NetCDF files to a normalised training batch, against a local stand-in for the Hub.
+
+    Without the extra hubzarr[netcdf], it starts from Zarr stores.
 
     \b
     hubzarr demo

@@ -3,6 +3,7 @@
 import importlib.util
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import anndata
@@ -33,6 +34,15 @@ def weather(path, start, hours):
     return path
 
 
+def anemoi(path):
+    dates = np.datetime64("2024-01-01", "s") + np.arange(24) * np.timedelta64(6, "h")
+    data = np.random.default_rng(0).normal(size=(24, 3, 1, 10)).astype("f4")
+    grid = {"latitudes": np.linspace(0, 90, 10), "longitudes": np.linspace(0, 180, 10)}
+    write_store(path, {"data": data, "dates": dates, **grid})
+    zarr.open_group(path).attrs["variables"] = ["2t", "msl", "tp"]
+    return path
+
+
 def microscope(path):
     write_store(path, {"0": np.ones((2, 32, 32), "u2"), "1": np.ones((2, 16, 16), "u2")})
     multiscale = {"axes": ["c", "y", "x"], "datasets": [{"path": "0"}, {"path": "1"}]}
@@ -60,7 +70,9 @@ def world(hub, tmp_path, monkeypatch):
         weather(f"era5/day_{day}.nc", f"2024-01-0{day}", 24)
         weather(f"days/day_{day}.zarr", f"2024-01-0{day}", 24)
     hub.put("their/repo", tmp_path / "days")
-    robot = {"data/action": np.ones((8, 2)), "meta/episode_ends": np.array([3, 8])}
+    anemoi("anemoi.zarr")
+    robot = {"data/action": np.ones((8, 2)), "data/state": np.ones((8, 3))}
+    robot["meta/episode_ends"] = np.array([3, 8])
     hubzarr.upload(weather("store.zarr", "2024-01-01", 96), "org/weather")
     hubzarr.upload(cells("cells.zarr"), "org/cells")
     hubzarr.upload(microscope("image.zarr"), "org/images")
@@ -88,6 +100,26 @@ def run_snippets(text):
 )
 def test_snippets_run(world, page):
     assert run_snippets(page.read_text())
+
+
+def test_the_demo_takes_the_steps_of_the_readme():
+    result = run("demo")
+    steps = re.findall(r"^(?:>>> |\$ (?=hubzarr upload))(.*)", result.stdout, re.MULTILINE)
+
+    assert result.exit_code == 0, result.stderr
+    assert len(steps) == 5
+    assert [step for step in steps if step not in PAGES[0].read_text()] == []
+    assert "t2m: float32 (32, 3, 46, 90)" in result.stdout
+
+
+def test_the_demo_without_extras_starts_from_zarr_and_says_so(monkeypatch):
+    for package in ("h5py", "netCDF4"):
+        monkeypatch.setitem(sys.modules, package, None)
+    said = run("demo").stdout
+
+    assert "hubzarr[netcdf]" in said
+    assert "*.nc" not in said
+    assert "t2m: float32 (32, 3, 46, 90)" in said
 
 
 def test_the_snippets_on_cards_run(world, hub):
