@@ -1,6 +1,5 @@
 """Figures of some values, which merge into those of all the values together."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import numpy as np
 from hubzarr.arrays.dtypes import Array
 
 MOST_LABELS = 100_000
+_MOST_CHARACTERS = 10**6  # of all labels together: longer texts are data, not labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,22 +72,6 @@ class Tally:
             distances = np.subtract(data, mean[:, None], dtype=np.float64)
             squares = np.square(distances, out=distances).sum(axis=1, where=present)
         return replace(tally, mean=mean, squares=squares)
-
-    @classmethod
-    def of_sparse(cls, data: Array, indices: Array, shape: tuple[int, int], keep: bool) -> "Tally":
-        """The entries of a matrix with their columns, which ``keep`` keeps. Zeros are values."""
-        steps, cells = (shape[1], shape[0]) if keep else (1, math.prod(shape))
-        at, present = indices if keep else np.zeros(len(data), np.int64), data == data
-        missing = np.bincount(at[~present], minlength=steps)
-        at, data = at[present], data[present]
-        stored, count = np.bincount(at, minlength=steps), cells - missing
-        low, high = _extremes(data.dtype)
-        least, most = (np.where(stored < count, data.dtype.type(0), end) for end in (high, low))
-        np.minimum.at(least, at, data)
-        np.maximum.at(most, at, data)
-        mean = np.bincount(at, data, steps) / np.maximum(count, 1)
-        squares = np.bincount(at, (data - mean[at]) ** 2, steps) + (count - stored) * mean**2
-        return cls(count, missing, least, most, mean, squares)
 
     @classmethod
     def of_groups(cls, data: Array, groups: Array, steps: int) -> "Tally":
@@ -186,10 +170,12 @@ def _extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 def _counted(values: Array) -> Counter[Any] | None:
     if values.dtype.kind in "OSU":
-        return _unless_many(Counter(values.tolist()))
+        are_dates = len(values) and hasattr(values[0], "calendar")
+        return None if are_dates else _unless_many(Counter(values.tolist()))
     found, counts = np.unique(values, return_counts=True)
     return _unless_many(Counter(dict(zip(found.tolist(), counts.tolist(), strict=True))))
 
 
 def _unless_many(counts: Counter[Any]) -> Counter[Any] | None:
-    return counts if len(counts) <= MOST_LABELS else None
+    texts = (len(label) for label in counts if isinstance(label, str | bytes))
+    return counts if len(counts) <= MOST_LABELS and sum(texts) <= _MOST_CHARACTERS else None

@@ -27,7 +27,18 @@ class Summary:
         channels = {dim: values.shape[axis] for dim, axis in axes.items()}
         turned = np.moveaxis(values, [*axes.values()], range(len(axes))).copy() if axes else values
         tally = Tally.of(turned.reshape(math.prod(channels.values()), -1), 0, labels)
-        return cls(tally, channels, histogram_of(values, tally))
+        return cls(tally, channels, _histogram(values, tally))
+
+    @classmethod
+    def of_entries(cls, data: Array, columns: Array, channels: Mapping[str, int]) -> "Summary":
+        """Of the values that a sparse matrix stores. Its columns may be the one channel."""
+        tally = Tally.of_groups(data, columns, *channels.values()) if channels else Tally.of(data)
+        return cls(tally, channels, _histogram(data, tally)).uncounted()
+
+    def with_zeros(self, size: int) -> "Summary":
+        """With the rest of a sparse matrix of ``size`` values."""
+        assert self.tally.min is not None
+        return self.filled(size // len(self.tally.count), np.zeros(1, self.tally.min.dtype))
 
     @classmethod
     def total(cls, parts: Iterable["Summary"]) -> "Summary":
@@ -99,7 +110,7 @@ class Summary:
         return [*self.channels].index(dim)
 
 
-def histogram_of(values: Array, tally: Tally) -> Histogram | None:
+def _histogram(values: Array, tally: Tally) -> Histogram | None:
     """``tally`` is that of these values."""
     some = tally.count > 0
     if values.dtype.kind not in "iuf" or tally.min is None or tally.max is None or not some.any():

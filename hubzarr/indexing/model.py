@@ -128,9 +128,16 @@ class Entry:
     def arrays(self) -> Mapping[str, ArrayEntry]:
         return self.detail.get().arrays
 
-    def all_files(self) -> dict[str, File]:
+    def arrays_of(self, names: Iterable[str]) -> list[str]:
+        """The paths of the arrays that those of these columns which it has are read from."""
+        columns = self.schema.columns
+        return [path for name in names if name in columns for path in columns[name].arrays]
+
+    def all_files(self, paths: Iterable[str] | None = None) -> dict[str, File]:
+        """With ``paths``, the shards of other arrays are left out."""
         detail = self.detail.get()
-        pieces = (piece for array in detail.arrays.values() for piece in array.pieces().values())
+        arrays = (detail.arrays[path] for path in (detail.arrays if paths is None else paths))
+        pieces = (piece for array in arrays for piece in array.pieces().values())
         files = [*detail.other_files, *(piece.file for piece in pieces if piece.file)]
         return {file.path: file for file in files}
 

@@ -61,6 +61,11 @@ class Schema:
         return any(r.array is not None and r.axis is None for r in self.columns.values())
 
     @property
+    def can_grow(self) -> bool:
+        """Whether rows can be added to such a store."""
+        return self.convention in ("plain", "xarray", "replay")
+
+    @property
     def is_timed(self) -> bool:
         """Whether the rows are steps of time, which must never repeat."""
         if self.coordinate is None:
@@ -77,6 +82,11 @@ class Schema:
             for role, path in recipe.paths.items()
             if role not in ("categories", "ends")
         }
+
+
+def is_mask(convention: str, name: str) -> bool:
+    """Whether the pixels of a column name the objects in an image."""
+    return convention == "ome" and name.partition("/")[0] == "labels"
 
 
 def describe_column(column: Column) -> str:

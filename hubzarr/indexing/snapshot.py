@@ -2,14 +2,14 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from hubzarr._common.paths import ancestors, as_folder, join, stem
-from hubzarr._common.threads import Memo
-from hubzarr.errors import DataError
+from hubzarr._common.threads import CORES, Memo, gather
+from hubzarr.errors import DataError, StaleIndexError
 from hubzarr.indexing import choices
 from hubzarr.indexing.building import build_entries
 from hubzarr.indexing.checking import Batch, Check, require_unchanged
@@ -22,7 +22,7 @@ from hubzarr.indexing.statistics.ledger import Ledger
 from hubzarr.storage.changes import is_metadata
 from hubzarr.storage.hashes import File, changed
 from hubzarr.storage.repo import INDEX_FILE, Repo
-from hubzarr.storage.survey import Survey
+from hubzarr.storage.survey import GivenUpError, Survey
 from hubzarr.storage.tree import Tree
 from hubzarr.stores import record
 from hubzarr.stores.discovery import find_stores
@@ -77,6 +77,25 @@ class Snapshot:
                 if path not in files or not self.holds(files[path]):
                     how = "has changed" if path in self.sizes else "is missing"
                     raise changed(self.tree.label(path), how if path in files else "is new")
+
+    def is_as_indexed(self, entries: Sequence[Entry], names: Collection[str]) -> bool:
+        """Whether these columns are known to be unchanged, for an answer that reads none."""
+        arrays = {e: e.arrays_of(names) for e in entries if not self._commit_of(e)}
+        listed = gather(lambda entry: entry.all_files(arrays[entry]), [*arrays], 8)
+        files = [file for own in listed for file in own.values()]
+        with contextlib.suppress(GivenUpError, StaleIndexError):
+            if not self.repo.hashed:
+                now = Snapshot(self.repo, self.tree.at())
+                gather(now.open, [*arrays], CORES)
+                return all(gather(now.holds, files, CORES))
+            if survey := self._surveys.get(None, self.tree.survey):
+                found = survey.look_up(sorted({file.path for file in files})).files
+                for entry, paths in arrays.items():
+                    if check := self._check(entry):
+                        check.require()
+                        gather(check.require_empty, paths, 8)
+                return all(f.path in found and f.matches(found[f.path]) for f in files)
+        return False
 
     def check_together(self, entries: Sequence[Entry]) -> None:
         """Have these stores share the requests of their checks, should they be opened."""

@@ -15,6 +15,7 @@ from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
+from hubzarr.read.kept_statistics import of_store
 from hubzarr.read.labels import GREGORIAN, Labels, Search
 from hubzarr.read.table import Part, Table
 from hubzarr.read.values import concatenate, dense
@@ -103,9 +104,24 @@ def select(table: Table, rows: Runs, name: str, key: Any) -> tuple[Runs, Search]
             search.note_whole(extent)
             found.append(part.rows)
         else:
-            unsure.append(part.rows)
-    searched = rows.intersect(Runs.concatenate(unsure))
+            unsure.append(part)
+    searched = rows.intersect(Runs.concatenate(part.rows for part in unsure))
+    unknown = [part for part in unsure if not (extents and part.entry.extent)]
+    searched = searched.without(_passed_by(table, unknown, coordinate.name, search))
     coordinate.require_few(searched, "Searching", "Go by position, with isel()")
     for block, values in coordinate.blocks(searched):
         found.append(block.picked(Runs.from_ids(np.flatnonzero(search.matches(values)))))
     return rows.intersect(Runs.concatenate(found).sorted()), search
+
+
+def _passed_by(table: Table, parts: list[Part], name: str, search: Search) -> Runs:
+    """The rows of those stores whose statistics rule out a match, where asking saves requests."""
+
+    def cannot_match(part: Part) -> bool:
+        summary = of_store(table, part, name)
+        return summary is not None and not search.may_match(summary.tally)
+
+    asked = parts if table.remote and len(parts) > 1 else []
+    passed = itertools.compress(asked, gather(cannot_match, asked, 8))
+    rows = Runs.concatenate(part.rows for part in passed)
+    return rows if len(rows) and table.is_as_indexed(rows, [name]) else rows.slice(0, 0)

@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,77 +13,116 @@ from hubzarr._common.threads import gather
 from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.statistics import Tally
 from hubzarr.arrays.summaries import Summary
-from hubzarr.errors import DataError
-from hubzarr.indexing.schema import Column
+from hubzarr.errors import DataError, UnreachableError
 from hubzarr.read.joins.readers import missing
 from hubzarr.read.table import Part, Table
 
+_UNUSABLE = (DataError, UnreachableError)  # the values can still be read, if only from a cache
+_STORES_AT_ONCE = 8
+
+
+def covered(table: Table, rows: Runs) -> Runs:
+    """Those of these ascending rows that make up spans of which statistics are kept."""
+
+    def spans_in(part: Part) -> Runs:
+        return Runs.of(*np.reshape([*_spans(part, rows).values()], (-1, 2)).T)
+
+    with suppress(*_UNUSABLE):
+        return Runs.concatenate(gather(spans_in, table.parts(rows), _STORES_AT_ONCE)).merged()
+    return rows.slice(0, 0)
+
 
 def kept_statistics(
-    table: Table, names: Iterable[str] | None = None, along: bool = False, rows: Runs | None = None
+    table: Table,
+    names: Iterable[str] | None = None,
+    along: bool | Collection[str] = False,
+    rows: Runs | None = None,
 ) -> dict[str, Summary] | None:
-    """By column, of ascending ``rows`` or else all. None unless each store has them for its rows.
+    """By column, of ascending ``rows`` or else all. None unless they are all ``covered``.
 
-    A column of which none are kept is left out. Only with ``along`` do summaries have their
-    channels, and counts of more than a few hundred labels.
+    A column of which none are kept is left out. Only with ``along``, which may name columns, do
+    summaries have their channels, and counts of more than a few hundred labels. They describe
+    the stores as they were indexed; ``Table.is_as_indexed`` tells whether that still holds.
     """
     rows = table.rows if rows is None else rows
-    with suppress(DataError):  # the values can still be read, and `index --stats` mends this
+    names = [*(table.schema if names is None else names)]
+    long = ({*names} if along else set()) if isinstance(along, bool) else along
+    if not 0 < len(rows) == len(covered(table, rows)):
+        return None
+    totals: dict[str, Summary | None] = {}
+
+    def shares(part: Part) -> dict[str, Summary | None]:
+        has_all, own = table.alignment.join.mode == "position", part.entry.schema.columns
+        wanted = (name for name in names if (has_all or name in own) and totals.get(name, True))
+        return {name: _share(table, part, rows, name, name in long) for name in wanted}
+
+    with suppress(*_UNUSABLE):
         parts = table.parts(rows)
-        spans = gather(lambda part: _spans_in(part, rows), parts, 8)
-        if parts and all(spans):
-            chosen = [*zip(parts, spans, strict=True)]
-            names = table.schema if names is None else names
-            merged = {name: _merged(table, chosen, name, along) for name in names}
-            return {name: summary for name, summary in merged.items() if summary}
+        for at in range(0, len(parts), _STORES_AT_ONCE):  # so that each page is fetched once
+            for found in gather(shares, parts[at : at + _STORES_AT_ONCE]):
+                for name, share in found.items():
+                    totals[name] = _added(totals[name], share) if name in totals else share
+        filled = partial(_filled, table, len(rows))
+        return {name: filled(name, total) for name in names if (total := totals.get(name))}
     return None
 
 
-def _spans_in(part: Part, rows: Runs) -> dict[int, int]:
-    """The length of each span of a store that is among the rows; none if the rows cut one."""
+def of_store(table: Table, part: Part, name: str) -> Summary | None:
+    """Of all the rows that one store has in a column."""
+    with suppress(*_UNUSABLE):
+        return _share(table, part, part.rows, name, along=False)
+    return None
+
+
+def _spans(part: Part, rows: Runs) -> dict[int, tuple[int, int]]:
+    """The first row and the stop of each span of a store that lies wholly among the rows."""
     if (kept := part.entry.statistics.get()) is None:
         return {}
     edges = np.array(kept.edges) + part.start
-    taken = np.diff(rows.rank(edges))
-    whole = ((taken == 0) | (taken == np.diff(edges))).all()
-    return {at: length for at, length in enumerate(taken.tolist()) if length} if whole else {}
+    whole = np.flatnonzero(np.diff(rows.rank(edges)) == np.diff(edges))
+    return {at: (edges[at], edges[at + 1]) for at in whole.tolist()}
 
 
-def _merged(
-    table: Table, chosen: Sequence[tuple[Part, dict[int, int]]], name: str, along: bool
-) -> Summary | None:
-    column, mode = Column.of(table.split.columns.get()[name]), table.alignment.join.mode
-    total, binned = None, True
-    for part, spans in chosen:
-        if name not in part.entry.schema.columns and mode != "position":
-            continue
-        if (own := _of_store(table, part, spans, name, along)) is None:
-            return None
-        if total and total.channels != own.channels:  # images may differ in this
-            total, own = total.keeping(), own.keeping()
-        total = total.merged(own) if total else own
-        binned &= own.histogram is not None or not own.tally.count.any()
-    if total and mode == "outer" and column.encoding != "image":
-        sizes = zip(column.dims, column.shape, strict=True)
-        size = math.prod(length or 0 for dim, length in sizes if dim not in total.channels)
-        rows = sum(sum(spans.values()) for _, spans in chosen)
-        total = total.filled(size * rows, missing((1,), column))
-    return total if binned or not total else replace(total, histogram=None)
-
-
-def _of_store(
-    table: Table, part: Part, spans: Iterable[int], name: str, along: bool
-) -> Summary | None:
-    """A store's share, in the dtype and at the labels of the split."""
-    entry, alignment, kept = part.entry, table.alignment, part.entry.statistics.get()
-    recipe, dtype = entry.schema.columns.get(name), table.split.columns.get()[name].dtype
-    if not kept or not recipe or (recipe.dtype.kind in "OSU") != (dtype.kind in "OSU"):
+def _added(total: Summary | None, share: Summary | None) -> Summary | None:
+    if not total or not share:
         return None
+    if total.channels != share.channels:  # images may differ in this
+        total, share = total.keeping(), share.keeping()
+    merged = total.merged(share)
+    return merged if _is_binned(total) and _is_binned(share) else replace(merged, histogram=None)
+
+
+def _is_binned(summary: Summary) -> bool:
+    return summary.histogram is not None or not summary.tally.count.any()
+
+
+def _filled(table: Table, rows: int, name: str, total: Summary) -> Summary:
+    """With what an outer join puts where a store lacks the column or a label."""
+    column, tally = table.schema[name], total.tally
+    if table.alignment.join.mode != "outer" or column.encoding == "image":
+        return total
+    sizes = zip(column.dims, column.shape, strict=True)
+    size = rows * math.prod(length or 0 for dim, length in sizes if dim not in total.channels)
+    if (tally.count + tally.missing == size).all():
+        return total
+    filled = total.filled(size, missing((1,), column))
+    return filled if _is_binned(total) else replace(filled, histogram=None)
+
+
+def _share(table: Table, part: Part, rows: Runs, name: str, along: bool) -> Summary | None:
+    """A store's share of these rows, in the dtype and at the labels of the split."""
+    entry, alignment, kept = part.entry, table.alignment, part.entry.statistics.get()
+    recipe, dtype = entry.schema.columns.get(name), table.schema[name].dtype
+    if not kept or not recipe or (recipe.encoding in ("cf", "categorical") and not table.decode):
+        return None
+    kinds = {recipe.dtype.kind, dtype.kind}
+    if len(kinds) > 1 and not (kinds <= {*"biuf"} or kinds in ({*"OS"}, {*"OU"})):
+        return None  # reading makes other labels of its values
     axes = alignment.axes(entry, name)
     drops = bool(axes) and alignment.join.mode == "inner"
     if not (every := kept.spans(name, along or drops)):
         return None
-    summary = Summary.total(every[at] for at in spans).astype(dtype)
+    summary = Summary.total(every[at] for at in _spans(part, rows)).astype(dtype)
     if recipe.encoding == "episode" and part.first_episode:
         summary = Summary(_shifted(summary.tally, part.first_episode))
     for at, axis in axes.items():

@@ -12,6 +12,7 @@ import numpy as np
 from hubzarr._common.text import listed
 from hubzarr.arrays import bounds
 from hubzarr.arrays.dtypes import Array, DType, Ints
+from hubzarr.arrays.statistics import Tally
 from hubzarr.arrays.times import Ordinals
 from hubzarr.errors import UsageError, warn
 from hubzarr.indexing.model import Extent
@@ -124,6 +125,18 @@ class Search:
         items, numbers = values.tolist(), self._numbers
         self._found[[k for item in numbers.keys() & items for k in numbers[item]]] = True
         return np.array([item in numbers for item in items], bool)
+
+    def may_match(self, tally: Tally) -> bool:
+        """Whether any of the values that these are the figures of might match."""
+        if not self.between:
+            labels = [*(tally.counts or ()), *[None] * int(tally.missing.any())]
+            return tally.counts is None or not self._numbers.keys().isdisjoint(labels)
+        if tally.counts is not None:
+            return any(self.between.may_match((number, number)) for number in tally.counts)
+        if tally.min is None or tally.max is None:
+            return True
+        ends = Ordinals.of(np.append(tally.min, tally.max))
+        return bool(tally.count.any()) and self.between.may_match(ends.extent() if ends else None)
 
     def note_whole(self, extent: Extent) -> None:
         """A key stands for all of a store, which was not read."""

@@ -28,6 +28,10 @@ class Pick:
         return range(found[0], found[-1] + 1) if together else found
 
 
+Cuts = tuple[tuple[str, Pick], ...]
+"""Picks that are made one after another, each with its dimension."""
+
+
 def among(steps: Sequenced, wanted: Sequenced | None) -> Sequenced:
     """Those of ``steps`` at the ``wanted`` positions; with None, all."""
     if wanted is None:

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -151,6 +151,11 @@ class Table:
         self.store(part)
         if self._snapshot:
             self._snapshot.require_current(part.entry)
+
+    def is_as_indexed(self, rows: Runs, names: Collection[str]) -> bool:
+        """Whether nobody has changed these columns in the stores of these rows, for certain."""
+        entries = [part.entry for part in self.parts(rows)]
+        return self._snapshot is None or self._snapshot.is_as_indexed(entries, names)
 
     def reader(self, part: Part, name: str, decoded: bool = False) -> Reader:
         """With ``decoded``, it decodes even if the table does not."""

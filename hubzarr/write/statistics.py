@@ -29,6 +29,7 @@ from hubzarr.write.uploads import StoreUpload
 Chosen = Mapping[SplitKey, Choices]
 
 _MOST_SPANS = 64
+_SUMMARY_BYTES, _CHANNEL_BYTES = 400, 80  # as JSON
 
 
 def _edges(member: Member, choices: Choices | None) -> tuple[int, ...]:
@@ -62,17 +63,17 @@ def with_gauges(
 
 
 def ledger_paths(uploads: Sequence[StoreUpload], snapshot: Snapshot) -> set[str]:
-    """As many as the ledger may gain. The shards are not known yet, so their size stands in."""
-    size = 0
-    for upload in uploads:
-        for recipe in upload.draft.schema.columns.values():
-            stored = sum(upload.draft.arrays[path].stored_bytes for path in recipe.arrays)
+    """About as many as the ledger may gain. The shards are not known yet, so bytes stand in."""
+    columns = along = shards = 0
+    for draft in (upload.draft for upload in uploads):
+        for recipe in draft.schema.columns.values():
+            stored = sum(draft.arrays[path].stored_bytes for path in recipe.arrays)
             channels = math.prod(recipe.shape[at] or 0 for at in channels_of(recipe).values())
-            size += (3 + stored // limits.GROWING_SHARD_BYTES) * (400 + 80 * min(channels, 100))
-            size += 80 * channels
-    pages = (
-        0 if size + snapshot.sizes.get(LEDGER_FILE, 0) < AT_HAND_BYTES else 3 + size // PAGE_BYTES
-    )
+            size = _SUMMARY_BYTES + _CHANNEL_BYTES * channels
+            columns, along = columns + _SUMMARY_BYTES, along + size * (channels > 1)
+            shards += size * (1 + stored // limits.GROWING_SHARD_BYTES) * draft.schema.can_grow
+    sizes = (size + snapshot.sizes.get(LEDGER_FILE, 0) for size in (columns, along, shards))
+    pages = sum(1 + 2 * size // PAGE_BYTES for size in sizes if size > AT_HAND_BYTES)
     return {LEDGER_FILE, *map(page_path, map(str, range(pages)))}
 
 

@@ -420,7 +420,8 @@ def as_format_1(tmp_path, makers):
     """A split as the first format joined it, which looked at less."""
     folder = tmp_path / "repo"
     for source in both(tmp_path, *makers):
-        shutil.copytree(pack(tmp_path / source.stem, source), folder, dirs_exist_ok=True)
+        hubzarr.pack(source, alone := tmp_path / source.stem, preview=False, stats=False)
+        shutil.copytree(alone, folder, dirs_exist_ok=True)
     for record in folder.glob("*.hubzarr"):
         record.write_text(record.read_text().replace('"format_version":2', '"format_version":1'))
     with pytest.warns(HubzarrWarning, match="do not mean the same"):

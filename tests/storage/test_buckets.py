@@ -45,7 +45,7 @@ def test_every_command(hub, tmp_path):
     assert HfApi().bucket_info(BUCKET).private
     files = inside(hub)
     assert {path.split("/")[0] for path in files} == {
-        "README.md", "hubzarr.json", "a.hubzarr", "a.zarr",
+        "README.md", "hubzarr.json", ".hubzarr", "a.hubzarr", "a.zarr",
     }  # fmt: skip
     assert f'"{TARGET}/a.zarr"' in files["README.md"].decode()
     assert same(loaded(TARGET), arrays)

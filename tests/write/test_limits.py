@@ -87,7 +87,7 @@ def test_10001_tiny_stores_fan_out(tmp_path):
 
 
 def test_what_the_repo_holds_counts_towards_a_folder(hub, tmp_path):
-    hub.put(REPO, {f"{k}.txt": b"" for k in range(9_995)})
+    hub.put(REPO, {f"{k}.txt": b"" for k in range(9_994)})
     source = write_files(tmp_path / "a.zarr", v2_files(np.arange(4)))
 
     assert "--max-files" in refusal("upload", source, REPO)
@@ -204,7 +204,7 @@ def test_shard_holds_its_size_stored_at_most_512_mb_decoded_and_a_table_of_1_mb(
 
 
 def test_rechunking_holds_a_bounded_part_of_the_array(tmp_path, monkeypatch):
-    monkeypatch.setattr("hubzarr.write.draft_arrays._DECODE_BYTES", 2 * MB)
+    monkeypatch.setattr("hubzarr.write.encoding._DECODE_BYTES", 2 * MB)
     values = np.broadcast_to(np.arange(500_000, dtype="u1"), (80, 500_000))
     zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(80, 10_000))
     pack(tmp_path / "a.zarr", tmp_path / "out", dry_run=True)  # so that imports do not count

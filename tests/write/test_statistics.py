@@ -97,7 +97,8 @@ def test_zips_labels_and_unwritten_chunks(tmp_path, out):
     hubzarr.pack(tmp_path / "a.zarr", out, max_files=8, **QUIET)
 
     assert [*out.rglob("*.zip")]
-    assert (found := kept(out)).keys() == {*group}
+    found = kept(out)
+    assert found.keys() == {*group}
     for name, summary in found.items():
         values = group[name][:]
         assert_summary(summary, values.astype(object) if name == "name" else values)
@@ -215,7 +216,7 @@ def test_ranges_that_cut_chunks_and_change_later(tmp_path, out):
 def test_a_resumed_upload_has_the_same(tmp_path, hub, monkeypatch):
     source = chunked(air(), tmp_path / "a.zarr")
     hubzarr.upload(source, "org/once", **SMALL)
-    monkeypatch.setattr(hubzarr.limits, "COMMIT_OPERATIONS", 10)
+    monkeypatch.setattr(hubzarr.limits, "COMMIT_OPERATIONS", 4)
     assert not finishes_within(3, lambda: hubzarr.upload(source, REPO, **SMALL))
     hubzarr.upload(source, REPO, **SMALL)
     assert snapshot(hub)[LEDGER] == snapshot(hub, "org/once")[LEDGER]

@@ -100,7 +100,6 @@ def test_a_split_with_no_coordinate_keeps_its_order(tmp_path, out):
 
 def test_a_damaged_order_is_named(pack, out):
     pack(day(1), "a")
-    (out / ".hubzarr").mkdir()
     (out / ".hubzarr/order.json").write_text('{"splits": [1]}')
 
     assert "order.json is no valid order" in refusal("index", out)

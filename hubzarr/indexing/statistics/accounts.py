@@ -3,8 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ Patch = tuple[int, int, int]
 
 MOST_CHANNELS = 2**18
 
-_FEW_LABELS, _LABEL_BYTES = 500, 10**6
+_FEW_LABELS = 500
 _PATCHES_IN_ITEM = 64  # so that an append leaves the pages of old shards as they are
 _FIGURES = ("count", "missing", "min", "max", "mean", "squares")
 
@@ -33,6 +32,7 @@ class StoreStatistics:
     """A summary of each column in each span of rows. Damage raises ``DataError`` when it is met."""
 
     account: Account
+    _loaded: Memo[Json] = field(default_factory=Memo)
 
     @classmethod
     def of(
@@ -42,39 +42,36 @@ class StoreStatistics:
         patches: Mapping[str, Mapping[Patch, Summary]],
     ) -> "StoreStatistics":
         whole = {n: [_json(s.keeping(), _FEW_LABELS) for s in own] for n, own in columns.items()}
-        along = (
-            {"column": name, "spans": [*map(_json, spans)]}
+        along = [
+            name
             for name, spans in columns.items()
             if any(s.channels or len(s.tally.counts or ()) > _FEW_LABELS for s in spans)
-        )
+        ]
         return cls(
             {
-                "columns": [Item.of({"edges": [*edges], "columns": whole})],
-                "along": [*map(Item.of, along)],
+                "columns": [Item.of({"edges": [*edges], "columns": whole, "along": along})],
+                "along": [Item.of({"spans": [*map(_json, columns[name])]}) for name in along],
                 "shards": [*map(Item.of, _patches_json(patches))],
             }
         )
 
-    @cached_property
-    def _sections(self) -> Memo[list[Json]]:
-        return Memo()
-
-    def _section(self, name: str) -> list[Json]:
-        return self._sections.get(name, lambda: gather(lambda i: i.load(), self.account[name], 8))
+    @property
+    def _head(self) -> Json:
+        return self._loaded.get(None, self.account["columns"][0].load)
 
     @property
     def edges(self) -> list[int]:
         """The rows at which its spans start, and then the number of its rows."""
         with checked(LEDGER_FILE, MENDING):
-            return each(count, self._section("columns")[0]["edges"])
+            return each(count, self._head["edges"])
 
     def spans(self, name: str, along: bool = False) -> list[Summary] | None:
         """Only with ``along`` do they have channels and long lists of labels, which are large."""
         with checked(LEDGER_FILE, MENDING):
-            if (spans := self._section("columns")[0]["columns"].get(name)) is None:
+            if (spans := self._head["columns"].get(name)) is None:
                 return None
-            longer = self._section("along") if along else ()
-            spans = next((item["spans"] for item in longer if item["column"] == name), spans)
+            if along and name in (longer := items(self._head["along"])):
+                spans = self.account["along"][longer.index(name)].load()["spans"]
             require(len(spans) == len(self.edges) - 1, "a span is missing")
             return each(_summary, spans)
 
@@ -82,7 +79,7 @@ class StoreStatistics:
         """By column, the summaries of the chunks that are written, shard by shard."""
         found: dict[str, dict[Patch, Summary]] = {}
         with checked(LEDGER_FILE, MENDING):
-            for item in self._section("shards"):
+            for item in gather(lambda item: item.load(), self.account["shards"], 8):
                 own = found.setdefault(text(item["column"]), {})
                 for given in items(item["patches"]):
                     start, stop, shard = each(count, given["at"])
@@ -91,10 +88,9 @@ class StoreStatistics:
 
 
 def is_storable(summary: Summary) -> bool:
-    """Long texts would make the ledger a copy of the data."""
-    labels = summary.tally.counts or ()
-    plain = all(type(label) in (str, bytes, int, float, bool) for label in labels)
-    return plain and sum(len(str(label)) for label in labels) <= _LABEL_BYTES
+    return all(
+        type(label) in (str, bytes, int, float, bool) for label in summary.tally.counts or ()
+    )
 
 
 def _patches_json(patches: Mapping[str, Mapping[Patch, Summary]]) -> Iterator[Json]:

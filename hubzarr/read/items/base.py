@@ -12,6 +12,7 @@ from hubzarr.arrays.grid import as_ints
 from hubzarr.arrays.runs import Runs
 from hubzarr.indexing.schema import Column
 from hubzarr.read.columns import Cost, Dense, Extents, Region
+from hubzarr.read.picks import Cuts
 from hubzarr.read.table import Part, Table
 from hubzarr.read.values import Csr, Held
 from hubzarr.stores.needs import Need
@@ -45,6 +46,10 @@ class Items:
     def is_stored(self, name: str) -> bool:
         """Whether a column still means what the table's column of that name does."""
         return name in self.table.schema
+
+    def cuts(self, name: str) -> Cuts | None:
+        """What was cut from a column, if items are rows and its values are still the table's."""
+        return ()
 
     def row_of(self, ids: Ints) -> Ints:
         """The row of each item: for a window, its first one or its anchor."""
@@ -137,6 +142,10 @@ class Layer(Items):
 
     def is_stored(self, name: str) -> bool:
         return self.below.is_stored(name)
+
+    def cuts(self, name: str) -> Cuts | None:
+        """Unlike the rest, this holds only for a layer that says so."""
+        return None
 
     def row_of(self, ids: Ints) -> Ints:
         return self.below.row_of(ids)

@@ -15,6 +15,7 @@ from hubzarr.indexing.schema import Column
 from hubzarr.read.columns import Cost, Region
 from hubzarr.read.images import LazyImage, scaled
 from hubzarr.read.items.base import Items, Layer
+from hubzarr.read.picks import Cuts
 from hubzarr.read.table import Part
 from hubzarr.read.values import Csr, Deferred, Held, Values, converted, dense, each_object
 from hubzarr.stores.visit import Visit
@@ -32,6 +33,10 @@ class Cast(Layer):
     def columns(self) -> Mapping[str, Column]:
         columns = self.below.columns
         return {**columns, **{n: columns[n]._replace(dtype=self._dtype) for n in self._names}}
+
+    def cuts(self, name: str) -> Cuts | None:
+        is_exact = np.can_cast(self.below.columns[name].dtype, self.columns[name].dtype)
+        return self.below.cuts(name) if is_exact else None
 
     def cost(self, part: Part, name: str) -> Cost:
         cost = self.below.cost(part, name)
@@ -71,6 +76,9 @@ class Encoded(Layer):
     def categories(self, name: str) -> list[Any] | None:
         return self._categories if name == self._name else self.below.categories(name)
 
+    def cuts(self, name: str) -> Cuts | None:
+        return None if name == self._name else self.below.cuts(name)
+
     def blank(self, part: Part, name: str) -> Any:
         return -1 if name == self._name else self.below.blank(part, name)
 
@@ -108,6 +116,9 @@ class Normalized(Layer):
             encoding = encoding if encoding in ("image", "nullable") else "dense"
             columns[name] = columns[name]._replace(dtype=np.dtype("f4"), encoding=encoding)
         return columns
+
+    def cuts(self, name: str) -> Cuts | None:
+        return None if name in self._scales else self.below.cuts(name)
 
     def is_stored(self, name: str) -> bool:
         return name not in self._scales and self.below.is_stored(name)

@@ -11,7 +11,7 @@ from hubzarr.indexing.schema import Column
 from hubzarr.read import images
 from hubzarr.read.columns import Cost, Extents, Region
 from hubzarr.read.items.base import Items, Layer, grouped, last_axes, read_groups
-from hubzarr.read.picks import Pick, Sequenced, along, among, ascending
+from hubzarr.read.picks import Cuts, Pick, Sequenced, along, among, ascending
 from hubzarr.read.table import Part
 from hubzarr.read.values import Csr, Held, Values, converted, each_object
 from hubzarr.stores.needs import Need
@@ -46,6 +46,10 @@ class Cut(Layer):
         encoding = "dense" if column.encoding == "csr" and pick.drops else column.encoding
         shape, dims = tuple(size for _, size in sides), tuple(own for own, _ in sides)
         return Column(column.dtype, shape, dims, encoding)
+
+    def cuts(self, name: str) -> Cuts | None:
+        below = self.below.cuts(name)
+        return below if below is None or name not in self._picks else (*below, self._picks[name])
 
     def cost(self, part: Part, name: str) -> Cost:
         cost, column = self.below.cost(part, name), self.below.columns[name]

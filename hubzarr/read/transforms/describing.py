@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,16 @@ import numpy as np
 from hubzarr._common.text import listed
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.grid import as_ints
+from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.statistics import Scale, Statistics, Tally
+from hubzarr.arrays.summaries import Summary
 from hubzarr.errors import UnknownNameError, UsageError
-from hubzarr.indexing.schema import Column
+from hubzarr.indexing.schema import Column, is_mask
 from hubzarr.read import vocabulary
 from hubzarr.read.images import LazyImage
 from hubzarr.read.items.converted import Encoded, Normalized
+from hubzarr.read.kept_statistics import covered, kept_statistics
+from hubzarr.read.picks import Cuts
 from hubzarr.read.query import Query
 from hubzarr.read.transforms.scanning import scan
 
@@ -24,9 +29,8 @@ from hubzarr.read.transforms.scanning import scan
 def _is_label(query: Query, name: str) -> bool:
     """Whether the numbers of a column name things, so that their mean is of no use."""
     column = query.schema[name]
-    is_mask = query.table.split.convention == "ome" and name.partition("/")[0] == "labels"
     is_code = column.encoding in ("episode", "categorical") or query.categories(name) is not None
-    return is_mask or is_code or column.dtype.kind == "b"
+    return is_mask(query.table.split.convention, name) or is_code or column.dtype.kind == "b"
 
 
 def _kept_dim(query: Query, column: Column, per: str | int | None) -> str | None:
@@ -74,26 +78,72 @@ def statistics(
     }
 
 
+def _counts_numbers(query: Query, name: str) -> bool:
+    return _is_label(query, name) or not query.schema[name].shape
+
+
 def _tallies(query: Query, epoch: int, dims: Mapping[str, str | None]) -> dict[str, Tally]:
-    """By reading every item."""
-    members, tallies = query.arrangement.members(epoch), dict[str, Tally]()
-    counted = {n: _is_label(query, n) or not c.shape for n, c in query.schema.items()}
-    runs = members if members.ascends else members.sorted()
-    for _, batch in scan(query, epoch, runs, "Reading for statistics"):
-        for name, dim in dims.items():
-            for tally in _of_batch(
-                batch[name], query.schema[name], dim, counted[name], query.budget.read
-            ):
-                if name in tallies and tally.count.shape != tallies[name].count.shape:
-                    raise UsageError(f"The length of {dim!r} varies in {name!r}. Leave out per=.")
-                tallies[name] = tallies[name].merged(tally) if name in tallies else tally
+    """What the repo keeps, and by reading the rest."""
+    members = query.arrangement.members(epoch)
+    members = members if members.ascends else members.sorted()
+    known, tallies = _kept(query, members, dims)
+    unknown = [name for name in dims if name not in tallies]
+    for names, runs in (([*tallies], members.without(known)), (unknown, members)):
+        if not names or not len(runs):
+            continue
+        some = replace(query, fields={n: query.fields[n] for n in names}) if len(known) else query
+        for _, batch in scan(some, epoch, runs, "Reading for statistics"):
+            for name in names:
+                column, dim, labels = query.schema[name], dims[name], _counts_numbers(query, name)
+                for tally in _of_batch(batch[name], column, dim, labels, query.budget.read):
+                    if name in tallies and tally.count.shape != tallies[name].count.shape:
+                        raise UsageError(
+                            f"The length of {dim!r} varies in {name!r}. Leave out per=."
+                        )
+                    tallies[name] = tallies[name].merged(tally) if name in tallies else tally
 
     def of_nothing(name: str) -> Tally:
         column, dim = query.schema[name], dims[name]
         values = np.empty((0, *(size or 0 for size in column.shape)), column.dtype)
-        return Tally.of(values, column.dims.index(dim) + 1 if dim else None, counted[name])
+        axis = column.dims.index(dim) + 1 if dim else None
+        return Tally.of(values, axis, _counts_numbers(query, name))
 
     return {name: tallies.get(name) or of_nothing(name) for name in dims}
+
+
+def _kept(
+    query: Query, members: Runs, dims: Mapping[str, str | None]
+) -> tuple[Runs, dict[str, Tally]]:
+    """The rows that need not be read, and their tally in each column where that is so."""
+    table, nothing = query.table, members.slice(0, 0)
+    if query.maps or not members.ascends:
+        return nothing, {}
+    cuts: dict[str, Cuts] = {}
+    counted = set()
+    for name, column in query.schema.items():
+        own = None if query.fields[name].path else query.items.cuts(name)
+        kind = column.dtype.kind
+        if kind in "OSUb" or (kind in "iu" and _counts_numbers(query, name)):
+            counted.add(name)
+        if own is not None and not (own and name in counted):  # labels are counted as a whole
+            cuts[name] = own
+    rows = covered(table, members) if cuts else nothing
+    along = {name for name in cuts if cuts[name] or dims[name] or name in counted}
+    tallies = {}
+    for name, whole in (kept_statistics(table, cuts, along, rows) or {}).items():
+        summary, dim = _cut(whole, cuts[name]), dims[name]
+        if summary and dim in (None, *summary.channels):
+            summary = summary.keeping(dim).astype(query.schema[name].dtype)
+            tallies[name] = (summary if name in counted else summary.uncounted()).tally
+    return (rows, tallies) if tallies and table.is_as_indexed(rows, tallies) else (nothing, {})
+
+
+def _cut(summary: Summary, cuts: Cuts) -> Summary | None:
+    for dim, pick in cuts:
+        if dim not in summary.channels or not len(steps := pick.of(summary.channels[dim])):
+            return None
+        summary = summary.placed(dim, as_ints(steps))
+    return summary
 
 
 def _of_batch(
@@ -102,7 +152,9 @@ def _of_batch(
     if hasattr(values, "tocsr"):
         matrix = values.tocsr(copy=True)
         matrix.sum_duplicates()
-        yield Tally.of_sparse(matrix.data, matrix.indices, matrix.shape, dim is not None)
+        rows, width = matrix.shape
+        stored = Summary.of_entries(matrix.data, matrix.indices, {dim: width} if dim else {})
+        yield stored.with_zeros(rows * width).tally
     elif not isinstance(values, list):
         yield Tally.of(np.asanyarray(values), column.dims.index(dim) + 1 if dim else None, labels)
     else:

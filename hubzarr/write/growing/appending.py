@@ -24,7 +24,6 @@ from hubzarr.write.options import Options
 from hubzarr.write.replacing import UPDATE_ADVICE
 from hubzarr.write.uploads import Action, StoreUpload, Tally
 
-_APPENDABLE = ("plain", "xarray", "replay")
 _WAY_OUT = "Upload it under a new name instead, without --append"
 
 
@@ -69,7 +68,7 @@ def append(
 
 
 def _require_appendable(schema: Schema, label: str) -> None:
-    if schema.convention not in _APPENDABLE:
+    if not schema.can_grow:
         raise UsageError(
             f"--append extends plain, xarray and replay stores, but {label} is "
             f"{schema.convention}. {_WAY_OUT}: it then joins the split."

@@ -13,7 +13,7 @@ from hubzarr.errors import DataError
 from hubzarr.indexing.agreement.labels import UNNAMED
 from hubzarr.indexing.conventions.common import stored_values
 from hubzarr.indexing.recipes import Recipe
-from hubzarr.indexing.schema import Schema
+from hubzarr.indexing.schema import Schema, is_mask
 from hubzarr.indexing.statistics.accounts import MOST_CHANNELS
 from hubzarr.read.values import objects
 from hubzarr.stores.reading import Readable
@@ -70,14 +70,12 @@ class Gauge:
 
     def summary(self, values: Array) -> Summary:
         """Of decoded chunks, which are stacked on a first axis."""
-        found = Summary.of(values, {dim: at + 1 for dim, at in self.axes.items()}, self.labels)
-        return found.uncounted() if self.coding and self.coding.units else found  # cftime dates
+        return Summary.of(values, {dim: at + 1 for dim, at in self.axes.items()}, self.labels)
 
 
 def counts_labels(schema: Schema, name: str) -> bool:
     """Whether the whole numbers of a column may name things."""
-    is_mask = schema.convention == "ome" and name.partition("/")[0] == "labels"
-    return is_mask or not schema.columns[name].shape
+    return is_mask(schema.convention, name) or not schema.columns[name].shape
 
 
 def is_small(recipe: Recipe) -> bool:
@@ -140,6 +138,8 @@ def _entries(store: Store[Readable], recipe: Recipe) -> Entries:
         raise UnmeasurableError
     bounds, size = pointers.astype(np.int64), min(*data.spec.shape, *indices.spec.shape)
     if bounds.ndim != 1 or (np.diff(bounds, prepend=0, append=size) < 0).any():
+        raise UnmeasurableError
+    if (np.diff(bounds) > width).any():  # then entries share a place, and a row may not fit memory
         raise UnmeasurableError
     return Entries(indices, bounds, width)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from hubzarr._common.threads import gather
 from hubzarr.errors import DataError, warn
-from hubzarr.indexing.model import Entry, Index, Lazy
+from hubzarr.indexing.model import Entry, Index, Lazy, upload_order
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.statistics.accounts import StoreStatistics
 from hubzarr.indexing.statistics.ledger import (
@@ -61,7 +61,8 @@ def ledger_changes(snapshot: Snapshot, index: Index, drop: bool) -> tuple[list[P
 
     Unless it is to be dropped, the ledger stays even if it is empty: it says that they are wanted.
     """
-    entries, files = index.stores(), dict[str, bytes | None]()
+    entries = sorted(index.stores(), key=lambda entry: (entry.key[:2], upload_order(entry)))
+    files: dict[str, bytes | None] = {}
     accounts = {key_of(e): kept.account for e in entries if (kept := e.statistics.get())}
     if entries and not drop and (accounts or LEDGER_FILE in snapshot.sizes):
         try:

@@ -30,7 +30,6 @@ Advance = Callable[[int], object]
 
 _JOB_BYTES, _JOB_FILES = 32 * 10**6, 4096
 _SMALL_VALUES = 2**18
-_GROWING = ("plain", "xarray", "replay")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +54,7 @@ class Measurement:
 
     def statistics(self, advance: Advance) -> StoreStatistics:
         entry, columns, patches = self.entry, {}, {}
-        grows = entry.managed and not entry.zips and entry.schema.convention in _GROWING
+        grows = entry.managed and not entry.zips and entry.schema.can_grow
         gather(lambda a: a.read(advance), [a for own in self._arrays.values() for a in own], CORES)
         for name, recipe in entry.schema.columns.items():
             with suppress(UnmeasurableError):
@@ -187,8 +186,7 @@ class _Array:
             stored, bounds = (tally.count + tally.missing).sum(), gauge.entries.bounds
             if len(bounds) != rows + 1 or (spec.fill != 0 and stored < bounds[-1] - bounds[0]):
                 raise UnmeasurableError
-            size = rows * gauge.entries.width // len(tally.count)
-            return summary.filled(size, np.zeros(1, spec.dtype)).uncounted()
+            return summary.with_zeros(rows * gauge.entries.width).uncounted()
         shape = [rows if at == gauge.axis else size for at, size in enumerate(spec.shape)]
         size = math.prod(shape) // len(tally.count)
         if (tally.count + tally.missing == size).all():

@@ -13,8 +13,7 @@ from hubzarr.arrays.dtypes import Array, Ints, Unsupported
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Shape, ceil_div
 from hubzarr.arrays.spec import ArraySpec
-from hubzarr.arrays.statistics import Tally
-from hubzarr.arrays.summaries import Summary, histogram_of
+from hubzarr.arrays.summaries import Summary
 from hubzarr.errors import DataError, HubzarrError
 from hubzarr.write.measuring.gauges import Entries, Gauge, UnmeasurableError
 
@@ -197,12 +196,7 @@ class _SparseMeter(Meter):
         low, high = max(offset, int(bounds[0])), min(offset + len(values), int(bounds[-1]))
         for start in range(low, high, self._block):
             data = values[start - offset : min(start + self._block, high) - offset]
-            columns = self._columns(start, start + len(data))
-            if self.channels:
-                tally = Tally.of_groups(data, columns, self._entries.width)
-            else:
-                tally = Tally.of(data)
-            found = Summary(tally, self.channels, histogram_of(data, tally))
+            found = Summary.of_entries(data, self._columns(start, start + len(data)), self.channels)
             self._found[0] = self._found[0].merged(found) if self._found else found
 
     def _columns(self, start: int, stop: int) -> Ints:
