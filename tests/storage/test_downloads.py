@@ -222,7 +222,7 @@ def test_a_troubled_download_logs_no_secret(hub, images, monkeypatch, caplog):
     hub.faults += [Fault("stall", "cdn", wait=600), *(Fault(a, "cdn") for a in (429, "short", 403))]
 
     assert_loads(images)
-    assert SHARD in caplog.text
+    assert f"{REPO}/a.zarr/" in caplog.text  # whichever file met the faults
     assert "Signature" not in caplog.text
     assert hub.token not in caplog.text
 
