@@ -11,7 +11,7 @@ from huggingface_hub import constants
 from hubzarr._common import jsonio
 from hubzarr._common.paths import stem
 from hubzarr._common.text import listed
-from hubzarr.errors import DataError, UnreachableError, UsageError, warn
+from hubzarr.errors import DataError, StaleIndexError, UnreachableError, UsageError, warn
 from hubzarr.indexing.agreement.refusing import require_splits_agree
 from hubzarr.indexing.assembling import with_choices
 from hubzarr.indexing.building import build_entries, kept_join, with_join
@@ -23,7 +23,7 @@ from hubzarr.indexing.parsing import parse_index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage.folder.tree import FolderTree
-from hubzarr.storage.repo import Repo, Target
+from hubzarr.storage.repo import INDEX_FILE, Repo, Target
 from hubzarr.stores.discovery import find_stores
 from hubzarr.stores.scanning import Scanner
 
@@ -87,6 +87,8 @@ def build_index(
 ) -> Index:
     # A tree of its own, so that the listing does not travel with every pickle of a dataset.
     repo, tree, scanner = snapshot.repo, snapshot.tree.at(), Scanner()
+    if not (repo.atomic or skip) and tree.size(INDEX_FILE) is not None:  # it had none a moment ago
+        raise StaleIndexError(f"{repo.label} began to change while it was opened. Open it again.")
     sources = find_stores(scanner, tree, skip=skip)
     if patterns:
         wanted = {source for pattern in patterns for source in matching(pattern, sources)}

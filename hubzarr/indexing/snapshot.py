@@ -9,7 +9,7 @@ from typing import Any
 
 from hubzarr._common.paths import ancestors, as_folder, join, stem
 from hubzarr._common.threads import CORES, Memo, gather
-from hubzarr.errors import DataError, StaleIndexError
+from hubzarr.errors import DataError, StaleIndexError, UsageError
 from hubzarr.indexing import choices
 from hubzarr.indexing.building import build_entries
 from hubzarr.indexing.checking import Batch, Check, require_unchanged
@@ -49,7 +49,21 @@ class Snapshot:
     @classmethod
     def of(cls, repo: Repo) -> "Snapshot":
         """The repo as a writer finds it now."""
-        return cls(repo, *repo.look())
+        snapshot = cls(repo, *repo.look())
+        for folder, outer in repo.around().items():
+            if cls(outer, outer.tree())._has_uploads(folder):
+                raise UsageError(
+                    f"{repo.label} is a part of the dataset {outer.label}. Give that instead, and "
+                    "choose the part with --name, --split or --config."
+                )
+        return snapshot
+
+    def _has_uploads(self, folder: str) -> bool:
+        """Whether hubzarr has put a store into this folder, or around it."""
+        with contextlib.suppress(DataError):
+            paths = [e.path for e in self.index.stores() if e.managed] if self.index else []
+            return any(folder in ancestors(p) or p in (folder, *ancestors(folder)) for p in paths)
+        return False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.repo, self.tree, self.version, self.assumed, self.pinned)

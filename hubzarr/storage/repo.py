@@ -98,6 +98,10 @@ class Repo(ABC):
     def look(self) -> tuple[Tree, str | None]:
         """Its files now, for a writer, and the version that a commit names as its parent."""
 
+    def around(self) -> Mapping[str, "Repo"]:
+        """If the last look found no index: the datasets above, by this folder's path in each."""
+        return {}
+
     @abstractmethod
     def prepare(self, paths: Sequence[str]) -> None:
         """Make the place ready for these files. Nothing is written before this."""

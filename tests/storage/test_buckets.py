@@ -11,7 +11,8 @@ from huggingface_hub import HfApi
 
 import hubzarr
 from hubzarr.errors import HubError, StaleIndexError, UsageError
-from hubzarr.testing import Fault
+from hubzarr.testing import Fault, _buckets, _routes
+from hubzarr.testing._http import Reply
 from support.buckets import BUCKET, ROOT, TARGET, inside, leftovers
 from support.publishing import SMALL, folder_files, joined, loaded, same, source
 from support.stores import REPO, requests_of, run
@@ -61,7 +62,7 @@ def test_every_command(hub, tmp_path):
     assert not hubzarr.index(TARGET).changed
     assert not requests_of(hub, "batch")
     hub.put_bucket(BUCKET, {"sub/hubzarr.json": None})
-    assert hubzarr.index(TARGET).changed
+    assert run("index", TARGET).output.startswith("Wrote the index")
     assert inside(hub) == files
     hubzarr.remove(TARGET, "a")
     assert inside(hub).keys() == {"README.md", "hubzarr.json"}
@@ -130,6 +131,7 @@ def test_downloads_keep_their_version_and_serve_offline(hub, old, tmp_path, monk
     new = replace(tmp_path)
     assert same(hubzarr.load(TARGET)[:], new)
     assert same(before[:], old)
+    assert same(pickle.loads(pickle.dumps(before))[:], old)
     hub.requests.clear()
     hubzarr.load(TARGET)
     assert not [request for request in requests_of(hub, "cdn") if "/c/" in request.path]
@@ -173,7 +175,9 @@ def test_as_a_source(hub, old, tmp_path, path):
     assert same(loaded(), old)
 
 
-def test_a_source_is_not_overwritten(hub, old):
+def test_a_source_is_not_overwritten(hub, tmp_path):
+    store, old = source(tmp_path, 40)
+    put(hub, "sub/a.zarr", store)
     for target in (TARGET, f"{TARGET}/a.zarr/inner"):
         with pytest.raises(UsageError, match="never changed"):
             hubzarr.upload(f"{TARGET}/a.zarr", target, overwrite=True)
@@ -189,6 +193,44 @@ def test_a_dataset_within_another_is_left_alone(hub, old, tmp_path):
     with pytest.raises(UsageError, match="dataset of its own"):
         hubzarr.upload(store, ROOT, split="sub")
     assert inside(hub) == before
+
+
+def test_a_part_of_a_dataset_does_not_become_one(hub, tmp_path):
+    store, _ = source(tmp_path, 10)
+    hubzarr.upload(store, TARGET, split="test")
+    before = inside(hub)
+    for part in ("test", "test/a.zarr", "test/a.zarr/more"):
+        for command in (["index"], ["upload", store]):
+            assert f"part of the dataset {TARGET}." in run(*command, f"{TARGET}/{part}").output
+    assert inside(hub) == before
+    hubzarr.upload(store, f"{TARGET}/tes")
+
+
+def test_a_reader_without_an_index_does_not_list_half_an_upload(hub, old):
+    files = hub.bucket_files(BUCKET)
+    hub.put_bucket(BUCKET, dict.fromkeys(files))
+    half = {p: data for p, data in files.items() if "label" not in p}
+    hub.faults.append(Fault(lambda _: hub.put_bucket(BUCKET, half), "api"))
+    with pytest.raises(StaleIndexError, match="began to change"):
+        loaded(TARGET)
+
+
+@pytest.mark.parametrize("head", [200, 302])
+def test_a_hub_that_describes_a_file_only_to_a_head_request(hub, old, tmp_path, monkeypatch, head):
+    def resolve(call):
+        reply = _buckets.resolve(call)
+        if call.exchange.method == "GET":
+            return Reply(302, {"Location": reply.headers["Location"]})
+        return Reply(head, reply.headers, hub.bucket_files(BUCKET)[call.path] * (head == 200))
+
+    monkeypatch.setitem(_routes._BUCKET_ROUTES, ("GET", "resolve"), ("download", resolve))
+    dataset = hubzarr.load(TARGET, streaming=True)
+    assert same(dataset[:], old)
+    hub.expire_links()
+    new = replace(tmp_path)
+    with pytest.raises(StaleIndexError):
+        dataset[:]
+    assert same(hubzarr.load(TARGET)[:], new)
 
 
 @pytest.mark.filterwarnings("ignore::hubzarr.errors.HubzarrWarning")

@@ -186,6 +186,8 @@ def _send(
     bucket: BucketAddress, steps: Sequence[Step], contents: Mapping[str, Contents]
 ) -> str | None:
     """One batch, and why it failed if it did so in part. Without contents, a file is copied."""
+    from huggingface_hub.utils import disable_progress_bars  # slow to import
+
     add: list[tuple[str | Path | bytes, str]] = []
     copy, delete, size = [], [], 0
     for step in steps:
@@ -198,14 +200,13 @@ def _send(
         else:
             copy.append(("bucket", bucket.repo_id, step.xet, key))
     client = client_of(bucket)
+
+    def send() -> None:
+        client.api.batch_bucket_files(bucket.repo_id, add=add, copy=copy, delete=delete)
+
     try:
-        client.call(
-            f"write to {bucket.label}",
-            lambda: client.api.batch_bucket_files(
-                bucket.repo_id, add=add, copy=copy, delete=delete
-            ),
-            extra_seconds=size / limits.SLOWEST_LINK,
-        )
+        with disable_progress_bars():
+            client.call(f"write to {bucket.label}", send, extra_seconds=size / limits.SLOWEST_LINK)
     except RejectedError as error:
         if error.status not in (200, 422):
             raise

@@ -4,9 +4,10 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from hubzarr._common.paths import ancestors
+from hubzarr._common.paths import ancestors, as_folder, join, parent
 from hubzarr._common.progress import log
 from hubzarr.errors import UsageError
 from hubzarr.storage.bucket import journal
@@ -43,7 +44,7 @@ class BucketRepo(Repo):
         self.url = address.url
         self._creates, self._private = create, private
         self._neighbours: set[str] = set()
-        self._missing = self._prepared = self._publishing = False
+        self._missing = self._unindexed = self._prepared = self._publishing = False
 
     def tree(self) -> BucketTree:
         return BucketTree(BucketResolver(self.address), "", cache=self._cache)
@@ -82,7 +83,19 @@ class BucketRepo(Repo):
         tree = self.tree()
         self._neighbours = tree.neighbours
         index = {INDEX_FILE: tree.identify(INDEX_FILE)} if INDEX_FILE in tree.sizes else {}
+        self._unindexed = not index
         return tree, journal.version(index)
+
+    def around(self) -> dict[str, Repo]:
+        prefix = self.address.prefix
+        indexes = [join(folder, INDEX_FILE) for folder in ancestors(prefix) if self._unindexed]
+        folders = map(parent, replace(self.address, prefix="").look_up(indexes))
+        return {
+            prefix.removeprefix(as_folder(folder)): BucketRepo(
+                replace(self.address, prefix=folder), scratch=self.scratch
+            )
+            for folder in folders
+        }
 
     def prepare(self, paths: Sequence[str]) -> None:
         if inside := self._neighbours.intersection(itertools.chain(*map(ancestors, paths))):
@@ -152,7 +165,7 @@ class BucketRepo(Repo):
                 "version, and other readers may not find the stores that change."
             )
         elif self._prepared:
-            state = f"Nothing is published: what was sent so far is kept in {self.label}/{STAGE}."
+            state = f"Nothing is published: whatever was sent is kept in {self.label}/{STAGE}."
         else:
             return ""
         return f"{state} Once the cause is mended, the same command goes on from there."

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from hubzarr._common import jsonio
 from hubzarr._common.paths import ancestors, as_folder, basename, join, parent, split_glob, stem
 from hubzarr._common.threads import Memo
 from hubzarr.arrays.spec import NODE_FILES
@@ -53,6 +54,9 @@ class BucketTree(HubTree):
         return BucketSurvey(self._resolver, self._address)
 
     def get(self, path: str) -> bytes | None:
+        if path != INDEX_FILE and (file := self._expected.get(path)):  # held to its hash
+            jsonio.check_size(file.size, self.label(path))
+            return self.read(path, 0, file.size)
         data = self._get(path)
         if data is not None and path == INDEX_FILE:
             self._revision = self._revision or _digest(data)
@@ -155,7 +159,8 @@ class CachedBucketTree(BucketTree, CachedTree):
                 raise
             warn_offline(self._address.label)
             self._offline, link = True, None
-        if copy and (self._offline or (link and link.file.matches(copy.file))):
+        # A page that is gone from the bucket still serves a dataset that was opened before.
+        if copy and (link.file.matches(copy.file) if link else self._offline or path != INDEX_FILE):
             return self._contents(copy)
         if link is None or (data := super()._get(path)) is None:
             return None

@@ -122,8 +122,8 @@ class CachedTree(HubTree):
     def _open(self, path: str) -> CheckedFile:
         expected = self._expected.get(path)
         copy = self._hub_cache.find(self.pinned(), path)
-        if copy is None and expected and self._offline:  # it may have come with another commit
-            copy = self._hub_cache.find_blob(expected)
+        if expected and (expected.xet or (copy is None and self._offline)):
+            copy = self._hub_cache.find_blob(expected) or copy  # it may be of another version
         if copy is None or (expected and self._differs(expected, copy.file)):
             try:
                 copy = self._add_copy(expected or self.identify(path))
