@@ -29,7 +29,7 @@ def repo(case, tmp_path):
 
 
 def stores_and_index(found):
-    return {p: data for p, data in found.items() if p != "README.md" and not p.endswith(".parquet")}
+    return {p: data for p, data in found.items() if not p.startswith(("README.md", "viewer/"))}
 
 
 def assert_holds(target, splits, **options):
