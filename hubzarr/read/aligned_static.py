@@ -62,19 +62,25 @@ class AlignedStatic(Static):
         recipes = {name: some[0].entry.schema.static[name] for name, some in self.owners.items()}
         return recipes | {n: Recipe("dense", v.dtype, v.shape) for n, v in self.listed.items()}
 
+    def shape(self, name: str) -> tuple[int | None, ...]:
+        if name in self.listed:
+            return super().shape(name)
+        axes = self._table.alignment.axes(self.owners[name][0].entry, name)
+        labels, stored = self._table.split.labels.get(), enumerate(super().shape(name))
+        return tuple(len(labels[axes[at]]) if at in axes else n for at, n in stored)
+
     def kind(self, name: str, gaps: bool = True) -> ColumnType:
         """Its type across the stores; with ``gaps``, one that can hold what may be missing."""
-        parts, labels = self.owners[name], self._table.split.labels.get()
+        parts = self.owners[name]
         recipes = [part.entry.schema.static[name] for part in parts]
-        if not (axes := self._table.alignment.axes(parts[0].entry, name)):
+        if not self._table.alignment.axes(parts[0].entry, name):
             return recipes[0]
-        shape = [
-            len(labels[axes[at]]) if at in axes else n for at, n in enumerate(recipes[0].shape)
-        ]
         alike = [r for r in recipes if (r.dtype.kind in "iuf") == (recipes[0].dtype.kind in "iuf")]
         dtype = join_columns([Schema("", "", 0, {name: r}) for r in alike])[name].dtype
         nullable = any(recipe.encoding == "nullable" for recipe in recipes)
-        kind = ColumnType("nullable" if nullable else "dense", dtype, (*shape,), recipes[0].dims)
+        kind = ColumnType(
+            "nullable" if nullable else "dense", dtype, self.shape(name), recipes[0].dims
+        )
         may_lack = gaps and self._table.split.choices.join == "outer"
         return with_missing(kind, "") if may_lack and not self._axis(parts[0], name) else kind
 

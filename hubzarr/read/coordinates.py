@@ -86,12 +86,7 @@ def select(table: Table, rows: Runs, name: str, key: Any) -> tuple[Runs, Search]
     labels = Labels(
         coordinate.name, coordinate.column.dtype, coordinate.calendar, coordinate.descending
     )
-    search = Search(labels, key)
-    if any(isinstance(each, slice) and each.step is not None for each in search.keys):
-        raise UsageError(
-            f"sel() takes no step along the rows. Leave it out, and then call "
-            f"isel({table.split.row_dim}=slice(None, None, n))."
-        )
+    search = Search(labels, key).along_rows(table.split.row_dim)
     # The index knows each store's extent, but only of the coordinate that orders the rows.
     ordered = table.trust_extents and coordinate.name == table.split.coordinate
     extents = search.between if ordered else None

@@ -9,6 +9,7 @@ import numpy as np
 from hubzarr._common.paths import basename
 from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import UsageError
+from hubzarr.indexing.agreement.axes import Axis
 from hubzarr.indexing.agreement.labels import UNNAMED
 from hubzarr.indexing.conventions import anemoi, ome
 from hubzarr.indexing.schema import Column
@@ -32,17 +33,32 @@ class Dimension:
     labels: str | Array | None = None  # a static array, or what the attributes list
 
 
+def _axes(table: Table) -> dict[str, Axis]:
+    """In an outer join, later stores may bring columns and dimensions that the first lacks."""
+    alignment, axes, seen = table.alignment, dict[str, Axis](), set[str]()
+    for part in table.parts() if alignment.join.mode == "outer" else [table.first]:
+        if not (names := {*part.entry.schema.columns, *part.entry.schema.static}) <= seen:
+            seen |= names
+            for key, axis in alignment.join.axes(alignment.member(part.entry)).items():
+                known = axes.get(key, axis)
+                axes[key] = known._replace(along={**axis.along, **known.along})
+    return axes
+
+
 def _dimensions(table: Table, static: Static) -> Iterator[Dimension]:
     """The labelled ones, and then the rest."""
     entry, schema, taken = table.first.entry, table.schema, set[tuple[str, str]]()
-    for key, axis in table.alignment.join.axes(table.alignment.member(entry)).items():
+    for key, axis in _axes(table).items():
         owners = [name for name in axis.along if name in schema]
         if not owners or key.startswith("obsm/"):
             continue
         column, at = schema[owners[0]], axis.along[owners[0]]
         taken.update((name, schema[name].dims[axis.along[name]]) for name in owners)
         names = frozenset({key, basename(key), key.removesuffix("s"), key.removesuffix("_names")})
+        labels: str | Array | None
         labels = axis.static or table.split.labels.get().get(key, objects(axis.listed))
+        if axis.static and axis.static not in static:  # each store has labels of its own
+            labels = None
         arrays = {name: at for name, at in axis.along.items() if name in static}
         arrays |= {key: 0} if key in static and key not in arrays else {}
         yield Dimension(column.dims[at], names, column.shape[at], frozenset(owners), arrays, labels)

@@ -116,6 +116,14 @@ class Search:
         else:
             self._numbers = _spellings(labels, self.keys)
 
+    def along_rows(self, dim: str) -> "Search":
+        if any(isinstance(each, slice) and each.step is not None for each in self.keys):
+            raise UsageError(
+                f"sel() takes no step along the rows. Leave it out, and then call "
+                f"isel({dim}=slice(None, None, n))."
+            )
+        return self
+
     def matches(self, values: Array) -> Array:
         """Whether each value is in a slice (both ends included), or equal to a key."""
         if self.between:

@@ -1,7 +1,8 @@
 """Users' functions, applied to rows and batches as they are handed out."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,13 @@ class Map:
     batched: bool = False
     removed: frozenset[str] = frozenset()  # unless the function returns them
     kept: tuple[str, ...] | None = None  # only these remain, in this order
+    # The first call tells which columns it returns, and whether it hands each back as it was.
+    first: dict[None, Mapping[str, bool]] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # for lambdas, and for functions of a notebook in spawned workers
 
-        rest = (self.batched, self.removed, self.kept)
+        rest = (self.batched, self.removed, self.kept, self.first)
         return Map, (_Pickled(cloudpickle.loads, cloudpickle.dumps(self.function)), *rest)
 
     def _call(self, given: Row) -> Mapping[str, Any]:
@@ -47,8 +50,18 @@ class Map:
 
     def _returned(self, row: Row) -> Row:
         """A function that hands its row back does not thereby keep what is to be removed."""
-        result = self._call(row).items()
-        return {k: v for k, v in result if k not in self.removed or v is not row.get(k)}
+        result = self._call(row)
+        same = {name: name in row and value is row[name] for name, value in result.items()}
+        if odd := self.first.setdefault(None, same).keys() ^ same.keys():
+            raise UsageError(
+                f"The function of map() returns {min(odd)!r} only for some rows. Return the same "
+                "columns for all."
+            )
+        return {k: v for k, v in result.items() if k not in self.removed or not same[k]}
+
+    @property
+    def returns(self) -> Mapping[str, bool]:
+        return self.first.get(None, {})
 
     def batch(self, batch: Row, count: int) -> Row:
         if self.batched or self.function is None:
@@ -63,8 +76,6 @@ class Map:
             return self._merged(batch, result)
         rows = unbatched(batch, count)
         results = [self._returned(row) for row in rows]
-        if any(result.keys() != results[0].keys() for result in results):
-            raise UsageError("The function of map() must return the same columns for every row.")
 
         def column(name: str) -> Any:
             pairs = zip(results, rows, strict=True)
@@ -119,9 +130,7 @@ def column_of(name: str, values: Any, given: Mapping[str, Column]) -> Column:
     array = values if hasattr(values, "tocsr") else np.asanyarray(values)
     shape = array.shape[1:]
     alike = [column for column in (before, *given.values()) if column and column.shape == shape]
-    if before and len(before.shape) == len(shape):
-        alike.append(before)
-    dims = alike[0].dims if alike else tuple(f"dim_{axis + 1}" for axis in range(len(shape)))
+    dims = alike[0].dims if alike else _dims_like(before, shape)
     if (
         before
         and before.encoding != "image"
@@ -130,3 +139,13 @@ def column_of(name: str, values: Any, given: Mapping[str, Column]) -> Column:
         return before
     encoding = "nullable" if np.ma.isMaskedArray(array) else "dense"
     return Column(array.dtype, shape, dims, "csr" if hasattr(array, "tocsr") else encoding)
+
+
+def _dims_like(before: Column | None, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """The names of a column that a function has resized, or whose axes it has moved."""
+    if before and len(before.shape) == len(shape):
+        if Counter(before.shape) != Counter(shape):
+            return before.dims
+        if len({*shape}) == len(shape):
+            return tuple(before.dims[before.shape.index(length)] for length in shape)
+    return tuple(f"dim_{axis + 1}" for axis in range(len(shape)))

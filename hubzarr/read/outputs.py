@@ -24,6 +24,7 @@ class Field:
 
     column: str
     path: tuple[str, ...] = ()
+    floats: DType | None = None  # what such a field is cast to, if it holds those
 
     def of(self, columns: Mapping[str, Held]) -> Held:
         values = columns[self.column]
@@ -33,13 +34,17 @@ class Field:
         values = value_ops.dense(records)
         for name in self.path:
             values = np.ascontiguousarray(values[name])
-        return values
+        return values.astype(self._cast(values.dtype), copy=False)
+
+    def _cast(self, dtype: DType) -> DType:
+        return self.floats if self.floats is not None and dtype.kind == "f" else dtype
 
     def type_of(self, column: Column) -> Column:
         for name in self.path:
             dtype = column.dtype[name]
             dims = (*column.dims, *(f"{name}_{axis}" for axis in range(len(dtype.shape))))
-            column = Column(dtype.base, (*column.shape, *dtype.shape), dims, column.encoding)
+            shape = (*column.shape, *dtype.shape)
+            column = Column(self._cast(dtype.base), shape, dims, column.encoding)
         return column
 
 
@@ -147,10 +152,14 @@ class Output:
 
     def _each(self, name: str, values: Held, block: Block) -> Iterable[Any]:
         if not isinstance(values, Csr | Deferred):
+            if block.count > len(values):  # a row that comes twice may be changed in between
+                return (values[[row]][0] for row in _ints(block))
             return values if block.index is None else map(values.__getitem__, _ints(block))
         singles = (value_ops.take(values, slice(row, row + 1)) for row in _ints(block))
         return (
-            row.scipy() if self.sparse and isinstance(row, Csr) else self._finish(name, row)[0]
+            row.scipy(copy=True)
+            if self.sparse and isinstance(row, Csr)
+            else self._finish(name, row)[0]
             for row in singles
         )
 

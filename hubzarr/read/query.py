@@ -47,6 +47,7 @@ class Query:
     static: Dimensions
     budget: Budget
     sparse: bool = False
+    floats: DType | None = None  # what floating-point columns are cast to
     maps: tuple[Map, ...] = ()
     steps: tuple[Any, ...] = ()  # what was done to it, as JSON
     buffer_size: int | None = None
@@ -64,7 +65,8 @@ class Query:
         fields = {name: Field(name) for name in table.schema}
         items = Items(table) if dtype is None else Cast(Items(table), dtype)
         static = Dimensions(table, static_of(table))
-        query = cls(items, Arrangement(table.rows), fields, static, Budget(max_memory), sparse)
+        arrangement, budget = Arrangement(table.rows), Budget(max_memory)
+        query = cls(items, arrangement, fields, static, budget, sparse, dtype)
         if columns is not None:
             query = query.with_columns(columns)
         table.first.entry.detail.get()  # a damaged index must not pass for a missing codec
@@ -124,10 +126,23 @@ class Query:
             given = {name: given[name] for name in kept if name in given}
         return given
 
+    def _handed_back(self, name: str) -> list[bool]:
+        """For each function that returns a column, whether that was the one it was given."""
+        tried = self.maps if self.schema else ()
+        return [step.returns[name] for step in tried if name in step.returns]
+
+    def is_computed(self, name: str) -> bool:
+        """A function that hands one label back may change the next, but hardly the next time."""
+        same = self._handed_back(name)
+        return not all(same) if name == self.table.split.coordinate else bool(same)
+
+    def is_stored(self, name: str) -> bool:
+        """Whether a column can be looked up in the table, where it need not be loaded."""
+        return self.items.is_stored(name) and not self.is_computed(name)
+
     def categories(self, name: str) -> list[Any] | None:
         """The labels that the numbers of an encoded column stand for."""
-        same = name in self.fields and self.schema[name] == self._unmapped_schema[name]
-        return self.items.categories(name) if same else None
+        return self.items.categories(name) if all(self._handed_back(name)) else None
 
     def element(self, name: str) -> DType:
         """The dtype of a column; for one of objects, of what the objects came from."""
@@ -240,12 +255,15 @@ class Query:
         label = self.table.label
         if self.maps:
             kept = pick(label, {name: Field(name) for name in self.schema}, lambda _: TEXT, names)
-            return replace(self, maps=(*self.maps, Map(None, kept=(*kept,))))
+            if any(map(self._handed_back, kept)):
+                return replace(self, maps=(*self.maps, Map(None, kept=(*kept,))))
+            return replace(self, fields={name: self.fields[name] for name in kept}, maps=())
 
         def dtype_of(field: Field) -> DType:
             return field.type_of(self.items.columns[field.column]).dtype
 
-        return replace(self, fields=pick(label, self.fields, dtype_of, names))
+        fields = pick(label, self.fields, dtype_of, names)
+        return replace(self, fields={n: replace(f, floats=self.floats) for n, f in fields.items()})
 
     def over(self, items: Items, added: Sequence[str] = ()) -> "Query":
         """The query with another layer of items, which may add columns."""
@@ -255,7 +273,9 @@ class Query:
         """The same, with the results of functions, and these fields of records, as items."""
         if not self.maps and not any(self.fields[name].path for name in names):
             return self
-        items = Computed(self.items, self.output, self.schema)
+        computed = frozenset(filter(self.is_computed, self.schema))
+        categories = {name: self.categories(name) for name in self.schema}
+        items = Computed(self.items, self.output, self.schema, computed, categories)
         return replace(self, items=items, fields={n: Field(n) for n in self.schema}, maps=())
 
 

@@ -318,7 +318,7 @@ class Scheduler:
         block = block_items(pool_items, room_items, item_bytes, profiles[0].heavy, least_items)
         if drawn is not None or not runs.ascends:
             # A block shares a chunk with each neighbour, so it must be longer than one.
-            chunk = profiles[0].step * profiles[0].items_per_row
+            chunk = profiles[0].step * profiles[0].items_per_row / self.items.copies
             size = math.ceil(min(max(block, _DRAWN_TO_CHUNK * chunk), room_items))
             pool_items = max(pool_items, min(_BLOCKS_IN_A_POOL * size, room_items))
             return Mixing((seed,), np.empty(0, np.int64), pool_items, size)

@@ -1,5 +1,6 @@
 """The stretches of rows that follow on in time: no window leaves its own."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ def stretches(table: Table, rows: Runs, max_gap: Any, may_thin: bool) -> tuple[R
     series = clock and _Series(clock, rows, thinned)
     if series and thinned and not lone and not series.is_regular:
         series, thinned = _Series(series.clock, rows, False), False
-    cuts = [np.empty(0, np.int64) if thinned else rows.offsets]
+    cuts = [np.empty(0, np.int64) if thinned else rows.offsets, rows.rank(_moves(table, rows))]
     if series and series.has_times:
         cuts += series.gaps(max_gap)
     elif thinned:
@@ -47,6 +48,19 @@ def stretches(table: Table, rows: Runs, max_gap: Any, may_thin: bool) -> tuple[R
     if table.split.convention == "replay":
         cuts += gather(episode_ends, table.parts(rows), 32)
     return Runs.of([0], [len(rows)]).cut(np.concatenate(cuts)), thinned
+
+
+def _moves(table: Table, rows: Runs) -> Ints:
+    """The first row of each store that lies at another place than the one before."""
+    parts = table.parts(rows) if table.split.choices.join == "position" else []
+
+    def place(part: Part) -> list[object]:
+        entry = part.entry
+        names = (name for name in table.schema if name not in entry.schema.columns)
+        return [entry.contents(name) or table.alignment.recipe(entry, name) for name in names]
+
+    moved = [here != there for here, there in itertools.pairwise(gather(place, parts, 32))]
+    return np.array([part.start for part in itertools.compress(parts[1:], moved)], np.int64)
 
 
 def _lower_median(steps: Array) -> Any:
@@ -161,25 +175,37 @@ def ticks(table: Table, rows: Runs, offsets: set[int]) -> tuple[Runs, int]:
     """The times of the rows as ascending numbers, and the nanoseconds in one of those.
 
     The unit is the longest that measures the ``offsets`` too, so a regular series is one run.
+    A store that lies elsewhere or goes back in time begins a series out of the others' reach.
     """
     clock = table.split.coordinate and Coordinate(table, table.split.coordinate)
     if not clock or not clock.is_time:
         raise UsageError(f"{table.label} has no times along its rows. Give the offsets in rows.")
     clock.require_few(rows, "Finding the times of", "Call take() first")
     sign, blocks = -1 if clock.descending else 1, list[tuple[int, int, Runs]]()
-    unit, last = math.gcd(*offsets), None
-    for _, values in clock.blocks(rows):
+    unit, reach, moves = math.gcd(*offsets), max(offsets) - min(offsets), {*_moves(table, rows)}
+    before, last, shift = None, 0, 0
+    for part, values in _by_store(clock, rows):
         ordinals = Ordinals.of(values)
         numbers, tick = (sign * ordinals.numbers, ordinals.tick or 1) if ordinals else (values, 0)
-        if not ordinals or ordinals.missing.any() or not _ascend(numbers, tick, last):
+        if ordinals and before and part is not before:
+            start = numbers[0].item() * tick
+            if part.start in moves or start + shift <= last:
+                shift = last + 2 * reach - start
+        if (
+            not ordinals
+            or ordinals.missing.any()
+            or (before and numbers[0].item() * tick + shift <= last)
+            or (numbers[1:] <= numbers[:-1]).any()
+        ):
             raise UsageError(
-                f"Offsets in time need each time of {clock.name!r} once, and in order, but some "
-                "are missing, repeat or go back. Leave those out with sel(), or give the offsets "
-                "in rows."
+                f"Offsets in time need each time of {clock.name!r} once in a store, and in order, "
+                "but some are missing, repeat or go back. Leave those out with sel(), or give the "
+                "offsets in rows."
             )
-        start, own = numbers[0].item() * tick, int(np.gcd.reduce(np.diff(numbers)))
+        start, own = numbers[0].item() * tick + shift, int(np.gcd.reduce(np.diff(numbers)))
         blocks.append((start, own * tick, Runs.from_ids((numbers - numbers[0]) // (own or 1))))
-        unit, last = math.gcd(unit, own * tick, start - blocks[0][0]), numbers[-1].item() * tick
+        unit = math.gcd(unit, own * tick, start - blocks[0][0])
+        before, last = part, numbers[-1].item() * tick + shift
     unit, parts = unit or 1, []
     for start, own, runs in blocks:
         finer = runs if own in (0, unit) else Runs.from_ids(runs.ids() * (own // unit))
@@ -187,6 +213,8 @@ def ticks(table: Table, rows: Runs, offsets: set[int]) -> tuple[Runs, int]:
     return Runs.concatenate(parts).merged(), sign * unit
 
 
-def _ascend(numbers: Array, tick: int, last: int | None) -> bool:
-    follows = last is None or numbers[0].item() * tick > last
-    return follows and bool((numbers[1:] > numbers[:-1]).all())
+def _by_store(clock: Coordinate, rows: Runs) -> Iterator[tuple[Part, Array]]:
+    for block, values in clock.blocks(rows):
+        parts = clock.table.parts(block)
+        seams = block.rank(np.array([part.start for part in parts[1:]], np.int64))
+        yield from zip(parts, np.split(values, seams), strict=True)

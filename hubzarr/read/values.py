@@ -65,10 +65,11 @@ class Csr:
         np.add.at(out.reshape(-1), at, self.data)  # repeated entries add up, as in SciPy
         return out
 
-    def scipy(self) -> Any:
+    def scipy(self, copy: bool = False) -> Any:
         with needs("sparse=True", "scipy"):
             from scipy.sparse import csr_matrix
-        return csr_matrix((self.data, self.indices, self.indptr), shape=(len(self), self.width))
+        parts = self.data, self.indices, self.indptr
+        return csr_matrix(parts, shape=(len(self), self.width), copy=copy)
 
 
 Values = Array | Csr

@@ -8,7 +8,8 @@ import zarr
 
 import hubzarr
 from support import single_cell
-from support.producers import fetched, pack, rows_of, write_ome, write_xarray
+from support.producers import fetched, pack, rows_of, weather, write_ome, write_xarray
+from support.stores import write_store
 
 pytestmark = pytest.mark.filterwarnings("error::hubzarr.HubzarrWarning")
 
@@ -162,3 +163,25 @@ def test_images_are_cut_lazily_and_stay_aligned_with_their_labels(tmp_path):
     assert np.array_equal(images.patches({"y": 8}).sel(c="g")[1]["image"], pixels[1, 8:16])
     with pytest.raises(hubzarr.HubzarrError, match="cut along 'y'"):
         image.level(1)
+
+
+def test_an_outer_join_is_cut_by_label_in_columns_that_the_first_store_lacks(tmp_path):
+    first = weather()
+    second = weather("2020-02-01").isel(lat=[2, 3]).assign(q=lambda data: data.t2m * 2)
+    second["lat"] = [40.0, 20.0]
+    sources = [write_xarray(tmp_path / f"{k}.zarr", part) for k, part in enumerate([first, second])]
+    expected = xr.concat([first, second], "time", join="outer").sel(lat=[20.0, 60.0, 40.0])
+    joined = hubzarr.load(pack(tmp_path, *sources, join="outer"))
+
+    for names in (["t2m", "q"], ["q"]):
+        found = joined.select_columns([*names, "time"]).sel(lat=[20, 60, 40]).to_xarray()
+        xr.testing.assert_equal(found[names], expected[names])
+
+
+def test_a_field_of_a_record_is_cast_and_selected_like_any_column(tmp_path):
+    headers = np.array([(1, 0.5), (2, 1.5)], [("line", "i4"), ("x", "f8")])
+    source = write_store(tmp_path / "a.zarr", {"headers": headers})
+    dataset = rows_of(tmp_path, source, columns=["headers.line", "headers.x"], dtype="float32")
+    found = dataset.sel({"headers.line": 2})["headers.x"]
+
+    assert (found.tolist(), found.dtype, dataset.schema["headers.x"].dtype) == ([1.5], "f4", "f4")

@@ -11,7 +11,7 @@ import xarray as xr
 
 import hubzarr
 from hubzarr.read import coordinates, stretches
-from support.producers import fetched, pack, rows_of, write_ome, write_xarray
+from support.producers import fetched, pack, rows_of, weather, write_ome, write_xarray
 from support.stores import write_store
 
 pytestmark = pytest.mark.filterwarnings("error::hubzarr.HubzarrWarning")
@@ -97,6 +97,23 @@ def test_a_clock_that_is_read_in_blocks_gives_the_same(tmp_path, monkeypatch):
     assert results() == expected
 
 
+@pytest.mark.parametrize("start", ["2020-01-01", "2020-01-03"])
+@pytest.mark.parametrize("as_scalar", [False, True])
+def test_no_window_leaves_its_place(tmp_path, start, as_scalar):
+    here, there = weather(), weather(start, seed=1).assign_coords(lat=np.arange(4.0))
+    parts = [here, there, weather("2020-01-05").assign_coords(lat=there.lat)]
+    parts = [part.isel(lat=0) if as_scalar else part for part in parts]
+    sources = [write_xarray(tmp_path / f"{k}.zarr", part) for k, part in enumerate(parts)]
+    dataset = hubzarr.load(pack(tmp_path, *sources, join="position"))
+
+    for windows in (dataset.window(2), dataset.window(offsets=["0h", "6h"])):
+        assert len(windows) == 21 + (start == "2020-01-03")
+        assert np.array_equal(windows["lat"][:, 0], windows["lat"][:, 1])
+        assert (np.diff(windows["time"]) == np.timedelta64(6, "h")).all()
+    assert dataset.window(offsets=["-6h"], edge="pad")["t2m_is_pad"][[0, 1, 8]].sum() == 2
+    assert dataset.statistics("t2m", per=0)["t2m"].count.sum() == dataset["t2m"].size
+
+
 def test_padded_patches_cover_the_frame_and_say_where_they_are(tmp_path):
     field = RNG.integers(0, 99, (2, 5, 7)).astype("f4")
     source = xr.Dataset({"v": (("time", "y", "x"), field)}, {"y": np.arange(5.0) * 10})
@@ -139,6 +156,42 @@ def test_crops_hold_foreground_and_move_each_epoch(tmp_path):
     assert len(images.patches(size, edge="pad")) == 2 * 12 * 9 + 9
     with pytest.raises(hubzarr.HubzarrError, match="drawn anew"):
         crops.filter(np.any, "image")
+    with pytest.raises(hubzarr.HubzarrError, match="drawn anew"):
+        crops.map(lambda crop: {"sum": crop["image"].sum()}).sample(1, seed=0, weights="sum")
+
+
+def test_a_row_has_other_crops_each_time_that_it_comes(sorted_rows):
+    rows = hubzarr.load(sorted_rows).take(3)
+    frames = rows["x"]
+
+    for repeated in (rows.sample(30, seed=0), rows.select([2, 0, 1] * 10)):
+        crops = repeated.crops({"dim_1": 4}, 2, seed=0)
+        crops.set_epoch(1)
+        repeated.set_epoch(1)
+        assert sorted(crops["id"]) == sorted([*repeated["id"]] * 2)
+        assert len({*crops["origin/dim_1"]}) > 40
+        for crop in crops:
+            assert np.array_equal(crop["x"], frames[crop["id"], crop["origin/dim_1"] :][:4])
+
+
+def test_a_camera_is_cropped_and_the_actions_stay_whole(tmp_path):
+    arrays = {"img": RNG.integers(0, 9, (5, 8, 8)), "action": RNG.random((5, 3))}
+    steps = rows_of(tmp_path, write_store(tmp_path / "a.zarr", arrays))
+    size = {"dim_1": 6, "dim_2": 6}
+    crops = steps.crops(size, 1, seed=0)
+
+    assert np.array_equal(crops["action"], arrays["action"])
+    assert crops["img"].shape == (5, 6, 6)
+    with pytest.raises(hubzarr.HubzarrError, match="was not cut"):
+        steps.select_columns("action").isel(dim_1=[2, 1]).crops(
+            {"dim_1": 1}, 1, seed=0, foreground="img"
+        )
+
+
+def test_weights_follow_rows_that_repeat(sorted_rows):
+    rows = hubzarr.load(sorted_rows, columns="id").select([0, 1, 2, 3, 1])
+
+    assert set(rows.sample(9, seed=0, weights=[0, 0, 1, 0, 0])["id"]) == {2}
 
 
 def test_a_balanced_epoch_is_mixed_and_fetches_at_most_twice_a_plain_one(sorted_rows, hub):

@@ -62,6 +62,8 @@ def test_a_random_function_runs_once_for_all_that_is_cut_from_its_result(fields)
     [
         (lambda ds: ds.map(lambda row: 1)[0], "Return a dict"),
         (lambda ds: ds.map(lambda batch: {"a": [1]}, batched=True)[:], "one for each row"),
+        (lambda ds: [*ds.map(lambda row: {str(row["time"]): 1})], "only for some rows"),
+        (lambda ds: ds.patches({"lat": 2}).isel(time=[0]), "many patches"),
         (lambda ds: ds.filter(lambda row: row["t2m"] > 0), "any"),
         (lambda ds: ds.normalize(ds.statistics("time")), "nothing to normalise"),
         (lambda ds: ds.normalize(ds.isel(lat=[0]).statistics(per="lat")), "lack 50.0"),
@@ -85,6 +87,48 @@ def test_labels_have_one_vocabulary_in_all_stores_and_parts(cells):
     assert encoded.to_anndata().obs["kind"].tolist()[::2] == ["T", "B"]
     assert dataset.schema["X"].categories is None
     assert len(dataset.train_test_split(1, seed=0, by="store")["test"]) == 30
+
+
+def test_what_a_function_changes_is_read_and_the_rest_is_looked_up(cells):
+    calls = []
+
+    def merge(row):
+        calls.append(1)
+        return {"obs/kind": "T" if row["obs/kind"] == "T" else "other", "n": row["X"].sum()}
+
+    merged = hubzarr.load(cells).map(merge)
+    encoded = merged.sel(var=["a"]).take(1).class_encode_column("obs/cluster")
+    assert encoded.schema["obs/cluster"].categories == [5, 7, 9]
+    assert len(encoded.sel({"obs/age": 1})) == 1
+    assert len(merged.filter(lambda age: age == 3, "obs/age")) == 20
+    assert len(merged.train_test_split(1, seed=0, by="obs/cluster")["test"]) == 20
+    assert len(calls) < 5
+
+    assert merged.sel({"obs/kind": "other"})["obs/kind"].tolist() == ["other"] * 30
+    assert len(merged.window(2).sel(n=slice(1, None))) == np.sum(
+        (merged["n"][1:] > 0) & (merged["n"][:-1] > 0)
+    )
+    assert merged.schema["obs/kind"].categories == ["T", "other"]
+    assert merged.to_anndata().obs["kind"].tolist() == merged["obs/kind"].tolist()
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_row_that_comes_twice_may_be_changed_in_place(cells, sparse):
+    def double(row):
+        row["X"] *= 2
+        row["obsm/X_umap"] *= 2
+        return row
+
+    rows = list(hubzarr.load(cells, sparse=sparse).select([1, 1, 1]).map(double))
+
+    assert [row["X"].sum() for row in rows] == [2 * DONORS[0].X[1].sum()] * 3
+    assert np.array_equal(rows[2]["obsm/X_umap"], 2 * DONORS[0].obsm["X_umap"][1])
+
+
+def test_axes_that_a_function_moves_keep_their_names(fields):
+    turned = fields.map(lambda row: {"t2m": row["t2m"].T})
+
+    np.testing.assert_array_equal(turned.sel(lat=50)["t2m"], WEATHER.t2m.sel(lat=50))
 
 
 def test_statistics_leave_out_what_is_missing(fields):

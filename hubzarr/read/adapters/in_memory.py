@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 _DESCRIPTIONS = ("long_name", "standard_name", "description")
 
 
-def _static(query: Query) -> dict[str, Array]:
+def _static(query: Query, starts: tuple[str, ...] = ("",)) -> dict[str, Array]:
     """The static arrays that have one value, and that no column stands in for."""
     found = {}
-    for name in query.static:
+    for name in (name for name in query.static if name.startswith(starts)):
         if name not in query.schema and not query.items.tiled & {*query.static.dims(name)}:
             try:
                 found[name] = query.static[name]
@@ -77,7 +77,7 @@ def to_xarray(query: Query, epoch: int) -> "xarray.Dataset":
         dims = ["offset" if dim == split.row_dim != first else dim for dim in schema[name].dims]
         array = _plain(name, values, query.budget.total)
         array = array.reshape(0, *(n or 0 for n in schema[name].shape)) if not len(array) else array
-        is_stored = not query.maps and (query.items.is_stored(name) or name in query.static)
+        is_stored = query.is_stored(name) or (name in query.static and not query.maps)
         add(name, [first, *dims], array, _attributes(query, name, is_stored))
     for name, values in _static(query).items():
         add(name, [*query.static.dims(name)], values, _attributes(query, name, True))
@@ -118,7 +118,8 @@ def to_anndata(query: Query, epoch: int) -> "anndata.AnnData":
         "",
     )
     batch = replace(query, sparse=query.sparse or not query.maps).everything(epoch)
-    values = {name.removeprefix(root): v for name, v in (_static(query) | batch).items()}
+    static = _static(query, tuple(root + top for top in ("var/", "varm/", "raw/", "uns/")))
+    values = {name.removeprefix(root): v for name, v in (static | batch).items()}
 
     def under(top: str) -> dict[str, Any]:
         return {n.removeprefix(f"{top}/"): v for n, v in values.items() if n.startswith(f"{top}/")}
@@ -130,7 +131,9 @@ def to_anndata(query: Query, epoch: int) -> "anndata.AnnData":
         if recipe is None or recipe.encoding != "categorical" or not table.decode:
             return None
         return (
-            vocabulary.of_table(table, path) if path in table.schema else vocabulary.ordered(column)
+            vocabulary.of_table(table, path)
+            if query.is_stored(path)
+            else vocabulary.ordered(column)
         )
 
     def frame(top: str, index: Array | None = None) -> "pandas.DataFrame":

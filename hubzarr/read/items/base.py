@@ -27,6 +27,10 @@ class Items:
     """How many rows an item reaches over."""
     tiled: frozenset[str] = frozenset()
     """The dimensions along which each item lies at a place of its own."""
+    moving: frozenset[str] = frozenset()
+    """The columns whose values differ from one epoch to the next."""
+    copies = 1
+    """How many sets of numbers the items of a row have, of which most rows use only the first."""
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -122,7 +126,7 @@ class Layer(Items):
     def __init__(self, below: Items) -> None:
         super().__init__(below.table)
         self.below, self.span, self.tiled = below, below.span, below.tiled
-        self.noun = below.noun
+        self.noun, self.moving, self.copies = below.noun, below.moving, below.copies
 
     @cached_property
     def columns(self) -> Mapping[str, Column]:

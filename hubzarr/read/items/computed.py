@@ -35,8 +35,17 @@ class _Results:
 class Computed(Layer):
     """Nothing says which stored values a result comes from, so all of an item is read."""
 
-    def __init__(self, below: Items, output: Output, columns: Mapping[str, Column]) -> None:
+    def __init__(
+        self,
+        below: Items,
+        output: Output,
+        columns: Mapping[str, Column],
+        computed: frozenset[str],
+        categories: Mapping[str, list[Any] | None],
+    ) -> None:
         super().__init__(below)
+        self._computed, self._categories = computed, categories
+        self.moving = below.moving and below.moving | computed
         self._output, self._columns, self._sources = output, columns, output.sources
 
     @cached_property
@@ -44,13 +53,10 @@ class Computed(Layer):
         return self._columns
 
     def categories(self, name: str) -> list[Any] | None:
-        return self.below.categories(name) if self._keeps(name) else None
-
-    def _keeps(self, name: str) -> bool:
-        return name in self._sources and self.below.columns[name] == self._columns.get(name)
+        return self._categories.get(name)
 
     def is_stored(self, name: str) -> bool:
-        return name not in self._columns and self.below.is_stored(name)
+        return name not in self._computed and self.below.is_stored(name)
 
     def cost(self, part: Part, name: str) -> Cost:
         costs, column = [self.below.cost(part, n) for n in self._sources], self._columns[name]
@@ -70,7 +76,7 @@ class Computed(Layer):
         return self.cost(part, name).slab_bytes
 
     def blank(self, part: Part, name: str) -> Any:
-        if self._keeps(name):
+        if name in self._sources and self.below.columns[name] == self._columns[name]:
             return self.below.blank(part, name)
         return None if self._columns[name].dtype.hasobject else 0
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hubzarr.arrays.dtypes import Ints, item_bytes
+from hubzarr.arrays.runs import Runs
 from hubzarr.read.chance import below, keyed
 from hubzarr.read.columns import Cost
 from hubzarr.read.items.base import Items
@@ -31,14 +32,26 @@ class Crops(Pieces):
         frames: Frames,
         size: Sizes,
         count: int,
+        copies: int,
         seed: int,
         places: Places,
         foreground: Foreground | None,
     ) -> None:
-        self._sides, self._count = np.array([size[dim] for dim in frames.dims]), count
+        """A row may come ``copies`` times, and has ``count`` other crops each time."""
+        self._sides, self._count = np.array([size[dim] for dim in frames.dims]), count * copies
         self._seed, self._epoch, self._foreground = seed, 0, foreground
         super().__init__(frames, size, places)
-        self.noun = "crop"
+        self.noun, self.copies = "crop", copies
+        self.moving = frozenset([*frames.names, *self.added])
+
+    def of(self, wholes: Runs) -> Runs:
+        if self.copies == 1:
+            return super().of(wholes)
+        ids, count = wholes.ids(), self._count // self.copies
+        order, turns = np.argsort(ids, kind="stable"), np.empty_like(ids)
+        turns[order] = np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])
+        starts = self.first_of(ids) + turns % self.copies * count
+        return Runs.of(starts, np.minimum(starts + count, self.first_of(ids + 1))).merged()
 
     def during(self, epoch: int) -> Items:
         return self._with(_epoch=epoch)

@@ -12,6 +12,7 @@ from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UnknownNameError, UsageError
+from hubzarr.indexing.agreement.labels import UNNAMED
 from hubzarr.indexing.schema import Column
 from hubzarr.read import values as value_ops
 from hubzarr.read.columns import Cost, Region
@@ -105,6 +106,11 @@ class ArrayFrames(Frames):
 
     def __init__(self, items: Items, names: Sequence[str], dims: Sequence[str]) -> None:
         super().__init__(items, names, dims)
+        # The "dim_1" of an action is not that of a camera, which has "dim_2" as well.
+        own = {name: items.columns[name] for name in self.names}
+        sides = {name: dict(zip(c.dims, c.shape, strict=True)) for name, c in own.items()}
+        if full := next((each for each in sides.values() if {*dims} <= {*each}), None):
+            self.names = [name for name in sides if not _is_namesake(sides[name], full, dims)]
         lengths: dict[str, int] = {}
         for name in self.names:
             column = items.columns[name]
@@ -167,6 +173,12 @@ class ArrayFrames(Frames):
             inside = (part.start <= rows) & (rows < part.stop)
             parts.append(padded(patches[inside], sides, self.items.blank(part, name)))
         return value_ops.dense(value_ops.concatenate(parts))
+
+
+def _is_namesake(sides: Mapping[str, Any], full: Mapping[str, Any], dims: Sequence[str]) -> bool:
+    shared = [dim for dim in dims if dim in sides]
+    differs = all(UNNAMED.fullmatch(dim) and sides[dim] != full[dim] for dim in shared)
+    return differs and len(shared) < len(dims)
 
 
 def _distinct(wholes: Ints) -> tuple[Ints, slice | Ints]:

@@ -71,6 +71,10 @@ class Pieces(Layer, ABC):
         return np.searchsorted(self._firsts, ids, side="right") - 1
 
     def of(self, wholes: Runs) -> Runs:
+        """The pieces of rows or windows in any order, which may repeat."""
+        return self._all_of(wholes)
+
+    def _all_of(self, wholes: Runs) -> Runs:
         return Runs.of(self.first_of(wholes.starts), self.first_of(wholes.stops))
 
     @cached_property
@@ -91,7 +95,7 @@ class Pieces(Layer, ABC):
         return self.first_of(self.below.first_at(rows))
 
     def within(self, rows: Runs) -> Runs:
-        return self.of(self.below.within(rows))
+        return self._all_of(self.below.within(rows))
 
     def covered(self, ids: Runs) -> Runs:
         ends = self.whole_of(np.append(ids.starts[:1], ids.stops[-1:] - 1))

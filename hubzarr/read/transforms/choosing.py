@@ -1,7 +1,7 @@
 """Which items, by their values: ``sel`` along the rows, filters, splits and weights."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from hubzarr.errors import UsageError, warn
 from hubzarr.read import coordinates
 from hubzarr.read.chance import permutation
 from hubzarr.read.coordinates import Coordinate
-from hubzarr.read.labels import truths
+from hubzarr.read.labels import Labels, Search, truths
 from hubzarr.read.mapping import unbatched
 from hubzarr.read.order import Order
 from hubzarr.read.query import Query
@@ -32,10 +32,17 @@ def _keeping(query: Query, epoch: int, chosen: Runs, step: str) -> Query:
 
 
 def _is_stored(query: Query, name: str) -> bool:
-    """Whether ``name`` is best looked up in the table, where a column need not be loaded."""
     kind = query.table.schema.get(name)
-    is_plain = query.items.is_stored(name) and not (query.maps and name in query.schema)
-    return kind is not None and not kind.shape and is_plain
+    return kind is not None and not kind.shape and query.is_stored(name)
+
+
+def _require_steady(query: Query, names: Iterable[str], step: str) -> None:
+    moving = query.items.moving
+    if moving and (found := [n for n in names if n in moving or query.is_computed(n)]):
+        raise UsageError(
+            f"Crops are drawn anew each epoch, so {step}() cannot go by {found[0]!r} once. "
+            f"Pass foreground= to crops(), or call {step}() before."
+        )
 
 
 def where(query: Query, epoch: int, name: str, key: Any, order: Order) -> Query:
@@ -48,22 +55,21 @@ def where(query: Query, epoch: int, name: str, key: Any, order: Order) -> Query:
         if len(order) and not mask.any():
             warn(f"sel() leaves no {plural(items.noun)}: the mask for {name!r} is false for all.")
         return found
-    dtype = Coordinate(table, name).column.dtype
+    is_read = name in query.schema and not _is_stored(query, name)
+    dtype = (query.schema[name] if is_read else Coordinate(table, name).column).dtype
     if mask is not None and not (dtype.kind in "bO" and mask.size <= 2):  # or they are its values
         raise UsageError(
             f"The mask for {name!r} has the shape {mask.shape}, but the dataset has "
             f"{counted(len(order), items.noun)}. Give one True or False for each {items.noun}."
         )
-    if items.categories(name) is not None and np.asarray(key).dtype.kind in "iu":
+    if query.categories(name) is not None and np.asarray(key).dtype.kind in "iu":
         raise UsageError(
             f"{name!r} is encoded, so a number could be a code or a label. Call sel() before "
             "class_encode_column(), or use filter()."
         )
-    if not items.is_stored(name) and name in table.schema:
-        raise UsageError(
-            f"{name!r} no longer holds its stored values. Call sel() first, or use filter()."
-        )
     members = query.arrangement.members(epoch).distinct()
+    if is_read:
+        return _keeping(query, epoch, _matching(query, epoch, members, name, key), "sel")
     rows, search = coordinates.select(table, items.covered(members), name, key)
     found = _keeping(query, epoch, items.within(rows), "sel")
     is_told = len(members) == 0 or search.warn_of_absent("among these rows")
@@ -71,6 +77,22 @@ def where(query: Query, epoch: int, name: str, key: Any, order: Order) -> Query:
         cause = f"none lies wholly in the {counted(len(rows), 'row')} that it finds in {name!r}"
         warn(f"sel() leaves no {plural(items.noun)}: {cause if len(rows) else 'it has no key'}.")
     return found
+
+
+def _matching(query: Query, epoch: int, members: Runs, name: str, key: Any) -> Runs:
+    """By reading a column that the table does not have, or not with these values."""
+    _require_steady(query, [name], "sel")
+    search, found = None, []
+    for ids, batch in scan(query.with_columns([name]), epoch, members, "Selecting"):
+        values = np.ravel(batch[name])
+        search = search or Search(Labels.of(name, values[:1]), key).along_rows(
+            query.table.split.row_dim
+        )
+        found.append(Runs.from_ids(ids[search.matches(values).reshape(len(ids), -1).all(axis=1)]))
+    chosen = Runs.concatenate(found).merged()
+    if search and not search.warn_of_absent("among these rows") and not len(chosen):
+        warn(f"sel() leaves no {plural(query.items.noun)}: none matches wholly in {name!r}.")
+    return chosen
 
 
 def filtered(
@@ -81,17 +103,7 @@ def filtered(
     batched: bool,
 ) -> Query:
     given = query if input_columns is None else query.with_columns(input_columns)
-    if query.items.noun == "crop":
-        changing = [
-            n
-            for n, c in given.schema.items()
-            if query.items.tiled & {*c.dims} or n.startswith("origin/")
-        ]
-        if changing:
-            raise UsageError(
-                f"Crops are drawn anew each epoch, so {changing[0]!r} cannot be filtered once. "
-                "Pass foreground= to crops(), or filter the rows before."
-            )
+    _require_steady(query, given.schema, "filter")
 
     def call(values: dict[str, Any]) -> Any:  # as in datasets, input columns come by position
         return function(values) if input_columns is None else function(*values.values())
@@ -133,13 +145,13 @@ def _verdicts(answers: Any, count: int, noun: str) -> Array:
 
 def _population(query: Query, epoch: int) -> Runs:
     members = query.arrangement.members(epoch)
-    return members if members.ascends else members.sorted()
+    return members if members.ascends else Runs.from_ids(np.sort(members.ids()))
 
 
 def _values(query: Query, epoch: int, key: Any, population: Runs, argument: str) -> Array:
     """A column, or what is given for each item in its present order, for the sorted items."""
     items, count = query.items, len(population)
-    if isinstance(key, str) and (_is_stored(query, key) or key == query.table.split.row_dim):
+    if isinstance(key, str) and (_is_stored(query, key) or _names_rows(query, key)):
         rows, at = np.unique(items.row_of(population.ids()), return_inverse=True)
         coordinate = Coordinate(query.table, key)
         blocks = [values for _, values in coordinate.blocks(Runs.from_ids(rows))]
@@ -151,6 +163,7 @@ def _values(query: Query, epoch: int, key: Any, population: Runs, argument: str)
         starts = [part.start for part in query.table.parts()]
         return np.searchsorted(starts, items.row_of(population.ids()), side="right")
     if isinstance(key, str):
+        _require_steady(query, [key], "train_test_split" if argument == "by" else "sample")
         key = query.with_columns([key]).everything(epoch)[key]
     values = objects(key) if isinstance(key, list | tuple) else np.asanyarray(key)
     if values.shape != (count,):
@@ -162,6 +175,10 @@ def _values(query: Query, epoch: int, key: Any, population: Runs, argument: str)
     if order.mixing is None and order.runs.ascends:
         return values
     return values[np.argsort(order.at(np.arange(count)), kind="stable")]
+
+
+def _names_rows(query: Query, key: str) -> bool:
+    return key == query.table.split.row_dim and key not in query.schema
 
 
 def _names_stores(query: Query, key: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hubzarr._common.text import listed
+from hubzarr._common.text import listed, plural
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.grid import as_ints
 from hubzarr.errors import RowIndexError, UnknownNameError, UsageError, warn
@@ -31,18 +31,28 @@ def sel(query: Query, epoch: int, keys: Mapping[str, Any]) -> Query:
             raise UsageError(
                 f"sel() takes labels, not a function. Use filter(function, input_columns={name!r})."
             )
-        stored = query.table.split.columns.get().get(name)
-        is_scalar_column = stored is not None and not stored.shape
-        if name == query.table.split.row_dim or is_scalar_column:
+        if name == query.table.split.row_dim or _holds_scalars(query, name):
             query = choosing.where(query, epoch, name, key, before.order(epoch))
         else:
             query = _cut(query.settled(), name, key, _by_label)
     return query
 
 
+def _holds_scalars(query: Query, name: str) -> bool:
+    if name in query.schema:  # a window has one for each of its rows
+        return query.schema[name].dims in ((), (query.table.split.row_dim,))
+    stored = query.table.split.columns.get().get(name)
+    return stored is not None and not stored.shape
+
+
 def isel(query: Query, epoch: int, keys: Mapping[str, Any]) -> Query:
     for name, key in keys.items():
         if name in (query.table.split.row_dim, query.table.split.coordinate):
+            if query.items.tiled:
+                raise UsageError(
+                    f"A step of {name!r} has many {plural(query.items.noun)}. Call isel() before "
+                    "they are cut, or choose among them with select()."
+                )
             query = select(query, epoch, key)
         else:
             query = _cut(query.settled(), name, key, _by_position)
@@ -128,10 +138,11 @@ def _groups(query: Query, name: str) -> tuple[str, dict[_Group, list[str]]]:
     dims = list(dict.fromkeys(dim for column in columns.values() for dim in column.dims))
     dim = name if name in dims else next((d for d in dims if d in static.called(name)), None)
     if dim is None:
-        scalars = [n for n, column in query.table.schema.items() if not column.shape]
+        stored = (n for n, column in query.table.schema.items() if not column.shape)
+        scalars = dict.fromkeys([query.table.split.row_dim, *stored])
         raise UnknownNameError(
             f"{query.table.label} has no coordinate {name!r}, and no column has such a dimension. "
-            f"Along the rows there are {listed([query.table.split.row_dim, *scalars])}, and "
+            f"Along the rows there are {listed(scalars)}, and "
             f"within a row {listed(dims)}."
         )
     groups: dict[_Group, list[str]] = {}

@@ -239,7 +239,7 @@ def _scale(query: Query, name: str, figures: Statistics) -> Scale:
 
 
 def class_encode(query: Query, epoch: int, name: str) -> Query:
-    if name not in (chosen := query.with_columns([name])).schema or name not in query.schema:
+    if name not in query.with_columns([name]).schema or name not in query.schema:
         raise UsageError(f"Name one column of {listed(query.schema)}, not {name!r}.")
     if query.categories(name) is not None:
         return query
@@ -248,16 +248,17 @@ def class_encode(query: Query, epoch: int, name: str) -> Query:
         raise UsageError(f"{name!r} holds no labels, so it cannot be encoded.")
     if column.encoding == "categorical" and not table.decode:
         raise UsageError("With decode=False, each store has codes of its own. Leave decoding on.")
-    query = query.settled([name])
-    if query.items.is_stored(name) and not table.schema[name].shape and table.decode:
-        categories = vocabulary.of_table(table, name)
-    else:
-        members = query.arrangement.members(epoch).distinct()
-        batches = scan(chosen, epoch, members, "Finding the labels")
-        categories = vocabulary.ordered(
-            set().union(*(np.ravel(b[name]).tolist() for _, b in batches))
-        )
+    categories, query = _categories(query, epoch, name), query.settled([name])
     return query.over(Encoded(query.items, name, categories))
+
+
+def _categories(query: Query, epoch: int, name: str) -> list[Any]:
+    table = query.table
+    if query.is_stored(name) and not table.schema[name].shape and table.decode:
+        return vocabulary.of_table(table, name)
+    members = query.arrangement.members(epoch).distinct()
+    batches = scan(query.with_columns([name]), epoch, members, "Finding the labels")
+    return vocabulary.ordered(set().union(*(np.ravel(b[name]).tolist() for _, b in batches)))
 
 
 class _Labelled(Column):
@@ -271,7 +272,7 @@ class _Labelled(Column):
         if "query" not in vars(self):  # a copy with other fields
             return None
         encoded = self.query.categories(self.name)
-        return vocabulary.of_table(self.query.table, self.name) if encoded is None else [*encoded]
+        return _categories(self.query, 0, self.name) if encoded is None else [*encoded]
 
     def __repr__(self) -> str:
         return repr(Column(*self))

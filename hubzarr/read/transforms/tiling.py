@@ -78,7 +78,7 @@ def _finished(
     if len(wholes) < len(arrangement.runs):
         raise UsageError("Some rows have no foreground. Call crops() before sample().")
     runs, draw = pieces.of(wholes), replace(draw, expansions=(*draw.expansions, pieces.of))
-    seed, drawn = arrangement.mixing.seed[0], len(draw.runs(epoch))
+    seed, drawn = arrangement.mixing.seed[0], len(draw.runs(0))
     mixing = query.scheduler.mixing(runs, seed, query.buffer_size, drawn)
     return query.arranged(replace(arrangement, runs=runs, mixing=mixing, draw=draw), *step)
 
@@ -108,8 +108,20 @@ def crops(
                 f"crop, since {label!r} is zero or absent all over."
             )
         wholes = kept
-    pieces = Crops(frames, size, count, seed, _places(query, frames), foreground)
+    pieces = Crops(
+        frames, size, count, _copies(query, wholes), seed, _places(query, frames), foreground
+    )
     return _finished(query, epoch, pieces, wholes, level, "crops", size, count, seed, level, label)
+
+
+def _copies(query: Query, wholes: Runs) -> int:
+    """How often a row may come. Another epoch's draw will hardly have twice as many of one."""
+    draw = query.arrangement.draw
+    if draw is None and wholes.ascends:
+        return 1
+    ids = (draw.runs(0) if draw else wholes).ids()
+    most = int(np.unique(ids, return_counts=True)[1].max(initial=1))
+    return 2 * most + 2 if draw else most
 
 
 def _foreground(
@@ -123,6 +135,13 @@ def _foreground(
     own = [dim for dim in dims if dim in column.dims]
     if not own:
         raise UsageError(f"{label!r} has none of the dimensions {[*size]}. Use filter() for rows.")
+    if column.encoding != "image" and label not in query.output.sources:
+        if any(step[0] == "cut" for step in query.steps):
+            raise UsageError(
+                f"{label!r} was left out, so it was not cut as the other columns were. Keep it "
+                "until after crops()."
+            )
+        _frames(query, epoch, [*query.output.sources, label], size, level)  # or its size differs
     wholes = _wholes(query, epoch).distinct()
     frames = _frames(query, epoch, [label], dict.fromkeys(own, 1), level)
     longest = frames.lengths(wholes.ids() if isinstance(frames, ImageFrames) else np.zeros(1, int))
