@@ -139,20 +139,20 @@ def result_of(future: Future[R]) -> R:
         return future.result()
 
 
+def _settle(future: Future[R], function: Callable[[], R]) -> None:
+    try:
+        future.set_result(function())
+    except BaseException as error:
+        future.set_exception(error)
+
+
 def under_lock(function: Callable[[], R]) -> R:
     """Make a call that may block, while holding a lock that the exit needs, such as h5py's.
 
     Coming to rest inside it would hang the process, so at exit this gives up instead.
     """
     future: Future[R] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    run_apart(run)
+    run_apart(lambda: _settle(future, function))
     while not wait([future], _POLL_SECONDS).done:
         if _pool.halted:
             raise CancelledError
@@ -165,10 +165,7 @@ def spawn(function: Callable[[], R]) -> Future[R]:
 
     def run() -> None:
         if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function())
-            except BaseException as error:
-                future.set_exception(error)
+            _settle(future, function)
 
     _pool.submit(run)
     return future
@@ -187,10 +184,7 @@ class Later(Generic[R]):
             function = self._todo.pop()
         except IndexError:
             return
-        try:
-            self._future.set_result(function())
-        except BaseException as error:
-            self._future.set_exception(error)
+        _settle(self._future, function)
         self._aborts = []
 
     def start(self) -> None:

@@ -15,6 +15,7 @@ from hubzarr import limits
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
 from hubzarr.arrays import availability, dtypes, frames, steps
+from hubzarr.arrays.documents import v3_array
 from hubzarr.arrays.dtypes import Array, DType, Unsupported
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Shape
@@ -275,16 +276,7 @@ class ZarrCodec(ChunkCodec):
         while len(codecs) > 1 and (step := steps.compressor_from_v3(*named(codecs[-1]))):
             data = steps.as_buffer(steps.decode(steps.load(step), data, limit))  # zarr has no bound
             codecs.pop()
-        document = {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": shape,
-            "data_type": dtypes.to_v3(self.dtype),
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shape}},
-            "chunk_key_encoding": {"name": "default"},
-            "fill_value": dtypes.fill_to_v3(self.fill, self.dtype),
-            "codecs": codecs,
-        }
+        document = v3_array(shape, self.dtype, shape, self.fill, codecs)
         files = {"zarr.json": jsonio.dumps(document), "c" + "/0" * len(shape): bytes(data)}
         store = zarr.storage.MemoryStore({k: ZarrBuffer.from_bytes(v) for k, v in files.items()})
         warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")

@@ -43,6 +43,13 @@ def distinct(numbers: Ints) -> Ints:
     return ordered.compress(np.diff(ordered, prepend=ordered[:1] - 1) != 0)
 
 
+def by_number(numbers: Ints) -> tuple[Ints, list[Ints]]:
+    """The distinct numbers, ascending, and for each the positions that hold it."""
+    order = np.argsort(numbers, kind="stable")
+    found, starts = np.unique(numbers[order], return_index=True)
+    return found, np.split(order, starts)[1:]
+
+
 def spread(starts: Ints, lengths: Ints) -> Ints:
     """``arange(start, start + length)`` for each pair, end to end."""
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())

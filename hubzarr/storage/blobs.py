@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hubzarr._common.batching import batches
 from hubzarr._common.paths import join
 from hubzarr._common.threads import gather
 from hubzarr.arrays.frames import Buffer
@@ -66,15 +67,7 @@ def _groups(blobs: Sequence[Blob]) -> list[list[int]]:
     order = list(range(len(blobs)))
     if any(blob.offset for blob in blobs):
         order.sort(key=lambda k: blobs[k][:2])
-    groups: list[list[int]] = []
-    total = 0
-    for position in order:
-        total += (span := blobs[position].span)
-        if not groups or total > RANGE_BYTES:
-            groups.append([])
-            total = span
-        groups[-1].append(position)
-    return groups
+    return batches(((position, blobs[position].span) for position in order), RANGE_BYTES)
 
 
 def read_blobs(tree: Tree, blobs: Sequence[Blob]) -> list[bytes]:

@@ -12,6 +12,7 @@ from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import ancestors, as_folder, join
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.codecs import FlatCodec, serializer
+from hubzarr.arrays.documents import chunk_grid
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Grid, Keys, padded
 from hubzarr.arrays.keeping import packages
@@ -153,8 +154,7 @@ class PlainStore:
             document["data_type"] = dtypes.to_v3(spec.dtype)
             document["fill_value"] = dtypes.fill_to_v3(spec.fill, spec.dtype)
         if self._needs_decoding(spec):
-            grid = {"chunk_shape": spec.chunks}
-            document["chunk_grid"] = {"name": "regular", "configuration": grid}
+            document["chunk_grid"] = chunk_grid(spec.chunks)
             document["chunk_key_encoding"] = {"name": "default"}
             document["codecs"] = [serializer(spec.dtype)]
         return document

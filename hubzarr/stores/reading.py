@@ -12,8 +12,8 @@ import numpy as np
 
 from hubzarr._common.memory import require_memory, transient
 from hubzarr._common.threads import CORES, Turns, gather, result_of
-from hubzarr.arrays import dtypes
 from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
+from hubzarr.arrays.documents import v3_array
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import Projection, Selection, Shape, outer_sum, rank
@@ -56,18 +56,8 @@ class ZarrArray(StoredArray):
     @classmethod
     def in_memory(cls, label: str, values: Array) -> "ZarrArray":
         """An array of one uncompressed chunk."""
-        spec = parse_spec(
-            {
-                "zarr_format": 3,
-                "shape": list(values.shape),
-                "data_type": dtypes.to_v3(values.dtype),
-                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": values.shape}},
-                "chunk_key_encoding": "default",
-                "fill_value": None,
-                "codecs": [serializer(values.dtype)],
-            },
-            label,
-        )
+        shape, dtype = values.shape, values.dtype
+        spec = parse_spec(v3_array(shape, dtype, shape, None, [serializer(dtype)]), label)
         assert isinstance(spec.codec, FlatCodec)
         data = spec.codec.encode(values)
         blobs = ListedBlobs({0: Blob(label, 0, len(data))} if values.size else {})

@@ -1,12 +1,14 @@
 """NumPy-style keys, turned into selections."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hubzarr._common.memory import require_memory
 from hubzarr.arrays.dtypes import Array, Ints
-from hubzarr.arrays.grid import Indices
+from hubzarr.arrays.grid import Indices, Selection, Shape
 from hubzarr.errors import RowIndexError
 from hubzarr.stores.lookahead import LookAhead
 from hubzarr.stores.reading import Readable
@@ -43,10 +45,13 @@ def for_each_axis(key: Any, ndim: int, label: str) -> list[Any]:
 
 
 def read_outer(array: Readable, key: Any, ahead: LookAhead | None = None) -> Array:
-    """Index an array; each list in ``key`` applies to its own axis, as in ``numpy.ix_``."""
-    shape = array.spec.shape
-    keys = for_each_axis(key, len(shape), array.label)
+    read = partial(ahead.read, array) if ahead else array.read
+    return outer(read, array.spec.shape, array.label, key)
 
+
+def outer(read: Callable[[Selection], Array], shape: Shape, label: str, key: Any) -> Array:
+    """Index what ``read`` reads; each list in ``key`` is for its own axis, as in ``numpy.ix_``."""
+    keys = for_each_axis(key, len(shape), label)
     selection: list[Indices] = []
     reorder: dict[int, Ints] = {}
     for axis, (part, size) in enumerate(zip(keys, shape, strict=True)):
@@ -55,7 +60,7 @@ def read_outer(array: Readable, key: Any, ahead: LookAhead | None = None) -> Arr
         else:
             distinct, reorder[axis] = np.unique(positions(part, size), return_inverse=True)
             selection.append(distinct)
-    values = ahead.read(array, selection) if ahead else array.read(selection)
+    values = read(selection)
     for axis, order in reorder.items():
         if not np.array_equal(order, np.arange(len(order))):
             values = values.take(order, axis)

@@ -10,6 +10,7 @@ import numpy as np
 from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.dtypes import Ints, Unsupported
 from hubzarr.arrays.frames import Buffer
+from hubzarr.arrays.grid import by_number
 from hubzarr.arrays.ranges import guess_head
 from hubzarr.arrays.sharding import Sharding
 from hubzarr.arrays.spec import ArraySpec, explained, unsupported
@@ -182,10 +183,8 @@ class StoredArray:
 
     def _by_shard(self, ids: Ints) -> list[_Wanted]:
         coords = self.spec.grid.coords(ids)
-        file_ids = self._file_ids(coords)
-        order = np.argsort(file_ids, kind="stable")
-        shard_ids, starts = np.unique(file_ids[order], return_index=True)
-        members = zip(self.blobs.find(shard_ids), np.split(order, starts[1:]), strict=True)
+        shard_ids, places = by_number(self._file_ids(coords))
+        members = zip(self.blobs.find(shard_ids), places, strict=True)
         return [_Wanted(blob, coords[at], at) for blob, at in members if blob]
 
     def _guess(self, wanted: _Wanted, visit: Visit) -> Parts | None:

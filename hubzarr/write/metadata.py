@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from hubzarr._common.jsonio import Json
 from hubzarr.arrays import cf_attributes, dtypes
 from hubzarr.arrays.codecs import serializer
+from hubzarr.arrays.documents import chunk_grid, v3_array
 from hubzarr.arrays.dtypes import DType
 from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.sharding import LITTLE_ENDIAN
@@ -42,23 +43,10 @@ def array_document(
     restate: bool = False,
 ) -> Json:
     """The array in v3, as yet without shards. ``restate`` brings its CF attributes in line."""
-    document = {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": list(spec.shape),
-        "data_type": dtypes.to_v3(spec.dtype),
-        "chunk_grid": chunk_grid(chunks),
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": dtypes.fill_to_v3(spec.fill, spec.dtype),
-        "codecs": codecs,
-        "attributes": _array_attributes(spec, restate),
-    }
+    document = v3_array(spec.shape, spec.dtype, chunks, spec.fill, codecs)
+    document["attributes"] = _array_attributes(spec, restate)
     names = dims or spec.dims
     return document | {"dimension_names": list(names)} if any(names) else document
-
-
-def chunk_grid(cell: Sequence[int]) -> Json:
-    return {"name": "regular", "configuration": {"chunk_shape": list(cell)}}
 
 
 def sharded(document: Json, counts: Shape) -> Json:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
-
 from hubzarr._common import jsonio
 from hubzarr._common.paths import ancestors, join
 from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.grid import by_number
 from hubzarr.arrays.spec import ArraySpec, consolidated, parse_spec
 from hubzarr.indexing.model import Entry
 from hubzarr.storage.hashes import File
@@ -117,10 +116,8 @@ class StoreUpload:
     def _shards(self, path: str) -> Iterator[tuple[int, Ints]]:
         """Each shard that has chunks, and those chunks."""
         array = self.draft.arrays[path]
-        shard_ids = self.outline.arrays[path].shard_ids(self.layout.counts[path])
-        order = np.argsort(shard_ids, kind="stable")
-        cells, starts = np.unique(shard_ids[order], return_index=True)
-        return zip(cells.tolist(), np.split(array.ids[order], starts[1:]), strict=False)
+        cells, places = by_number(self.outline.arrays[path].shard_ids(self.layout.counts[path]))
+        return zip(cells.tolist(), (array.ids[at] for at in places), strict=True)
 
     def _shard_tasks(self, path: str, folder: str) -> Iterator[Task]:
         draft, spec = self.draft.arrays[path], self.specs[path]

@@ -11,7 +11,7 @@ from xarray.core import indexing  # what xarray's guide to backends says to use
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, DType
-from hubzarr.arrays.grid import Indices
+from hubzarr.arrays.grid import Indices, Selection, as_ints
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
@@ -20,7 +20,7 @@ from hubzarr.read.adapters.xarray_joins import open_aligned
 from hubzarr.read.adapters.xarray_stores import Stores, dataset_of
 from hubzarr.read.static import Static
 from hubzarr.read.table import Part, Table
-from hubzarr.stores.slicing import is_integer, positions
+from hubzarr.stores.slicing import outer
 
 _PER_STORE = (
     "units",
@@ -43,7 +43,7 @@ class _Joined:
     def _read(self, part: Part, rows: Indices, others: list[Any]) -> Array:
         # Stores may have the row dimension on different axes, or be one row and have it on none.
         axis = part.entry.schema.columns[self._column].axis
-        at = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        at = _as_key(rows)
         variable = self._stores.variables(part).variables[self._name]
         if axis is None:
             values = variable[(*others,)].values[np.newaxis][at]
@@ -57,15 +57,15 @@ class _Joined:
             return units.to_cftime(values.astype("M8[us]").view(np.int64), np.isnat(values))
         return self._stores.table.joins.widened(values, self._dtype, part.entry, self._column)
 
-    def __call__(self, key: tuple[Any, ...]) -> Array:
+    def __call__(self, selection: Selection) -> Array:
         table, axis = self._stores.table, self._axis
-        rows, order = np.unique(positions(key[axis], len(table)), return_inverse=True)
-        others = [[part] if is_integer(part) else part for part in (*key[:axis], *key[axis + 1 :])]
-        pieces = list(table.divide(rows)) or [(table.first, range(0))]
-        values = np.concatenate(gather(lambda piece: self._read(*piece, others), pieces, 32), axis)
-        if (np.diff(order) != 1).any():
-            values = values.take(order, axis)
-        return values[(*(0 if is_integer(part) else slice(None) for part in key), ...)]
+        others = [*map(_as_key, (*selection[:axis], *selection[axis + 1 :]))]
+        pieces = list(table.divide(as_ints(selection[axis]))) or [(table.first, range(0))]
+        return np.concatenate(gather(lambda piece: self._read(*piece, others), pieces, 32), axis)
+
+
+def _as_key(steps: Indices) -> Any:
+    return slice(steps.start, steps.stop, steps.step) if isinstance(steps, range) else steps
 
 
 def open_dataset(table: Table, group: str | None, options: Mapping[str, Any]) -> xr.Dataset:
@@ -126,7 +126,7 @@ def _joined(stores: Stores, name: str, column: str, first: xr.Variable) -> xr.Va
         shape = (*first.shape[:axis], len(table), *first.shape[axis + 1 :])
         if recipe.axis is None:
             dims, shape = (table.split.row_dim, *dims), (len(table), *first.shape)
-        read = _Joined(stores, name, column, axis, dtype)
+        read = partial(outer, _Joined(stores, name, column, axis, dtype), shape, column)
     # The first store's packing may not hold the others' values, so it must not be written back.
     encoding = {key: value for key, value in first.encoding.items() if key not in _PER_STORE}
     if dims != first.dims:

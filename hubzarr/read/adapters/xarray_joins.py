@@ -9,9 +9,8 @@ import xarray as xr
 from xarray.core import indexing
 
 from hubzarr._common.jsonio import Json
-from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, DType
-from hubzarr.arrays.grid import Indices, as_ints
+from hubzarr.arrays.grid import Selection, as_ints
 from hubzarr.errors import UsageError
 from hubzarr.indexing.agreement import crs
 from hubzarr.indexing.recipes import ColumnType
@@ -19,7 +18,7 @@ from hubzarr.read.adapters.xarray_decoding import Lazy
 from hubzarr.read.adapters.xarray_stores import Stores, dataset_of
 from hubzarr.read.aligned_static import AlignedStatic
 from hubzarr.read.table import Part, Table
-from hubzarr.stores.slicing import is_integer, positions
+from hubzarr.stores.slicing import outer
 from hubzarr.stores.visit import ONCE
 
 _DECODING_BY_DEFAULT = {
@@ -126,33 +125,22 @@ def _column(
 ) -> xr.Variable:
     kind, at = table.split.columns.get()[column], axis or 0
     dims = (table.split.row_dim, *first.dims) if axis is None else first.dims
-    shape = (*kind.shape[:at], len(table), *kind.shape[at:])
+    sizes = [size or 0 for size in kind.shape]
+    shape = (*sizes[:at], len(table), *sizes[at:])
     if kind.dtype.kind in "Mm":
         attrs = {key: value for key, value in attrs.items() if key != "units"}
-    variable = _lazy(dims, shape, _dtype(kind), partial(_read_column, table, column, at), attrs)
+    read = partial(outer, partial(_read_column, table, column, at), shape, column)
+    variable = _lazy(dims, shape, _dtype(kind), read, attrs)
     rows = first.encoding.get("preferred_chunks", {}).get(table.split.row_dim, 1)
     variable.encoding["preferred_chunks"] = {table.split.row_dim: rows} if axis is not None else {}
     return variable
 
 
-def _read_column(table: Table, name: str, axis: int, key: tuple[Any, ...]) -> Array:
-    kind = table.split.columns.get()[name]
-    keys, sizes = (key[axis], *key[:axis], *key[axis + 1 :]), (len(table), *kind.shape)
-    picked = [
-        np.unique(positions(k, n or 0), return_inverse=True)
-        for k, n in zip(keys, sizes, strict=True)
-    ]
-    region = {dim: steps for dim, (steps, _) in zip(kind.dims, picked[1:], strict=True)}
-
-    def read(piece: tuple[Part, Indices]) -> Array:
-        rows = as_ints(piece[1]) + piece[0].start
-        return _unmasked(table.read(rows, [name], ONCE, region)[name], _dtype(kind))
-
-    pieces = list(table.divide(picked[0][0])) or [(table.first, range(0))]
-    values = np.concatenate(gather(read, pieces, 32))
-    for at, (_, order) in enumerate(picked):
-        values = values.take(order, at) if (np.diff(order) != 1).any() else values
-    return np.moveaxis(values, 0, axis)[(*(0 if is_integer(k) else slice(None) for k in key), ...)]
+def _read_column(table: Table, name: str, axis: int, selection: Selection) -> Array:
+    kind, steps = table.split.columns.get()[name], [*map(as_ints, selection)]
+    rows = steps.pop(axis)
+    values = table.read(rows, [name], ONCE, dict(zip(kind.dims, steps, strict=True)))[name]
+    return np.moveaxis(_unmasked(values, _dtype(kind)), 0, axis)
 
 
 def _read_static(static: AlignedStatic, name: str, dtype: DType, key: tuple[Any, ...]) -> Array:

@@ -12,6 +12,7 @@ from hubzarr._common.paths import is_safe, join
 from hubzarr._common.text import listed
 from hubzarr.arrays import cf_attributes, dtypes
 from hubzarr.arrays.codecs import serializer
+from hubzarr.arrays.documents import v3_array
 from hubzarr.arrays.dtypes import Array, DType, Unsupported
 from hubzarr.arrays.grid import Shape
 from hubzarr.arrays.spec import METADATA_FILES, ORIGINAL_DTYPE, ArraySpec, parse_spec
@@ -87,19 +88,9 @@ class Conversion:
             attributes[ORIGINAL_DTYPE] = dtypes.to_numpy_json(dtype)
         if fill is None:
             fill = fill_of(attrs, dtype)
-        cell = [int(size) for size in chunks or slabs(shape, dtype)]
-        document = {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": [int(size) for size in shape],
-            "data_type": dtypes.to_v3(dtype),
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": cell}},
-            "chunk_key_encoding": "default",
-            "fill_value": None if fill is None else dtypes.fill_to_v3(fill, dtype),
-            "codecs": codecs or [serializer(dtype)],
-            "attributes": attributes,
-            "dimension_names": [*dims],
-        }
+        cell = chunks or slabs(shape, dtype)
+        document = v3_array(shape, dtype, cell, fill, codecs or [serializer(dtype)])
+        document |= {"attributes": attributes, "dimension_names": [*dims]}
         return parse_spec(document, join(self.label, path))
 
     def _attributes(self, path: str, attrs: Mapping[Any, Any]) -> Json:

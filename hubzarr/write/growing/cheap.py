@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from hubzarr import limits
+from hubzarr.arrays.documents import chunk_grid
 from hubzarr.arrays.dtypes import item_bytes
 from hubzarr.arrays.keeping import can_encode
 from hubzarr.arrays.spec import parse_spec
-from hubzarr.write import cutting, metadata
+from hubzarr.write import cutting
 from hubzarr.write.drafts import Draft
 from hubzarr.write.options import Options
 from hubzarr.write.shapes import growing_weight
@@ -26,9 +27,7 @@ def cheap_to_grow(draft: Draft, options: Options) -> Draft:
             chunks = cutting.suited(spec.shape, item_bytes(spec.dtype), None, axis)
             arrays[path] = replace(
                 array,
-                spec=parse_spec(
-                    spec.document | {"chunk_grid": metadata.chunk_grid(chunks)}, array.label
-                ),
+                spec=parse_spec(spec.document | {"chunk_grid": chunk_grid(chunks)}, array.label),
                 segments=[replace(segment, copy=False) for segment in array.segments],
                 reason="shorter chunks make it cheap to grow",
             )
