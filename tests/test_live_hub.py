@@ -16,6 +16,7 @@ import re
 import tempfile
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ import hubzarr
 from hubzarr import limits
 from hubzarr._common.text import without_secrets
 from hubzarr.storage.attributes import ATTRIBUTES_FILE, with_rules
+from hubzarr.storage.hashes import File
 from hubzarr.testing import Fault, LocalHub
 from support.scratch import HOUR, Scratch, StandIn
 from support.stores import sample_arrays, write_store
@@ -241,8 +243,114 @@ def the_viewer_shows_the_preview(scratch):
         assert sizes == card.size_categories
 
 
+def in_bucket(scratch, files):
+    """Write files into the bucket's folder, and return it as it is listed."""
+    added = [(data, f"{scratch.name}/{path}") for path, data in files.items()]
+    scratch.api.batch_bucket_files(scratch.bucket, add=added)
+    listed = scratch.bucket_files(f"{scratch.name}/")
+    return {path.removeprefix(f"{scratch.name}/"): file for path, file in listed.items()}
+
+
+def resolved_in_bucket(scratch, path):
+    key = quote(f"{scratch.name}/{path}", safe="")
+    return scratch.ask("GET", f"{scratch.endpoint}/buckets/{scratch.bucket}/resolve/{key}")
+
+
+def xet_hash(data):
+    return File("", len(data)).with_xet(data).xet
+
+
+@belief(within=Scratch.bucket_folder)
+def bucket_round_trip(scratch):
+    """A store in a bucket is replaced, read, also by zarr, and removed, and leaves nothing."""
+    target, token = f"hf://buckets/{scratch.bucket}/{scratch.name}", scratch.token
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in (0, 1):
+            source = write_store(Path(folder, "a.zarr"), arrays := sample_arrays(40, seed))
+            hubzarr.upload(source, target, overwrite=True, shard_size=1500, token=token)
+        hubzarr.verify(target, source, token=token)
+    for streaming in (True, False):
+        dataset = hubzarr.load(target, streaming=streaming, token=token)
+        np.testing.assert_array_equal(dataset["image"], arrays["image"])
+    access = {"token": token, "endpoint": scratch.endpoint}
+    stock = zarr.open_group(f"{target}/a.zarr", mode="r", storage_options=access)
+    np.testing.assert_array_equal(stock["label"][:], arrays["label"])
+    hubzarr.remove(target, "a", token=token)
+    assert in_bucket(scratch, {}).keys() == {"README.md", "hubzarr.json"}
+
+
+@belief(within=Scratch.bucket_folder)
+def bucket_hashes_are_known_ahead(scratch):
+    """A bucket lists a new file at once, under the Xet hash that we work out before we send it."""
+    files = {"._small": b"1", "a b/large é": os.urandom(1_500_000)}
+    listed = {path: file.xet_hash for path, file in in_bucket(scratch, files).items()}
+    assert listed == {path: xet_hash(data) for path, data in files.items()}
+
+
+@belief(within=Scratch.bucket_folder)
+def bucket_prefixes_are_text(scratch):
+    """A bucket lists all that begins with a prefix, also where that ends within a name."""
+    in_bucket(scratch, {"sub/a": b"1", "submarine": b"2"})
+    found = (scratch.bucket_files(f"{scratch.name}/{prefix}") for prefix in ("sub", "sub/"))
+    assert [*map(len, found)] == [2, 1]
+
+
+@belief(within=Scratch.bucket_folder)
+def bucket_copies_outlast_their_source(scratch):
+    """One batch makes 1,000 copies within a bucket, which show at once and outlast their source."""
+    data, paths = os.urandom(1000), [f"{scratch.name}/{k}" for k in range(1000)]
+    source = in_bucket(scratch, {"source": data})["source"]
+    copies = [("bucket", scratch.bucket, source.xet_hash, path) for path in paths]
+    scratch.api.batch_bucket_files(scratch.bucket, copy=copies)
+    scratch.api.batch_bucket_files(scratch.bucket, delete=[source.path])
+    found = scratch.api.get_bucket_paths_info(scratch.bucket, [*paths, source.path])
+    assert {file.path: file.xet_hash for file in found} == dict.fromkeys(paths, source.xet_hash)
+    require_range(scratch, resolved_in_bucket(scratch, "999").headers["Location"], data)
+
+
+@belief(within=Scratch.bucket_folder)
+def bucket_batches_name_their_failures(scratch):
+    """An operation that fails in a batch is answered with 200 or 422, and leaves no file."""
+    good = in_bucket(scratch, {"source": b"1"})["source"].xet_hash
+    hashes = {"good": good, "bad": xet_hash(os.urandom(32))}
+    copies = [("bucket", scratch.bucket, xet, f"{scratch.name}/{p}") for p, xet in hashes.items()]
+    status = 200  # older clients keep quiet about it
+    try:
+        scratch.api.batch_bucket_files(scratch.bucket, copy=copies)
+    except HfHubHTTPError as error:
+        status = error.response.status_code
+    left = in_bucket(scratch, {})
+    print(f"The rest of a batch that fails in part {'lands' if 'good' in left else 'is dropped'}.")
+    assert status in (200, 422)
+    assert "bad" not in left
+
+
+@belief(within=Scratch.bucket_folder)
+def bucket_links_are_reusable(scratch):
+    """A GET in a bucket is redirected with the file's Xet hash, to a link that serves any range."""
+    in_bucket(scratch, {"a/file": (data := os.urandom(1_500_000))})
+    reply = resolved_in_bucket(scratch, "a/file")
+    assert (reply.status, reply.headers.get("X-Xet-Hash")) == (302, xet_hash(data))
+    for start, stop in ((0, 1), (1000, 900_000), (0, 1)):
+        require_range(scratch, reply.headers["Location"], data, start, stop)
+    assert resolved_in_bucket(scratch, "a/absent").status == 404
+
+
+@belief(within=Scratch.bucket_folder)
+def bucket_links_keep_their_file(scratch):
+    """Once a file is replaced, the bucket states its new hash, and old links never lead to it."""
+    in_bucket(scratch, {"file": (old := os.urandom(1000))})
+    link = resolved_in_bucket(scratch, "file").headers["Location"]
+    in_bucket(scratch, {"file": (new := os.urandom(1000))})
+    assert resolved_in_bucket(scratch, "file").headers.get("X-Xet-Hash") == xet_hash(new)
+    reply = scratch.ask("GET", link, "10-39")
+    print(f"The link of a file that was replaced is answered with {reply.status}.")
+    assert 400 <= reply.status < 500 or reply.body == old[10:40]
+
+
 def verdict_on(hub, name, private=False):
     hub.create_repo("org/data", private=private)
+    hub.put_bucket("org/bucket", {"theirs": b"1"})
     return objection(BELIEFS[name], StandIn(hub, "org/data", "org/bucket"))
 
 
@@ -251,6 +359,8 @@ def verdict_on(hub, name, private=False):
 def test_the_real_hub(name, monkeypatch):
     if BELIEFS[name].slow and SLOW != "1":
         pytest.skip("set HUBZARR_LIVE_SLOW=1")
+    if name.startswith("bucket") and not BUCKET:
+        pytest.skip("set HUBZARR_LIVE_BUCKET")
     monkeypatch.undo()  # the short pauses between retries
     monkeypatch.setenv("HF_ENDPOINT", endpoint := "https://huggingface.co")
     if wrong := objection(BELIEFS[name], Scratch(endpoint, TOKEN, REPO, BUCKET)):
@@ -262,10 +372,12 @@ def test_the_stand_in_agrees_and_nothing_else_is_touched(name):
     with LocalHub(xet=name == "uncommitted_files_wait") as hub:
         assert verdict_on(hub, name, private=name.startswith("links")) is None
 
-        unowned = {r.path for r in hub.requests if r.kind != "cdn" and "/org/data" not in r.path}
+        paths = {request.path for request in hub.requests if request.kind != "cdn"}
+        unowned = {path for path in paths if not re.search("/org/(data|bucket)", path)}
         assert unowned <= {"/api/validate-yaml", "/api/repos/create", "/api/agent-harnesses"}
         assert (hub.repos, hub.branches("org/data")) == (["org/data"], ["main"])
         assert not any(".zarr" in path for path in hub.files("org/data"))
+        assert hub.bucket_files("org/bucket") == {"theirs": b"1"}
 
 
 def allowing(**limits):
@@ -282,6 +394,14 @@ OTHER_HUBS = {
         hub._state, "_honour_gitattributes", False
     ),
     "copies_fit_a_commit": allowing(timely_operations=100),
+    "bucket_copies_outlast_their_source": lambda hub, _: hub.faults.append(
+        Fault("partial", "batch", skip=1)
+    ),
+    "bucket_batches_name_their_failures": lambda hub, _: hub.faults.append(
+        Fault(400, "batch", skip=1)
+    ),
+    "bucket_links_are_reusable": lambda hub, _: hub.faults.append(Fault(403, "cdn", skip=1)),
+    "bucket_links_keep_their_file": allowing(links_follow_paths=True),
     "file_cap": allowing(repo_files=10),
     "uncommitted_files_wait": lambda _, patch: patch.setattr(StandIn, "blob_lifetime", 600),
     "the_viewer_shows_the_preview": lambda _, patch: patch.setattr(
