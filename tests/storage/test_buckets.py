@@ -144,6 +144,7 @@ def test_loose_stores_are_indexed_in_place(hub, tmp_path):
     store, arrays = source(tmp_path, 40)
     for prefix in ("sub/a.zarr", "submarine/b.zarr"):
         put(hub, prefix, store)
+    hub.put_bucket(BUCKET, dict.fromkeys(["sub/", "sub/a.zarr/", "sub/a.zarr/image/"], b""))
     before = hub.bucket_files(BUCKET)
     with pytest.warns(match="no index"):
         assert same(loaded(TARGET), arrays)

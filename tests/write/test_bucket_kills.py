@@ -14,7 +14,7 @@ from hubzarr.storage.bucket import journal
 from hubzarr.storage.bucket.remote import JOURNAL, STAGE
 from hubzarr.testing import Fault
 from support.buckets import BUCKET, ROOT, TARGET, inside, leftovers, restore
-from support.publishing import SMALL, joined, loaded, same, source, stock_views
+from support.publishing import SMALL, folder_files, joined, loaded, same, source, stock_views
 
 pytest.importorskip("hf_xet")
 pytestmark = pytest.mark.filterwarnings("ignore:.*(appended already|Object at notes.txt)")
@@ -126,6 +126,19 @@ def test_a_forced_append_that_is_run_again_adds_its_rows_once(hub, tmp_path, fir
     left_at(hub, states_during(hub, command), is_swapping)
     command()
     assert same(loaded(TARGET), joined(first, more))
+
+
+def test_a_source_within_the_dataset_does_not_keep_it_unfinished(hub, tmp_path, first):
+    store, new = source(tmp_path, 30, seed=1)
+    hub.put_bucket(BUCKET, {f"sub/raw/{p}": data for p, data in folder_files(store).items()})
+
+    def command():
+        hubzarr.upload(f"{TARGET}/raw", TARGET, name="a", overwrite=True, **SMALL)
+
+    left_at(hub, states_during(hub, command), is_swapping)
+    command()
+    assert same(loaded(TARGET), new)
+    assert not leftovers(hub)
 
 
 def test_index_finishes_the_change_of_another_machine(hub, tmp_path, first, monkeypatch):

@@ -50,6 +50,7 @@ class BucketAddress(Address):
             entry["path"][skip:]: File(entry["path"][skip:], entry["size"], xet=entry["xetHash"])
             for entry in entries
             if entry["type"] == "file" and entry["path"].startswith(self.key(start))
+            if not entry["path"].endswith("/")  # with which tools for S3 mark a folder
         }
 
     def listing(self, start: str = "") -> dict[str, File]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from hubzarr._common.paths import ancestors, as_folder, basename, join, parent, 
 from hubzarr._common.threads import Memo
 from hubzarr.arrays.spec import NODE_FILES
 from hubzarr.errors import HubError, UnreachableError, warn
+from hubzarr.storage.bucket import journal
 from hubzarr.storage.bucket.remote import (
     JOURNAL,
     STAGE,
@@ -189,14 +191,14 @@ def places(address: BucketAddress, path: str) -> list[Place]:
     tree = _SourceTree(resolver, "", listed=as_folder(top) if pattern else stem(top))
     if not pattern and tree.size(top) is not None and not top.lower().endswith(".zip"):
         tree = _SourceTree(resolver, "", listed=as_folder(parent(top)))  # it may refer to others
+    matched = bool(pattern) and not tree.has_folder(path)
+    paths = tree.glob(pattern, top) if matched else [path]
     for folder in (parent(each) for each in tree.sizes if basename(each) == JOURNAL):
-        if folder in (top, *ancestors(top)) or top in ancestors(folder):
+        found = journal.find(replace(address, prefix=folder))
+        changing = (join(folder, step.path) for step in found[0].steps) if found else ()
+        if not found or {*paths} & {part for p in changing for part in (p, *ancestors(p))}:
             raise HubError(
                 f"A change to {tree.label(folder)} is unfinished. Wait for it or, if it was "
-                "stopped, run its command again."
+                f"stopped, finish it with `hubzarr index {tree.label(folder)}`."
             )
-    matched = bool(pattern) and not tree.has_folder(path)
-    return [
-        Place(tree, each, tree.label(each), tree.size(each), matched)
-        for each in (tree.glob(pattern, top) if matched else [path])
-    ]
+    return [Place(tree, each, tree.label(each), tree.size(each), matched) for each in paths]
