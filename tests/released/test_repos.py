@@ -3,9 +3,11 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import hubzarr
+from support.index_schema import assert_valid
 
 from .contents import RELEASE, contents, files, send
 
@@ -91,6 +93,7 @@ def test_it_takes_an_append(case, repo, tmp_path):
 
     assert [store.action for store in plan.stores] == ["append"]
     assert_holds(repo, case["appended"])
+    assert_valid(repo)
     hubzarr.verify(repo)
     hubzarr.index(repo, check=True)
 
@@ -102,6 +105,36 @@ def test_it_takes_an_update_in_its_own_format(case, repo, tmp_path):
     assert ([store.action for store in plan.stores], version(repo)) == (["update"], 1)
     assert_holds(repo, case["appended"])
     hubzarr.index(repo, check=True)
+
+
+@pytest.mark.parametrize("name", ["xarray"])
+@pytest.mark.parametrize("target", [REPO, f"hf://buckets/{REPO}"])
+def test_it_takes_one_change_after_another(case, repo, tmp_path, hub, target):
+    xr = pytest.importorskip("xarray")
+    (hub.put if target == REPO else hub.put_bucket)(REPO, repo)
+    first, more = (
+        xr.open_zarr(tmp_path / f"sources/{n}.zarr", chunks=None, consolidated=False)
+        for n in ("a", "more")
+    )
+    whole = xr.concat([first, more], "time").load()
+    later = first.assign_coords(time=first.time + np.timedelta64(30, "D"))
+    assert_holds(target, case["splits"], streaming=True)
+
+    hubzarr.index(target, stats=True)
+    send(hubzarr.upload, tmp_path / "sources", case["append"], target)
+    assert_holds(target, case["appended"], streaming=True)
+    whole["t"][2] += 1
+    assert hubzarr.upload(whole.isel(time=[1, 2]), target, update=True).rows_replaced == 1
+    hubzarr.upload(later, target, name="later")
+
+    whole = xr.concat([whole, later], "time")
+    xr.testing.assert_equal(hubzarr.open_xarray(target), whole)
+    mean = hubzarr.load(target, streaming=True).statistics("t")["t"].mean
+    assert mean == pytest.approx(float(whole["t"].mean()))
+    hubzarr.verify(target)
+    hubzarr.index(target, check=True, stats=True)
+    there = hub.files(REPO) if target == REPO else hub.bucket_files(REPO)
+    assert json.loads(there["hubzarr.json"])["format_version"] == 1
 
 
 def version(repo):

@@ -8,6 +8,15 @@ import jsonschema
 import pytest
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "index.schema.json").read_text())
+KINDS = {
+    "hubzarr.json": None,
+    ".hubzarr/pages/*": None,
+    ".hubzarr/splits.json": "choices",
+    ".hubzarr/order.json": "order",
+    ".hubzarr/statistics.json": "statistics",
+    ".hubzarr/statistics/*": "statisticsPage",
+    "**/?*.hubzarr": "record",
+}
 
 
 def index_files(folder):
@@ -23,5 +32,10 @@ def with_checksum(root):
 
 
 def assert_valid(folder):
-    for data in index_files(folder).values():
-        jsonschema.validate(json.loads(data, parse_constant=pytest.fail), SCHEMA)
+    """The index, and the files beside it that it follows from."""
+    assert (folder / "hubzarr.json").is_file()
+    for pattern, kind in KINDS.items():
+        schema = {"$defs": SCHEMA["$defs"], "$ref": f"#/$defs/{kind}"} if kind else SCHEMA
+        for path in folder.glob(pattern):
+            document = json.loads(path.read_bytes(), parse_constant=pytest.fail)
+            jsonschema.Draft202012Validator(schema).validate(document)
