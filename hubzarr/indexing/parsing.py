@@ -116,8 +116,8 @@ class _Document:
         data = self.read_file(path)
         if data is None or not hashlib.sha256(data).hexdigest().startswith(name):
             raise StaleIndexError(
-                f"The page {path} of {self.label} is missing or altered. If an upload has finished "
-                "since it was opened, open it again. Else run `hubzarr index`."
+                f"The page {path} of {self.label} is missing or altered. Run `hubzarr index` or, "
+                "if an upload has finished since it was opened, open it again."
             )
         with checked(self.label):
             page = jsonio.loads(data, path)
