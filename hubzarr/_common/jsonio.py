@@ -68,6 +68,11 @@ def fingerprint(document: object) -> str:
     return hashlib.sha256(dumps(document)).hexdigest()[:16]
 
 
+def page_name(data: bytes) -> str:
+    """A page is named by its content, so whoever has the name can check it."""
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
 def check_version(document: Json, label: str, newest: int) -> None:
     version = document.get("format_version")
     if type(version) is not int or version < 1:

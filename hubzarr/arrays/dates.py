@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 GREGORIAN = ("standard", "gregorian", "proleptic_gregorian")
+NUMPY_CALENDAR = "proleptic_gregorian"
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WRITTEN_MONTH = re.compile(  # "1 January 1990", "01-JAN-1990" or "Jan 1, 1990"
@@ -138,7 +139,7 @@ class Date:
 
     def since_1970(self, calendar: str) -> int:
         """Nanoseconds from 1970-01-01 in the same calendar."""
-        if calendar == "proleptic_gregorian" or (calendar in GREGORIAN and self.fields[0] > 1582):
+        if calendar == NUMPY_CALENDAR or (calendar in GREGORIAN and self.fields[0] > 1582):
             year, month, day, hour, minute, second = self.fields
             days = int(np.datetime64(f"{year:04}-{month:02}-{day:02}", "D").astype(np.int64))
             return (((days * 24 + hour) * 60 + minute) * 60 + second) * 10**9 + self.nanoseconds

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -55,12 +56,14 @@ def spread(starts: Ints, lengths: Ints) -> Ints:
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
 
 
-def padded(values: Array, shape: Shape, fill: Array) -> Array:
-    """The values of a chunk at the array's edge, filled up to the shape of a whole one."""
+def padded(values: Array, shape: Shape, fill: Any) -> Array:
+    """Values at an array's edge, filled up to the shape of a whole chunk or patch."""
     if values.shape == shape:
         return values
     whole = np.full(shape, fill, values.dtype)
-    whole[tuple(slice(size) for size in values.shape)] = values
+    if np.ma.isMaskedArray(values):
+        whole = np.ma.MaskedArray(whole, np.ones(shape, bool))
+    whole[tuple(map(slice, values.shape))] = values
     return whole
 
 

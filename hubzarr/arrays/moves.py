@@ -10,7 +10,7 @@ from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import spread
 
 
-class Parts(NamedTuple):
+class Moved(NamedTuple):
     """The parts of some spans of rows, each of which moves as one."""
 
     span: Ints  # that it is a part of
@@ -59,14 +59,14 @@ class Moves:
         starts = np.append(0, self.inverse.starts + self.inverse.lengths)
         return Moves.of(starts, starts, np.append(self.inverse.starts, count) - starts)
 
-    def cut(self, low: Ints, high: Ints) -> Parts:
+    def cut(self, low: Ints, high: Ints) -> Moved:
         """What moves of the rows from each ``low`` up to its ``high``."""
         stops = self.starts + self.lengths
         first = np.searchsorted(stops, low, side="right")
         counts = (np.searchsorted(self.starts, high) - first) * (high > low)
         span, run = np.repeat(np.arange(len(low)), counts), spread(first, counts)
         ends = np.maximum(low[span], self.starts[run]), np.minimum(high[span], stops[run])
-        return Parts(span, *ends, self.targets[run] - self.starts[run])
+        return Moved(span, *ends, self.targets[run] - self.starts[run])
 
     def then(self, other: "Moves") -> "Moves":
         """First these moves and then the others, for the rows that make both."""

@@ -9,7 +9,7 @@ from hubzarr.arrays.grid import ceil_div
 from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.spec import ArraySpec
 
-Range = tuple[int, int]
+ByteRange = tuple[int, int]
 
 _CODEC_OVERHEAD = 96  # bytes that compression may add to a chunk, beyond 1/128 of it
 _FRUGAL_SURPLUS, _SURPLUS = 0.08, 0.2
@@ -18,7 +18,7 @@ _MOST_GUESSED = 32 * 2**20
 
 def plan_ranges(
     wanted: Runs, held: Runs, range_bytes: int, gap_bytes: int = 0, frugal: bool = True
-) -> list[Range]:
+) -> list[ByteRange]:
     """Ranges of about ``range_bytes`` with all that is wanted and nothing that is held.
 
     No wanted run is cut for its size. Gaps of up to ``gap_bytes`` are spanned, the smallest
@@ -50,10 +50,10 @@ def plan_ranges(
     return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
 
-def cut_large(ranges: list[Range], range_bytes: int) -> list[Range]:
+def cut_large(ranges: list[ByteRange], range_bytes: int) -> list[ByteRange]:
     """Cut each range of more than twice ``range_bytes`` into equal parts."""
 
-    def parts(start: int, stop: int) -> list[Range]:
+    def parts(start: int, stop: int) -> list[ByteRange]:
         if stop - start <= 2 * range_bytes:
             return [(start, stop)]
         count = ceil_div(stop - start, range_bytes)

@@ -1,6 +1,5 @@
 """Read the files of an index back into its model. An index is untrusted input."""
 
-import hashlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -114,7 +113,7 @@ class _Document:
     def _page(self, name: str, parse: Callable[["_Document", Any], T]) -> T:
         path = f"{PAGE_FOLDER}/{name}.json"
         data = self.read_file(path)
-        if data is None or not hashlib.sha256(data).hexdigest().startswith(name):
+        if data is None or jsonio.page_name(data) != name:
             raise StaleIndexError(
                 f"The page {path} of {self.label} is missing or altered. Run `hubzarr index` or, "
                 "if an upload has finished since it was opened, open it again."

@@ -10,6 +10,7 @@ import numpy as np
 from hubzarr._common import jsonio
 from hubzarr._common.threads import gather
 from hubzarr.arrays import bounds
+from hubzarr.arrays.dates import NUMPY_CALENDAR
 from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.times import Ordinals
 from hubzarr.errors import DataError, UsageError
@@ -89,7 +90,7 @@ def extents_in(ranges: Sequence[Range], member: Member) -> list[Extent]:
 
 def _end(text: str, recipe: Recipe, upper: bool) -> float:
     if recipe.dates or recipe.dtype.kind == "M":
-        calendar = recipe.dates.calendar if recipe.dates else "proleptic_gregorian"
+        calendar = recipe.dates.calendar if recipe.dates else NUMPY_CALENDAR
         return bounds.instant(text, calendar, upper)
     if recipe.dtype.kind == "m":
         return bounds.nanoseconds(text)

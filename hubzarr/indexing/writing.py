@@ -1,6 +1,5 @@
 """The index as files: a small root, and pages for what does not fit. See docs/index-format.md."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -107,7 +106,7 @@ class _Writer:
 
     def page(self, content: Any, **summary: Any) -> Json:
         data = _dumps({"content": content}, self.format_version)
-        name = hashlib.sha256(data).hexdigest()[:32]
+        name = jsonio.page_name(data)
         self.pages[f"{PAGE_FOLDER}/{name}.json"] = data
         return _without_none({"page": name, **summary})
 

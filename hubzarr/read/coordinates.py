@@ -10,13 +10,14 @@ import numpy as np
 from hubzarr import limits
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
+from hubzarr.arrays.dates import NUMPY_CALENDAR
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
 from hubzarr.read.kept_statistics import of_store
-from hubzarr.read.labels import GREGORIAN, Labels, Search
+from hubzarr.read.labels import Labels, Search
 from hubzarr.read.table import Part, Table
 from hubzarr.read.values import concatenate, dense
 from hubzarr.stores.visit import ChunkCache, Visit
@@ -41,7 +42,7 @@ class Coordinate:
         recipe = table.reader(table.first, self.name).recipe
         self.calendar = recipe.dates.calendar if recipe.dates else None
         if self.column.dtype.kind == "M":
-            self.calendar = GREGORIAN
+            self.calendar = NUMPY_CALENDAR
         self.is_time = bool(self.calendar) or self.column.dtype.kind == "m"
         self._falls = recipe.descending
 

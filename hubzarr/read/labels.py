@@ -11,14 +11,13 @@ import numpy as np
 
 from hubzarr._common.text import listed
 from hubzarr.arrays import bounds
+from hubzarr.arrays.dates import NUMPY_CALENDAR
 from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.statistics import Tally
 from hubzarr.arrays.times import Ordinals
 from hubzarr.errors import UsageError, warn
 from hubzarr.indexing.model import Extent
 from hubzarr.read.values import objects
-
-GREGORIAN = "proleptic_gregorian"
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,10 @@ class Labels:
     @classmethod
     def of(cls, name: str, values: Array) -> "Labels":
         calendar = getattr(values[0], "calendar", None) if len(values) else None
+        calendar = NUMPY_CALENDAR if values.dtype.kind == "M" else calendar
         ordinals = Ordinals.of(values) if len(values) > 1 else None
         falls = ordinals is not None and bool((ordinals.numbers[1:] < ordinals.numbers[:-1]).all())
-        return cls(name, values.dtype, GREGORIAN if values.dtype.kind == "M" else calendar, falls)
+        return cls(name, values.dtype, calendar, falls)
 
     @property
     def is_time(self) -> bool:

@@ -9,11 +9,11 @@ from hubzarr._common.paths import is_safe
 from hubzarr.errors import DataError
 from hubzarr.storage.blobs import ZIP_METHODS, BlobTree
 from hubzarr.storage.tree import Blob, Tree, Zipped
-from hubzarr.stores.zip_directory import Directory, Member
+from hubzarr.stores.zip_directory import Directory, ZipMember
 
 _HEADER_BYTES = 30
 _LONGEST_EXTRA = 2**16
-_FIELDS = len(Member._fields)
+_FIELDS = len(ZipMember._fields)
 
 
 class NoZippedStoreError(DataError):
@@ -54,9 +54,9 @@ class ZipTree(BlobTree):
     def _paths(self) -> Collection[str]:
         return self._starts
 
-    def _member(self, path: str) -> Member:
+    def _member(self, path: str) -> ZipMember:
         start = self._starts[path]
-        return Member._make(self._numbers[start : start + _FIELDS])
+        return ZipMember._make(self._numbers[start : start + _FIELDS])
 
     def size(self, path: str) -> int | None:
         if path not in self._starts:

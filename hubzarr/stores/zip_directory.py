@@ -16,7 +16,7 @@ _IN_ZIP64 = 0xFFFFFFFF
 _ENCRYPTED = 0x1
 
 
-class Member(NamedTuple):
+class ZipMember(NamedTuple):
     """What the directory says of one member."""
 
     offset: int  # of its local header
@@ -46,7 +46,7 @@ class Directory:
         front = tree.read(path, self.start, origin) if self.start < origin else b""
         self._data = front + tail[max(self.start - origin, 0) : end]
 
-    def __iter__(self) -> Iterator[tuple[str, Member]]:
+    def __iter__(self) -> Iterator[tuple[str, ZipMember]]:
         data, at = self._data, 0
         while at < len(data):
             magic, flags, method, crc, packed, size, name_bytes, extra, comment, offset = (
@@ -64,7 +64,7 @@ class Directory:
                 raise ValueError("its directory is damaged")
             method = -1 if flags & _ENCRYPTED else method
             name = _decode(data[name_end - name_bytes : name_end])
-            yield name, Member(offset, name_bytes, packed, size, method, crc)
+            yield name, ZipMember(offset, name_bytes, packed, size, method, crc)
             at = name_end + extra + comment
 
 

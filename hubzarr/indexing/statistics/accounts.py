@@ -15,7 +15,7 @@ from hubzarr.arrays.histograms import BINS, Histogram
 from hubzarr.arrays.statistics import MOST_LABELS, Tally
 from hubzarr.arrays.summaries import Summary
 from hubzarr.indexing.fields import checked, count, each, flag, items, optional, require, text
-from hubzarr.indexing.statistics.ledger import LEDGER_FILE, MENDING, Account, Item
+from hubzarr.indexing.statistics.ledger import LEDGER_FILE, MENDING, Account, Posting
 
 Patch = tuple[int, int, int]
 """The first and the stop of some rows, and which of the shards that hold those rows it is in."""
@@ -49,9 +49,9 @@ class StoreStatistics:
         ]
         return cls(
             {
-                "columns": [Item.of({"edges": [*edges], "columns": whole, "along": along})],
-                "along": [Item.of({"spans": [*map(_json, columns[name])]}) for name in along],
-                "shards": [*map(Item.of, _patches_json(patches))],
+                "columns": [Posting.of({"edges": [*edges], "columns": whole, "along": along})],
+                "along": [Posting.of({"spans": [*map(_json, columns[name])]}) for name in along],
+                "shards": [*map(Posting.of, _patches_json(patches))],
             }
         )
 

@@ -1,6 +1,5 @@
 """The files that hold statistics, as JSON under a key for each store. See docs/index-format.md."""
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -26,8 +25,8 @@ AT_HAND_BYTES = 100_000  # of a section
 _PAGES_IN_MEMORY = 16
 
 
-class Place(NamedTuple):
-    """Where an item lies."""
+class _Slot(NamedTuple):
+    """Where a posting lies."""
 
     page: str
     position: int
@@ -35,19 +34,19 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Item:
+class Posting:
     """A value that moves between pages as a whole, and is fetched only when it has to."""
 
     size: int
     load: Callable[[], Json]
-    place: Place | None = None
+    place: _Slot | None = None
 
     @classmethod
-    def of(cls, content: Json) -> "Item":
+    def of(cls, content: Json) -> "Posting":
         return cls(len(data := jsonio.dumps(content)), partial(json.loads, data))
 
 
-Account = Mapping[str, Sequence[Item]]
+Account = Mapping[str, Sequence[Posting]]
 """What is kept of one store, by section."""
 
 
@@ -76,18 +75,18 @@ class Ledger:
             item = partial(self._item, Counter(page for page, _ in places))
             return {k: {n: each(item, own[n]) for n in SECTIONS} for k, own in stores.items()}
 
-    def _item(self, lengths: Mapping[str, int], box: Json) -> Item:
+    def _item(self, lengths: Mapping[str, int], box: Json) -> Posting:
         if "page" not in box:
-            return Item.of(mapping(box["content"]))
-        place = Place(digest(box["page"]), count(box["item"]), lengths[box["page"]])
-        return Item(count(box["bytes"]), partial(self._content, place), place)
+            return Posting.of(mapping(box["content"]))
+        place = _Slot(digest(box["page"]), count(box["item"]), lengths[box["page"]])
+        return Posting(count(box["bytes"]), partial(self._content, place), place)
 
-    def _content(self, place: Place) -> Json:
+    def _content(self, place: _Slot) -> Json:
         path = page_path(place.page)
 
         def load() -> list[Any]:
             data = self._read_file(path)
-            if data is None or not hashlib.sha256(data).hexdigest().startswith(place.page):
+            if data is None or jsonio.page_name(data) != place.page:
                 raise DataError(f"{path} is missing or altered. {MENDING}.")
             return items(json.loads(data))
 
@@ -119,9 +118,9 @@ def ledger_files(accounts: Mapping[str, Account]) -> dict[str, bytes | None]:
     return files | {LEDGER_FILE: data} if accounts else {}
 
 
-def _page(members: Sequence[Item]) -> tuple[str, bytes | None]:
+def _page(members: Sequence[Posting]) -> tuple[str, bytes | None]:
     name = members[0].place.page if members[0].place else ""
     if all(item.place == (name, at, len(members)) for at, item in enumerate(members)):
         return name, None
     data = jsonio.dumps(gather(lambda item: item.load(), members, 4)) + b"\n"
-    return hashlib.sha256(data).hexdigest()[:32], data
+    return jsonio.page_name(data), data

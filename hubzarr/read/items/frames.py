@@ -9,7 +9,7 @@ import numpy as np
 
 from hubzarr._common.text import listed
 from hubzarr.arrays.dtypes import Array, Ints
-from hubzarr.arrays.grid import Indices
+from hubzarr.arrays.grid import Indices, padded
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.agreement.labels import UNNAMED
@@ -87,18 +87,12 @@ class Boxes:
         return region
 
 
-def padded(values: Array, sides: Mapping[int, int], blank: Any) -> Array:
-    """Lengthen some axes at their ends."""
+def lengthened(values: Array, sides: Mapping[int, int], blank: Any) -> Array:
+    """Pad some axes to these lengths."""
     shape = list(values.shape)
     for axis, length in sides.items():
         shape[axis] = length
-    if tuple(shape) == values.shape:
-        return values
-    whole = np.full(shape, blank, values.dtype)
-    if np.ma.isMaskedArray(values):
-        whole = np.ma.MaskedArray(whole, np.ones(shape, bool))
-    whole[tuple(map(slice, values.shape))] = values
-    return whole
+    return padded(values, (*shape,), blank)
 
 
 class ArrayFrames(Frames):
@@ -171,7 +165,7 @@ class ArrayFrames(Frames):
         rows, parts = self.items.row_of(wholes), []
         for part in self.items.table.parts(Runs.from_ids(np.unique(rows))):
             inside = (part.start <= rows) & (rows < part.stop)
-            parts.append(padded(patches[inside], sides, self.items.blank(part, name)))
+            parts.append(lengthened(patches[inside], sides, self.items.blank(part, name)))
         return value_ops.dense(value_ops.concatenate(parts))
 
 

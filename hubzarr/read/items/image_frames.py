@@ -15,7 +15,7 @@ from hubzarr.read.alignment import Overlay, itself, overlay
 from hubzarr.read.columns import Cost, Region, chunks_touched
 from hubzarr.read.images import LazyImage, array_of
 from hubzarr.read.items.base import Items
-from hubzarr.read.items.frames import Boxes, Frames, Sizes, padded
+from hubzarr.read.items.frames import Boxes, Frames, Sizes, lengthened
 from hubzarr.read.table import Part
 from hubzarr.read.values import Values, objects, take
 from hubzarr.stores.needs import Need
@@ -116,6 +116,6 @@ class ImageFrames(Frames):
             sides = {
                 found.dims.index(dim): n for dim, n in boxes.shape.items() if dim in found.spans
             }
-            patch = padded(found.read(region, visit), sides, array_of(found.pixels).spec.fill)
+            patch = lengthened(found.read(region, visit), sides, array_of(found.pixels).spec.fill)
             patches.append(patch.astype(dtype, copy=False))
         return objects(patches)

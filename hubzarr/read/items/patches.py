@@ -19,7 +19,7 @@ from hubzarr.indexing.schema import Column
 from hubzarr.read import values as value_ops
 from hubzarr.read.columns import Cost, Extents, Region, blank_of
 from hubzarr.read.items.base import Layer, last_axes
-from hubzarr.read.items.frames import ArrayFrames, Boxes, Frames, Sizes, padded
+from hubzarr.read.items.frames import ArrayFrames, Boxes, Frames, Sizes, lengthened
 from hubzarr.read.items.image_frames import ImageFrames
 from hubzarr.read.picks import along
 from hubzarr.read.table import Part
@@ -177,7 +177,7 @@ class Pieces(Layer, ABC):
             for dim, steps in boxes.region(origin, lengths).items():
                 for axis in last_axes(column, dim):
                     piece = along(piece, axis, steps)
-            pieces.append(padded(piece, sides, blank_of(values.dtype))[np.newaxis])
+            pieces.append(lengthened(piece, sides, blank_of(values.dtype))[np.newaxis])
         return Deferred.of(value_ops.concatenate(pieces)).at(order.ravel())
 
 

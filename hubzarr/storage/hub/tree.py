@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 from hubzarr._common.paths import join, parent, split_glob
 from hubzarr._common.threads import Later, Memo
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.ranges import Range, cut_large, plan_ranges
+from hubzarr.arrays.ranges import ByteRange, cut_large, plan_ranges
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import DataError, HubError, HubzarrError
 from hubzarr.storage import transport
@@ -171,7 +171,7 @@ class HubTree(ListedTree):
             return bytes(spool.read_range(self, path, start, stop))
 
     def fetch(self, path: str, wanted: Runs, held: Runs, demand: Demand) -> list[Segment]:
-        near: list[Range] = []
+        near: list[ByteRange] = []
         if self._copy(path):
             near = plan_ranges(wanted, held, PIECE_BYTES)
         elif kept := self._kept(path):
@@ -190,7 +190,7 @@ class HubTree(ListedTree):
             *(Segment(*at, self._download(path, at, demand)) for at in far),
         ]
 
-    def _from_disk(self, path: str, at: Range, demand: Demand) -> Buffer:
+    def _from_disk(self, path: str, at: ByteRange, demand: Demand) -> Buffer:
         if copy := self._copy(path):
             try:
                 return copy.read(*at)
@@ -202,7 +202,7 @@ class HubTree(ListedTree):
             return data
         return self._download(path, at, demand).result()
 
-    def _download(self, path: str, at: Range, demand: Demand) -> Later[Buffer]:
+    def _download(self, path: str, at: ByteRange, demand: Demand) -> Later[Buffer]:
         span, link = transport.Span(*at, allocate=demand.allocate), self.link(path)
         sent = self._start(path, link, span, demand.ahead)
 
