@@ -54,7 +54,18 @@ class _Command(click.Command):
             log.setLevel(level)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Group(click.Group):
+    """Lists the commands as they stand here, the commonest first."""
+
+    command_class = _Command
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(hubzarr.__version__, prog_name="hubzarr")
 def main() -> None:
     """Upload, index and stream Zarr on the Hugging Face Hub.
@@ -66,9 +77,6 @@ def main() -> None:
     hubzarr upload ./store.zarr org/repo
     python -c 'import hubzarr; print(hubzarr.load("org/repo", streaming=True))'
     """
-
-
-main.command_class = _Command
 
 
 def _options(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -90,7 +98,7 @@ _create_pr = click.option(
 _preview = click.option(
     "--preview/--no-preview",
     default=None,
-    help="Write the tables for the Hub's viewer, or turn it off.  [default: as last time, else on]",
+    help="Write sample rows for the Hub's viewer.  [default: as last time, else on]",
 )
 _about: Callable[[Any], Any] = _options(
     click.option("--license", metavar="ID", help="The card's licence, such as cc-by-4.0."),
@@ -101,7 +109,9 @@ _about: Callable[[Any], Any] = _options(
 _join = click.option(
     "--join",
     type=click.Choice(["exact", "inner", "outer", "position"], case_sensitive=False),
-    help="How stores that differ are read together.  [default: as last time, else exact]",
+    help="Read stores that differ as one: by the columns and labels that all have (inner) or any "
+    "has (outer), or as equal shapes at other places (position).  [default: as last time, else "
+    "exact]",
 )
 _follow = click.option(
     "--follow-references",
@@ -109,14 +119,14 @@ _follow = click.option(
     help="Let references and HDF5 links lead outside their folder.",
 )
 _packing: Callable[[Any], Any] = _options(
-    click.option("--name", help="The store's name.  [default: the source's base name]"),
-    click.option("--split", help="The split to put it in.  [default: train]"),
+    click.option("--name", metavar="NAME", help="The store's name.  [default: the source's]"),
+    click.option("--split", metavar="NAME", help="The split to put it in.  [default: train]"),
     click.option(
         "--splits",
         metavar="NAME=FROM..TO,...",
         help="Divide the rows by their coordinate, as in train=1979..2018,test=2019..",
     ),
-    click.option("--config", help="The config to put it in.  [default: default]"),
+    click.option("--config", metavar="NAME", help="The config to put it in.  [default: default]"),
     _join,
     click.option(
         "--row-dim",
@@ -139,6 +149,7 @@ _packing: Callable[[Any], Any] = _options(
     ),
     click.option(
         "--max-files",
+        metavar="N",
         type=int,
         help="The most files that the repo may hold.  [default: 10000, or a million in a bucket]",
     ),
@@ -156,7 +167,7 @@ _packing: Callable[[Any], Any] = _options(
     click.option(
         "--stats/--no-stats",
         default=None,
-        help="Compute statistics of the values.  [default: on in a new repo, else as it has them]",
+        help="Compute statistics of the values.  [default: on, unless the repo has data without]",
     ),
     _about,
     _follow,
@@ -241,7 +252,8 @@ def pack(places: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.option(
     "--stats/--no-stats",
     default=None,
-    help="Read the stores that lack statistics, or delete all.  [default: keep those that hold]",
+    help="Compute the statistics that are missing, which reads those stores; or delete them all.  "
+    "[default: keep those that still hold]",
 )
 @_about
 @_revision
@@ -280,7 +292,7 @@ def info(target: str, revision: str | None, as_json: bool) -> None:
     click.echo(json.dumps(facts, indent=2) if as_json else format_info(facts))
 
 
-@main.command(short_help="Check a dataset's files, and its values too.")
+@main.command(short_help="Check a dataset against its index, and against its source.")
 @click.argument("target")
 @click.option(
     "--source", metavar="SOURCE", multiple=True, help="Also compare every value with this source."
@@ -321,9 +333,7 @@ def view(target: str, output: str | None, revision: str | None) -> None:
 @click.option("--port", metavar="N", default=0, help="The port.  [default: any that is free]")
 @_revision
 @click.option("--index", metavar="FILE", help="Use this file from `hubzarr index --output`.")
-@click.option(
-    "--cache/--no-cache", default=True, help="Keep what is read on disk.  [default: cache]"
-)
+@click.option("--cache/--no-cache", default=True, help="Keep what is read on disk.  [default: on]")
 @click.option("--cache-size", metavar="SIZE", help="The most that is kept.  [default: 50GB]")
 def serve(target: str, **options: Any) -> None:
     """Serve the stores of TARGET, a folder or ORG/REPO, as plain Zarr over HTTP, until Ctrl-C.
@@ -342,8 +352,8 @@ def serve(target: str, **options: Any) -> None:
 @main.command(short_help="Take one store out of a dataset.")
 @click.argument("target")
 @click.argument("name")
-@click.option("--split", help="The split that it is in, if the name is in several.")
-@click.option("--config", help="The config that it is in, if the name is in several.")
+@click.option("--split", metavar="NAME", help="Its split, if the name is in several.")
+@click.option("--config", metavar="NAME", help="Its config, if the name is in several.")
 @_revision
 @_create_pr
 def remove(target: str, name: str, **options: Any) -> None:
@@ -360,7 +370,7 @@ def remove(target: str, name: str, **options: Any) -> None:
 @click.argument("folder", required=False)
 @click.option("--clear", is_flag=True, help="Delete all that it holds.")
 def cache(folder: str | None, clear: bool) -> None:
-    """Show what load(..., cache=True) has kept on disk, or load(..., cache=FOLDER).
+    """Show how much `serve` and load(..., cache=True) keep on disk, or load(..., cache=FOLDER).
 
     Whole files that streaming=False has downloaded are in the Hub's cache: see `hf cache`.
 

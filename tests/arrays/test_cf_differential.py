@@ -12,7 +12,7 @@ import hubzarr
 from support.cf_variables import random_variable, write_variables
 from support.producers import pack
 
-SEEDS = int(os.environ.get("HUBZARR_CF_SEEDS", "4"))
+SEEDS = int(os.environ.get("HUBZARR_SEEDS", "4"))
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

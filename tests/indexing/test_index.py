@@ -80,7 +80,7 @@ def test_every_part_can_move_to_a_page(tmp_path, monkeypatch, root_bytes):
 
     for page in tmp_path.glob(".hubzarr/pages/*"):
         page.write_bytes(page.read_bytes() + b" ")
-    with pytest.raises(HubzarrError, match=r"page .* altered. Run `hubzarr index`"):
+    with pytest.raises(HubzarrError, match=r"page .* altered.*`hubzarr index`"):
         list(hubzarr.load(tmp_path))
     hubzarr.index(tmp_path)
     assert len(list(hubzarr.load(tmp_path))) == 200

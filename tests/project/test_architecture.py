@@ -48,6 +48,15 @@ def test_every_class_says_what_it_is():
     assert [node.name for node in classes if not ast.get_docstring(node)] == []
 
 
+def test_each_noun_of_the_glossary_is_defined_where_it_says():
+    glossary = (ROOT / "CONTRIBUTING.md").read_text().partition("## Glossary")[2].split("\n## ")[0]
+    entries = re.findall(r"^\| (\w+) \|.*\| `(.*)` \|$", glossary, re.MULTILINE)
+    sources = {noun: (ROOT / "hubzarr" / path).read_text() for noun, path in entries}
+
+    assert len(entries) == glossary.count("\n|") - 2
+    assert [n for n, text in sources.items() if not re.search(rf"class {n}\b", text)] == []
+
+
 def test_the_files_that_the_guide_names_exist():
     paths = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", (ROOT / "CONTRIBUTING.md").read_text())
     roots = ROOT, ROOT / "hubzarr", ROOT / "tests"

@@ -155,9 +155,13 @@ def cli_reference():
         "# Command line",
         "Bad input ends with a message and the exit status 1, or 2 for a wrong flag.",
     ]
+    last = main.commands["pack"].params[-1].opts[0]
     for name in main.commands:
         result = CliRunner().invoke(main, [name, "--help"], prog_name="hubzarr", terminal_width=100)
-        sections.append(f"## {name}\n\n```text\n{result.stdout}```")
+        text = result.stdout
+        if name == "pack":
+            text = text.partition("Options:")[0] + f"Options: those of upload, up to {last}.\n"
+        sections.append(f"## {name}\n\n```text\n{text}```")
     return "\n\n".join(sections) + "\n"
 
 

@@ -232,7 +232,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HUBZARR_CHAIN_SEEDS", 40))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HUBZARR_SEEDS", 40))))
 def test_a_chain_equals_the_same_steps_in_xarray(folder, seed):
     rng = random.Random(seed)
     dataset = hubzarr.load(folder, max_memory=rng.choice(["48kB", "256MB"]))

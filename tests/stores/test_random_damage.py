@@ -15,7 +15,7 @@ from support.damage import READS, damaged_bytes, edited_json, flipped_bit, outco
 from support.network import flip_bits
 from support.stores import REPO
 
-SEEDS = int(os.environ.get("HUBZARR_DAMAGE_SEEDS", "4"))
+SEEDS = int(os.environ.get("HUBZARR_SEEDS", "4"))
 CASES = json.loads((RELEASE / "repos.json").read_text())
 KINDS = ["plain", "xarray", "anndata", "ome", "plate_in_one_zip", "replay", "pages"]
 UNGUARDED_IN_FORMAT_1 = {"images", "values"}
