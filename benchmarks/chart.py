@@ -11,7 +11,7 @@ from benchmarks.report import Table, number
 
 _PANELS = {
     "stream": ("An epoch of {} on the far link: seconds", HEADLINE),
-    "pack": ("Packing {}: seconds", ("hubzarr", "tensorstore")),
+    "pack": ("Packing {}: seconds", ("hubzarr, no statistics", "hubzarr", "tensorstore")),
 }
 
 
@@ -38,7 +38,7 @@ def draw(results: dict[str, list[Table]], file: Path) -> None:
 
 def _bars(axes: Axes, title: str, values: dict[str, float]) -> None:
     names = [name.replace("`", "") for name in values]
-    colours = ["#f59e0b" if name == "hubzarr" else "#afb8c1" for name in names]
+    colours = ["#f59e0b" if name.startswith("hubzarr") else "#afb8c1" for name in names]
     bars = axes.barh(names, list(values.values()), height=0.68, color=colours)
     axes.bar_label(bars, [number(value) for value in values.values()], padding=4, fontsize=9)
     axes.set_title(title, loc="left", fontsize=10, fontweight="bold")

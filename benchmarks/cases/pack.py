@@ -12,25 +12,30 @@ from benchmarks.report import Table
 from benchmarks.session import Session
 from benchmarks.workloads import TILES, WEATHER, Workload
 
+PURE, MEASURED, PEER = "hubzarr, no statistics", "hubzarr", "tensorstore"
+
 
 def run(session: Session) -> list[Table]:
     table = Table(
         "Packing",
         "Loose v2 to the same v3 shards. hubzarr's time includes hashes, index, card and preview. "
-        "Nothing is packed beforehand but 16 rows, which gets the imports done.",
+        "Each run is the first of a new process, with no warm-up, so imports count.",
     )
-    for kind, target in ((WEATHER, 3), (TILES, 1.5)):
+    for kind, pure_target, target in ((WEATHER, 3, 1), (TILES, 1.5, None)):
         workload = session.workload(kind)
+        layout = {"like": session.packed(workload), "columns": kind.columns}
         results = session.repeat(
             {
-                "hubzarr": partial(_once, session, "ours.pack", workload),
-                "tensorstore": partial(_once, session, "tensorstore.pack", workload),
+                PURE: partial(_once, session, "ours.pack", workload, stats=False),
+                MEASURED: partial(_once, session, "ours.pack", workload, stats=True),
+                PEER: partial(_once, session, "tensorstore.pack", workload, **layout),
             }
         )
         for name, runs in results.items():
             table.add(name, kind.name, runs.seconds, "s")
-        ratio = results["tensorstore"].seconds / results["hubzarr"].seconds
-        table.add("Speed against tensorstore", kind.name, ratio, "x", at_least=target)
+        for name, least in ((PURE, pure_target), (MEASURED, target)):
+            ratio = results[PEER].seconds / results[name].seconds
+            table.add(f"Speed against {PEER}: {name}", kind.name, ratio, "x", at_least=least)
         for name, runs in results.items():
             table.add(f"Peak memory, {name}", kind.name, runs.megabytes, "MB")
         table.add("Rows", kind.name, workload.rows)
@@ -38,21 +43,13 @@ def run(session: Session) -> list[Table]:
     return [table]
 
 
-def _once(session: Session, contender: str, workload: Workload) -> Run:
-    columns = workload.kind.columns
-
-    def arguments(each: Workload, target: Path) -> dict[str, Any]:
-        layout = {"like": session.packed(each), "columns": columns}
-        return {"source": each.store, "target": target} | (
-            {} if contender == "ours.pack" else layout
-        )
-
+def _once(session: Session, contender: str, workload: Workload, **options: Any) -> Run:
     with tempfile.TemporaryDirectory(dir=session.work) as name:
-        target, warm = Path(name, "packed"), Path(name, "warm")
-        job = Job(contender, arguments(workload, target), arguments(workload.tiny, warm))
+        target = Path(name, "packed")
+        job = Job(contender, {"source": workload.store, "target": target, **options})
         # Or this run would pay for writing back the files of an earlier one.
         os.sync()
         result = jobs.run(job, session.hub)
-        url = f"file://{target}/data.zarr"
-        session.read(Job("tensorstore.blocks", {"url": url, "columns": columns}), workload.digests)
+        read = {"url": f"file://{target}/data.zarr", "columns": workload.kind.columns}
+        session.read(Job("tensorstore.blocks", read), workload.digests)
     return result

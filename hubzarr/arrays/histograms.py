@@ -22,16 +22,18 @@ class Histogram:
     counts: tuple[int, ...]
 
     @classmethod
-    def of(cls, values: Array, low: float, high: float) -> "Histogram | None":
-        """``low`` and ``high`` are the least and the greatest value, or NaN if not known."""
+    def of(cls, values: Array, low: float, high: float, nans: int = 0) -> "Histogram | None":
+        """``low`` and ``high`` are the least and the greatest value, and so many are NaN."""
         if not (math.isfinite(low) and math.isfinite(high)):
             if not len(values := values[np.isfinite(values)]):
                 return None
-            low, high = values.min().item(), values.max().item()
+            low, high, nans = values.min().item(), values.max().item(), 0
         exponent = 0 if values.dtype.kind != "f" else _finest(low, high)
         while (size := _bin(high, exponent) - (first := _bin(low, exponent)) + 1) > BINS:
             exponent += max(size.bit_length() - BINS.bit_length() - 1, 1)
-        counts = _count(_bins(values, exponent, first))
+        with np.errstate(invalid="ignore"):
+            counts = _count(_bins(values, exponent, first, nans > 0))
+        counts[0] -= nans
         counts[size - 1] += counts[size:].sum()  # a tiny negative value may scale to zero
         return cls(exponent, first, tuple(counts[:size].tolist()))
 
@@ -70,8 +72,8 @@ def _bin(value: float, exponent: int) -> int:
     return (above << max(-exponent, 0)) // (below << max(exponent, 0))
 
 
-def _bins(values: Array, exponent: int, first: int) -> Array:
-    """The bin of each value, from the first, as a byte."""
+def _bins(values: Array, exponent: int, first: int, has_nans: bool) -> Array:
+    """The bin of each value, from the first, as a byte. NaN goes into the first."""
     if values.dtype.kind != "f":
         wrapped: Array = (values >> exponent).astype(np.uint8) - np.uint8(first % 256)
         return wrapped.ravel()
@@ -81,6 +83,8 @@ def _bins(values: Array, exponent: int, first: int) -> Array:
         scaled = np.ldexp(values.astype(np.float64), -exponent)
     np.floor(scaled, out=scaled)
     scaled -= first
+    if has_nans:
+        np.fmax(scaled, 0, out=scaled)
     return np.ravel(scaled.astype(np.uint8))
 
 

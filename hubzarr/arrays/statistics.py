@@ -50,28 +50,31 @@ class Tally:
         steps = 1 if axis is None else values.shape[axis]
         table = values if axis is None else np.moveaxis(values, axis, 0)
         table = table.reshape(steps, values.size // max(steps, 1))
-        data, absent, kind = np.ma.getdata(table), np.ma.getmaskarray(table), values.dtype.kind
-        if kind in "fMmO":
-            absent = absent | (data != data)
-        if kind == "O":
-            absent = absent | np.equal(data, np.array(None))
-        missing = np.count_nonzero(absent, axis=1) if absent.any() else np.zeros(steps, np.int64)
+        data, absent, kind = np.ma.getdata(table), _absent(table), values.dtype.kind
+        missing = np.zeros(steps, np.int64) if absent is None else np.count_nonzero(absent, axis=1)
         tally = cls(data.shape[1] - missing, missing)
         if kind in "OSUb" or (labels and kind in "iu"):
-            tally = replace(tally, counts=_counted(data[~absent]))
+            tally = replace(
+                tally, counts=_counted(data.ravel() if absent is None else data[~absent])
+            )
         if kind not in "biufMm":
             return tally
-        present = ~absent if missing.any() else True
         low, high = _extremes(values.dtype)
-        least = data.min(axis=1, initial=high, where=present)
-        tally = replace(tally, min=least, max=data.max(axis=1, initial=low, where=present))
+        lows, highs = (data if absent is None else np.where(absent, e, data) for e in (high, low))
+        tally = replace(tally, min=lows.min(1, initial=high), max=highs.max(1, initial=low))
         if kind in "Mm":
             return tally
+
+        def total(terms: Array) -> Any:
+            if absent is not None:
+                np.putmask(terms, absent, 0)
+            return terms.sum(axis=1)
+
         with np.errstate(invalid="ignore", over="ignore"):
-            mean = data.sum(axis=1, dtype=np.float64, where=present) / np.maximum(tally.count, 1)
-            distances = np.subtract(data, mean[:, None], dtype=np.float64)
-            squares = np.square(distances, out=distances).sum(axis=1, where=present)
-        return replace(tally, mean=mean, squares=squares)
+            wide = data.astype(np.float64)  # one copy, which stays in the CPU's cache
+            mean = total(wide) / np.maximum(tally.count, 1)
+            wide -= mean[:, None]
+            return replace(tally, mean=mean, squares=total(np.square(wide, out=wide)))
 
     @classmethod
     def of_groups(cls, data: Array, groups: Array, steps: int) -> "Tally":
@@ -109,7 +112,7 @@ class Tally:
             mean = np.where(np.isfinite(shift), finite, self.mean + other.mean)
         return replace(tally, mean=mean, squares=squares)
 
-    def statistics(self, per: str | None = None, labels: Array | None = None) -> Statistics:
+    def statistics(self, per: str | None = None) -> Statistics:
         empty = self.count == 0
 
         def figure(values: Array | None) -> Any:
@@ -129,7 +132,7 @@ class Tally:
         if per is None:
             count, missing = int(count), int(missing)
         counts = None if self.counts is None else dict(self.counts.most_common())
-        return Statistics(count, missing, least, most, mean, std, counts, per, labels)
+        return Statistics(count, missing, least, most, mean, std, counts, per)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +160,16 @@ class Scale:
         if np.ma.isMaskedArray(values):
             return np.ma.MaskedArray(scores, np.ma.getmaskarray(values))
         return scores
+
+
+def _absent(values: Array) -> Array | None:
+    """Which values are missing, if any is."""
+    data, absent = np.ma.getdata(values), np.ma.getmask(values)
+    if data.dtype.kind in "fMmO":
+        absent = data != data if absent is np.ma.nomask else absent | (data != data)
+    if data.dtype.kind == "O":
+        absent = absent | np.equal(data, np.array(None))
+    return np.asarray(absent) if absent.any() else None
 
 
 def _extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:

@@ -115,11 +115,11 @@ def _histogram(values: Array, tally: Tally) -> Histogram | None:
     some = tally.count > 0
     if values.dtype.kind not in "iuf" or tally.min is None or tally.max is None or not some.any():
         return None
+    nans = int(tally.missing.sum())
     if isinstance(values, np.ma.MaskedArray):
+        nans -= int(np.ma.count_masked(values))
         values = values.compressed()
-    if tally.missing.any():
-        values = values[~np.isnan(values)]
-    return Histogram.of(values, tally.min[some].min().item(), tally.max[some].max().item())
+    return Histogram.of(values, tally.min[some].min().item(), tally.max[some].max().item(), nans)
 
 
 def _taken(tally: Tally, steps: Ints) -> Tally:

@@ -3,11 +3,31 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from hubzarr.indexing.catalog import open_split
 from hubzarr.read.kept_statistics import kept_statistics
 from hubzarr.read.table import Table
 from hubzarr.storage.targets import open_repo
+from support.series import saved
+
+
+def air(start=0, stop=40, seed=0, levels=(500, 850, 1000)):
+    """Far from zero, with holes, and with six hours of which no chunk is written."""
+    rng = np.random.default_rng([seed, start])
+    values = rng.normal(1e5, 3, (stop - start, len(levels), 5, 7)) + np.array(levels)[:, None, None]
+    values[rng.random(values.shape) < 0.1] = values[6:12] = np.nan
+    time = pd.date_range("2020-01-01", periods=stop, freq="h", unit="ns")[start:]
+    variables = {
+        "z": (("time", "level", "lat", "lon"), values.astype("f4")),
+        "wet": (("lat", "time"), rng.integers(-5, 90, (5, stop - start), "i2")),
+    }
+    return xr.Dataset(variables, {"time": time, "level": [*levels]})
+
+
+def chunked(dataset, path):
+    return saved(dataset, path, 3, z={"chunks": (3, 2, 4, 7)})
 
 
 def kept(target, split=None):
@@ -38,6 +58,19 @@ def assert_figures(found, values, axis=None):
         for name in ("min", "max", "mean", "std"):
             expected = np.ma.filled(getattr(numbers, name)(over), np.nan)
             np.testing.assert_allclose(getattr(found, name), expected, 1e-10, 1e-12, err_msg=name)
+
+
+def assert_as_read(found, dataset):
+    """``found`` is what ``statistics`` gave for this dataset."""
+    rows = dataset[:]
+    for name, figures in found.items():
+        column, values = dataset.schema[name], rows[name]
+        if len(values):
+            assert_figures(figures, values, figures.per and column.dims.index(figures.per) + 1)
+        else:
+            assert not np.any(figures.count)
+        if column.dtype.kind in "iuf":
+            assert (figures.counts is not None) == (column.dtype.kind != "f" and not column.shape)
 
 
 def assert_summary(summary, values, **axes):

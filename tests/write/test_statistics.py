@@ -4,7 +4,6 @@ import shutil
 
 import anndata
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -17,31 +16,13 @@ from support.files import month
 from support.index_schema import assert_valid
 from support.producers import fetched, write_ome
 from support.publishing import finishes_within, snapshot
-from support.series import saved
 from support.single_cell import cells, write
-from support.statistics import assert_kept, assert_summary, kept, ledger
+from support.statistics import air, assert_kept, assert_summary, chunked, kept, ledger
 from support.stores import REPO, run, sample_arrays, write_store
 
 LEDGER = ".hubzarr/statistics.json"
 QUIET = {"preview": False}
 SMALL = {"shard_size": 3000, **QUIET}
-
-
-def air(start=0, stop=40, seed=0, levels=(500, 850, 1000)):
-    """Far from zero, with holes, and with six hours of which no chunk is written."""
-    rng = np.random.default_rng([seed, start])
-    values = rng.normal(1e5, 3, (stop - start, len(levels), 5, 7)) + np.array(levels)[:, None, None]
-    values[rng.random(values.shape) < 0.1] = values[6:12] = np.nan
-    time = pd.date_range("2020-01-01", periods=stop, freq="h", unit="ns")[start:]
-    variables = {
-        "z": (("time", "level", "lat", "lon"), values.astype("f4")),
-        "wet": (("lat", "time"), rng.integers(-5, 90, (5, stop - start), "i2")),
-    }
-    return xr.Dataset(variables, {"time": time, "level": [*levels]})
-
-
-def chunked(dataset, path):
-    return saved(dataset, path, 3, z={"chunks": (3, 2, 4, 7)})
 
 
 @pytest.fixture

@@ -1,10 +1,11 @@
 """``statistics``, and what converts values: ``normalize`` and ``class_encode_column``."""
 
+import copy
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -73,9 +74,38 @@ def statistics(
         known = dict.fromkeys(dim for column in query.schema.values() for dim in column.dims)
         raise UnknownNameError(f"No column has the dimension {per!r}. They have {listed(known)}.")
     return {
-        name: tally.statistics(dim := dims[name], _labels(query, name, dim) if dim else None)
+        name: _with_labels(query, name, tally.statistics(dims[name]))
         for name, tally in _tallies(query, epoch, dims).items()
     }
+
+
+class _Unfetched(Statistics):
+    """Figures whose labels are fetched when they are first asked for. It pickles with them."""
+
+    find: Callable[[], Array | None]
+
+    @functools.cached_property
+    def labels(self) -> Array | None:  # type: ignore[override]
+        return self.find()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Statistics, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __repr__(self) -> str:
+        return repr(copy.copy(self))
+
+
+def _with_labels(query: Query, name: str, figures: Statistics) -> Statistics:
+    if (dim := figures.per) is None:
+        return figures
+    find = functools.partial(_labels, query, name, dim)
+    dimension = query.static.of(name, query.schema[name], dim)
+    if not (query.table.remote and dimension and isinstance(dimension.labels, str)):
+        return replace(figures, labels=find())
+    unfetched = _Unfetched(**vars(figures))
+    del vars(unfetched)["labels"]
+    unfetched.find = find
+    return unfetched
 
 
 def _counts_numbers(query: Query, name: str) -> bool:
