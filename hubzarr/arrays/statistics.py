@@ -186,7 +186,9 @@ def _counted(values: Array) -> Counter[Any] | None:
         are_dates = len(values) and hasattr(values[0], "calendar")
         return None if are_dates else _unless_many(Counter(values.tolist()))
     found, counts = np.unique(values, return_counts=True)
-    return _unless_many(Counter(dict(zip(found.tolist(), counts.tolist(), strict=True))))
+    if len(found) > MOST_LABELS:
+        return None
+    return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
 
 
 def _unless_many(counts: Counter[Any]) -> Counter[Any] | None:

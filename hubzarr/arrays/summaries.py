@@ -117,7 +117,7 @@ def _histogram(values: Array, tally: Tally) -> Histogram | None:
         return None
     nans = int(tally.missing.sum())
     if isinstance(values, np.ma.MaskedArray):
-        nans -= int(np.ma.count_masked(values))
+        nans -= int(np.ma.getmaskarray(values).sum())
         values = values.compressed()
     return Histogram.of(values, tally.min[some].min().item(), tally.max[some].max().item(), nans)
 

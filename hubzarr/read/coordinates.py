@@ -16,7 +16,7 @@ from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
-from hubzarr.read.kept_statistics import of_store
+from hubzarr.read.kept_statistics import covered, of_store
 from hubzarr.read.labels import Labels, Search
 from hubzarr.read.table import Part, Table
 from hubzarr.read.values import concatenate, dense
@@ -117,7 +117,8 @@ def _passed_by(table: Table, parts: list[Part], name: str, search: Search) -> Ru
         summary = of_store(table, part, name)
         return summary is not None and not search.may_match(summary.tally)
 
-    asked = parts if table.remote and len(parts) > 1 else []
+    every = Runs.concatenate(part.rows for part in parts)
+    asked = parts if table.remote and len(parts) > 1 and len(covered(table, every)) else []
     passed = itertools.compress(asked, gather(cannot_match, asked, 8))
     rows = Runs.concatenate(part.rows for part in passed)
     return rows if len(rows) and table.is_as_indexed(rows, [name]) else rows.slice(0, 0)

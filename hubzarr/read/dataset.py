@@ -277,7 +277,10 @@ class Dataset:
     def statistics(
         self, columns: Names | None = None, *, per: str | int | None = None
     ) -> dict[str, Statistics]:
-        """The figures of these rows. ``per`` is a dimension or an axis of the row to keep."""
+        """The figures of these rows. ``per`` is a dimension or an axis of the row to keep.
+
+        Rows are read only as far as the repo keeps no statistics of them.
+        """
         return describing.statistics(self._query, self.epoch, columns, per)
 
     def normalize(self, stats: Mapping[str, Statistics]) -> "Dataset":

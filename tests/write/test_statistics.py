@@ -13,6 +13,7 @@ import hubzarr
 from hubzarr.indexing.statistics import ledger as ledgers
 from hubzarr.write.measuring import meters
 from support.files import month
+from support.handmade import plate, write_files
 from support.index_schema import assert_valid
 from support.producers import fetched, write_ome
 from support.publishing import finishes_within, snapshot
@@ -142,6 +143,11 @@ def test_images_by_channel_and_their_masks(tmp_path, out):
     )
 
 
+def test_wells_and_fields(tmp_path, out):
+    hubzarr.pack(write_files(tmp_path / "a.zarr", plate("A", "12", "01")), out, **QUIET)
+    assert_summary(kept(out)["field"], np.array([0, 1, 0, 1]))
+
+
 def test_episodes_count_on_across_stores(tmp_path, out):
     arrays = {"data/action": np.arange(20.0).reshape(10, 2), "meta/episode_ends": np.array([4, 10])}
     hubzarr.pack([write_store(tmp_path / f"{k}.zarr", arrays) for k in "ab"], out, **QUIET)
@@ -231,8 +237,15 @@ def test_those_of_other_content_are_dropped(tmp_path, out):
     zarr.open_array(store / "label")[0] = arrays["label"][0] = 99
     assert "--stats" in hubzarr.index(out).advice[0]
     assert kept(out) is None
+    assert "--stats" in hubzarr.index(out).advice[0]
     hubzarr.index(out, stats=True)
     assert_summary(kept(out)["label"], arrays["label"])
+
+
+def test_an_archive_that_starts_empty_gets_them(tmp_path, out):
+    hubzarr.pack(write_store(tmp_path / "a.zarr", sample_arrays(0)), out, **QUIET)
+    hubzarr.pack(write_store(tmp_path / "a.zarr", sample_arrays(9)), out, append=True, **QUIET)
+    assert_summary(kept(out)["label"], np.arange(9))
 
 
 @pytest.mark.filterwarnings("ignore:.*index --stats")

@@ -1,1 +1,1 @@
-"""The statistics that a repo keeps of its stores. See docs/statistics.md."""
+"""The statistics that a repo keeps of its stores. See docs/index-format.md."""

@@ -115,7 +115,7 @@ def ledger_files(accounts: Mapping[str, Account]) -> dict[str, bytes | None]:
                 stores[key][section].append({"page": name, "item": at, "bytes": item.size})
     root = {"format_version": FORMAT_VERSION, "stores": stores}
     data = jsonio.dumps(root | {"checksum": jsonio.fingerprint(root)}) + b"\n"
-    return files | {LEDGER_FILE: data} if accounts else {}
+    return files | {LEDGER_FILE: data}
 
 
 def _page(members: Sequence[Posting]) -> tuple[str, bytes | None]:

@@ -64,7 +64,7 @@ def statistics(
     query: Query, epoch: int, columns: str | Sequence[str] | None, per: str | int | None
 ) -> dict[str, Statistics]:
     usable = [name for name, column in query.schema.items() if column.dtype.kind not in "cV"]
-    query = query.with_columns(usable if columns is None else columns)
+    query = query.with_columns((usable or [*query.schema]) if columns is None else columns)
     if unusable := [name for name, column in query.schema.items() if column.dtype.kind in "cV"]:
         raise UsageError(
             f"{unusable[0]!r} has no order. Choose its fields, or map() it to numbers."
@@ -85,7 +85,7 @@ class _Unfetched(Statistics):
     find: Callable[[], Array | None]
 
     @functools.cached_property
-    def labels(self) -> Array | None:  # type: ignore[override]
+    def labels(self) -> Array | None:
         return self.find()
 
     def __reduce__(self) -> tuple[Any, ...]:

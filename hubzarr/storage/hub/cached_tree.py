@@ -88,6 +88,11 @@ class CachedTree(HubTree):
     def _small(self, commit: str, path: str) -> Copy | None:
         if copy := self._hub_cache.find(commit, path):
             return copy
+        if self._offline:
+            raise UnreachableError(
+                f"{self.label(path)} is not in the cache, and the Hub cannot be reached. Load it "
+                "once while online."
+            )
         if (found := self._resolver.download(commit, path)) is None:
             return None
         data, link = found

@@ -26,6 +26,7 @@ _PLACE = re.compile(
 )
 _CHANNELS, _FEW_CHANNELS = 2048, 16
 _MOST_VALUES = 2**62
+_CHUNK_BYTES = 2**30  # each worker decodes one whole, which a copy need not
 
 
 class UnmeasurableError(Exception):
@@ -101,7 +102,8 @@ def gauges_of(
             continue
         size = sum(math.prod(array.spec.shape) for array in arrays)
         divisible = len(edges) == 2 or all(gauge.axis is not None for gauge in gauges)
-        if divisible and size < _MOST_VALUES and (size or recipe.encoding == "csr"):
+        fits = all(array.spec.chunk_bytes <= _CHUNK_BYTES for array in arrays)
+        if divisible and fits and size < _MOST_VALUES and (size or recipe.encoding == "csr"):
             found[name] = gauges
     return found
 

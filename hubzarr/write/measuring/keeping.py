@@ -24,7 +24,9 @@ Measured = Mapping[str, StoreStatistics]
 
 def are_wanted(stats: bool | None, snapshot: Snapshot) -> bool:
     """Unless the user says, in a new repo and in one that has them."""
-    return (LEDGER_FILE in snapshot.sizes or not snapshot.entries) if stats is None else stats
+    if stats is None:
+        return LEDGER_FILE in snapshot.sizes or not any(entry.rows for entry in snapshot.entries)
+    return stats
 
 
 def kept_of(entry: Entry, snapshot: Snapshot) -> StoreStatistics | None:

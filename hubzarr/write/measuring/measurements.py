@@ -86,7 +86,7 @@ class Measurement:
         def summaries(start: int, stop: int) -> Iterator[Summary]:
             for first in range(start, stop, step):
                 values = reader.read(range(first, min(first + step, stop)), ONCE)
-                yield Summary.of(np.asanyarray(values), axes, labels)
+                yield Summary.of(np.asanyarray(values, recipe.dtype), axes, labels)
 
         if not size or recipe.dtype.kind in "cV":
             raise UnmeasurableError

@@ -21,6 +21,7 @@ Spans = dict[int, Summary]
 """Of the chunks that are written, by the number of the span of rows."""
 
 _BLOCK_VALUES = 2**17  # they stay in the CPU's cache as float64
+_BLOCK_LABELS = 2**20  # their counts are dear to merge
 _VALUES_IN_CHANNEL = 64  # of a block, or merging it would cost more than summing it up
 _WAITING_VALUES = 2**22
 
@@ -44,7 +45,8 @@ class Meter(ABC):
         self.low, high = spec.grid.boxes(ids)
         self.extents = high - self.low
         self.channels = channels_in(gauge, spec)
-        self._block = max(_BLOCK_VALUES, _VALUES_IN_CHANNEL * math.prod(self.channels.values()))
+        least = _BLOCK_LABELS if gauge.labels and spec.dtype.kind in "iu" else _BLOCK_VALUES
+        self._block = max(least, _VALUES_IN_CHANNEL * math.prod(self.channels.values()))
         self._kinds = self._kind_of_each().tolist()
         self._waiting: dict[int, dict[int, Buffer]] = {}
         self._seen, self._held, self._failed = 0, 0, False
