@@ -276,12 +276,12 @@ def index(target: str, **options: Any) -> None:
         click.echo(line)
 
 
-@main.command(short_help="Print a dataset's splits, columns and stores.")
+@main.command(short_help="Print a dataset's splits, columns and statistics.")
 @click.argument("target")
 @_revision
 @_json
 def info(target: str, revision: str | None, as_json: bool) -> None:
-    """Print the splits, columns and stores of TARGET, a folder or ORG/REPO.
+    """Print the splits, columns, statistics and stores of TARGET, a folder or ORG/REPO.
 
     \b
     hubzarr info org/repo

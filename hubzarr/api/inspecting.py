@@ -6,7 +6,6 @@ import webbrowser
 from pathlib import Path
 from typing import Any
 
-from hubzarr.card.info import dataset_info
 from hubzarr.errors import UsageError
 from hubzarr.indexing import catalog
 from hubzarr.indexing.snapshot import Snapshot
@@ -19,7 +18,9 @@ from hubzarr.write.verifying import VerifyReport, verify_repo
 
 
 def info(target: Target, *, revision: str | None = None, token: Token = None) -> dict[str, Any]:
-    """The configs, splits, columns and stores of a dataset, as JSON values."""
+    """The configs, splits, columns, statistics and stores of a dataset, as JSON values."""
+    from hubzarr.card.info import dataset_info  # slow to import
+
     return dataset_info(*catalog.open_index(open_repo(target, revision, token)))
 
 
@@ -60,7 +61,7 @@ def view(
         index = catalog.build_index(snapshot, [file], skip=[*{*os.listdir(folder)} - {file}])
     else:
         snapshot, index = catalog.open_index(open_repo(target, revision, token))
-    overview = Overview(snapshot.repo, index, snapshot.open)
+    overview = Overview.for_reader(snapshot, index)
     readme = None if os.path.isfile(name) else snapshot.tree.get("README.md")
     page = render_page(overview, overview.repo_id or os.path.basename(name), readme)
     with scratch.writing(os.fspath(output or scratch.temporary_folder())):

@@ -27,6 +27,11 @@ def integers(values: Sequence[int | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(data), [_valid(values), pa.py_buffer(data)])
 
 
+def floats(values: Sequence[Any]) -> pa.Array:
+    data = np.array([np.nan if value is None else value for value in values], np.float64)
+    return numbers(np.ma.MaskedArray(data, np.isnan(data)))
+
+
 def binaries(values: Sequence[bytes | None]) -> pa.Array:
     buffers = [_valid(values), _offsets(values), pa.py_buffer(b"".join(filter(None, values)))]
     return pa.Array.from_buffers(pa.binary(), len(values), buffers)

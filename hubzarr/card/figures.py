@@ -1,10 +1,11 @@
 """Small charts, as the marks that ``templates/figures.svg`` draws. They read no data."""
 
 import base64
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hubzarr._common.text import clip, format_number
+from hubzarr._common.text import clip, format_number, format_range
 from hubzarr.card.thumbnails import Scale, colour_map
 
 HALF, FULL = 360, 750  # the two widths
@@ -64,16 +65,19 @@ def printable(text: str) -> str:
 def histogram(
     title: str, note: str, edges: Sequence[float], counts: Sequence[int], units: str
 ) -> Figure:
-    """Bins of equal width."""
-    figure, tall = Figure(title, note), 64
-    pitch, most = HALF / len(counts), max(*counts, 1)
+    """Bins of equal width. Edges that are ints stand for bins of whole numbers."""
+    figure, tall, pitch = Figure(title, note), 64, HALF / len(counts)
+    lasts = [edge - isinstance(edge, int) for edge in edges[1:]]
+    is_steep = sum(map(bool, counts)) > 2 and max(counts) > 0.8 * sum(counts)
+    heights = [math.log1p(count) if is_steep else count for count in counts]
     for at, count in enumerate(counts):
         if count:
-            height = max(tall * count / most, 1.5)
-            tip = f"{count:,} from {format_number(edges[at])} to {format_number(edges[at + 1])}"
+            height = max(tall * heights[at] / max(heights), 1.5)
+            tip = f"{format_range(edges[at], lasts[at])}: {count:,}"
             figure.box("bar", at * pitch, tall - height, max(pitch - 1, 1), height, tip)
     figure.box("rule", 0, tall, HALF, 1)
-    figure.axis(tall, format_number(edges[0]), clip(units, 28), format_number(edges[-1]))
+    middle = ", ".join(filter(None, (clip(units, 16), "bars on a log scale" * is_steep)))
+    figure.axis(tall, format_number(edges[0]), middle, format_number(lasts[-1]))
     return figure
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from hubzarr._common.templating import render
 from hubzarr.card.about import About
+from hubzarr.card.distributions import HEADINGS, table_of
 from hubzarr.card.overview import (
     ArrayFacts,
     Overview,
@@ -26,6 +27,7 @@ _MAX_SPLITS = 20
 _MAX_SCHEMAS = 3
 _MAX_COLUMNS = 30
 _MAX_ARRAYS = 15
+_MAX_LINES = 40  # of one split's statistics
 _POWERS = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
 _MODALITIES = {"anndata": "tabular", "ome": "image", "replay": "timeseries"}
 
@@ -41,6 +43,7 @@ def render_card(
     for split in splits:
         columns = ((name, kind.dtype, kind.shape) for name, kind in split.columns.get().items())
         schemas.setdefault((split.config, split.row_dim, *columns), []).append(split)
+    shown = [overview.example, *(s for s in splits if s is not overview.example)][:_MAX_SCHEMAS]
     return render(
         "card.md",
         about=about,
@@ -58,6 +61,8 @@ def render_card(
             (group, first_columns(group[0], _MAX_COLUMNS), _static_arrays(group[0]))
             for group in list(schemas.values())[:_MAX_SCHEMAS]
         ],
+        headings=HEADINGS,
+        statistics=[(s, lines) for s in shown if (lines := table_of(overview, s, _MAX_LINES))],
         more_schemas=len(schemas) - _MAX_SCHEMAS,
         load=load_snippet(overview, overview.example),
         stock=stock_snippet(overview, overview.example),
@@ -69,7 +74,8 @@ def render_card(
 
 def _static_arrays(split: Split) -> list[ArrayFacts]:
     columns = split.columns.get()  # which in a join by position include coordinates
-    return merge_arrays(a for a in arrays_of(split) if a.rows is None and a.path not in columns)
+    loose = (array for array in arrays_of(split) if array.rows is None and not array.column)
+    return merge_arrays(array for array in loose if array.path not in columns)
 
 
 def size_category(rows: int) -> str:

@@ -3,23 +3,29 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 from hubzarr._common.paths import basename
 from hubzarr._common.text import format_range
-from hubzarr._common.threads import Memo
+from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.dtypes import Array, Ints, dtype_name
 from hubzarr.arrays.keeping import packages
 from hubzarr.arrays.spec import ArraySpec, parse_spec
+from hubzarr.arrays.summaries import Summary
+from hubzarr.card.about import root_attributes
 from hubzarr.card.spreading import Cost
-from hubzarr.errors import HubError, HubzarrError
+from hubzarr.errors import DataError, HubError, HubzarrError, warn
+from hubzarr.indexing.conventions import anemoi
 from hubzarr.indexing.conventions.common import decoded_values
 from hubzarr.indexing.model import Entry, Index, Split
 from hubzarr.indexing.ranges import offered
 from hubzarr.indexing.recipes import ColumnType, Image
+from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.read.dataset import Dataset
+from hubzarr.read.kept_statistics import kept_statistics
 from hubzarr.read.query import Query
 from hubzarr.read.table import Table
 from hubzarr.storage.repo import Repo
@@ -28,6 +34,11 @@ from hubzarr.stores.store import Store
 
 _PREVIEW_MEMORY = 512 * 10**6
 _SMALL_BYTES = 5 * 10**6
+_INNER_JOIN_BYTES = 32 * 10**6  # to leave out the genes that it drops, those of all are fetched
+_READERS = 8
+
+Lengths = tuple[int | str | None, ...]
+"""With a range, such as "16 to 32", where stores or images differ."""
 
 
 class Overview:
@@ -37,22 +48,63 @@ class Overview:
         self, repo: Repo, index: Index, open_store: Callable[[Entry], Store[Readable]]
     ) -> None:
         self.repo_id = repo.label if repo.remote else None
+        self.is_on_web = repo.remote and repo.git_like
+        self.revision: str | None = None  # which a card leaves out, since branches are merged
+        self.is_current = True  # or the statistics would describe what the stores once were
         self.root = repo.uri if repo.remote else "."
         self.splits, self.stored = offered(index), index.splits  # ranges share their stores
         self.several_configs = len({split.config for split in index.splits}) > 1
-        self._tables = {(s.config, s.name): Table(repo.label, s, open_store) for s in self.splits}
-        self._open_store, self._values = open_store, Memo[Array | None]()
+        self._label, self._open_store, self._tables = repo.label, open_store, Memo[Table]()
+        self._values, self._statistics = Memo[Array | None](), Memo[dict[str, Summary]]()
+
+    @classmethod
+    def for_reader(cls, snapshot: Snapshot, index: Index) -> "Overview":
+        """Unlike a writer, a reader has to ask whether the stores are still as indexed."""
+        overview = cls(snapshot.repo, index, snapshot.open)
+        overview.revision = None if snapshot.repo.revision == "main" else snapshot.repo.revision
+
+        def check(entry: Entry) -> None:
+            snapshot.open(entry)
+            snapshot.require_current(entry)
+
+        try:
+            snapshot.check_together(measured := [e for e in index.stores() if e.statistics.get()])
+            gather(check, measured, _READERS)
+        except DataError as error:
+            overview.is_current = False
+            warn(f"The statistics are left out. {error}")
+        return overview
 
     @property
     def example(self) -> Split:
         """The split that stands for them all."""
         return next((split for split in self.splits if split.name == "train"), self.splits[0])
 
+    def _table(self, split: Split) -> Table:
+        key = split.key, split.digest  # a range may have the name of the split that it divides
+        return self._tables.get(key, lambda: Table(self._label, split, self._open_store))
+
     def batch(self, split: Split, names: Sequence[str], rows: Ints) -> Mapping[str, Any]:
         """Read some rows of some columns, as one batch of ``hubzarr.load``."""
-        query = Query.of(self._tables[split.config, split.name], names, _PREVIEW_MEMORY)
+        query = Query.of(self._table(split), names, _PREVIEW_MEMORY)
         batch: Mapping[str, Any] = Dataset(query)[rows]
         return batch
+
+    def statistics(self, split: Split, names: Sequence[str]) -> dict[str, Summary]:
+        """Those that are kept of these columns. They have channels where that costs little."""
+
+        def merge() -> dict[str, Summary]:
+            table, wanted, size = self._table(split), names, 0
+            with suppress(DataError):
+                kept = filter(None, (store.statistics.get() for store in split.stores()))
+                size = sum(item.size for each in kept for item in each.account["along"])
+            if size > _INNER_JOIN_BYTES and split.choices.join == "inner":
+                wanted = [n for n in names if not table.alignment.axes(table.first.entry, n)]
+            along = size <= _SMALL_BYTES and split.convention != "anndata"
+            return kept_statistics(table, wanted, along) or {}
+
+        key = split.key, split.digest, *names
+        return self._statistics.get(key, merge) if self.is_current else {}
 
     def values(self, store: Entry, name: str, most_bytes: int = _SMALL_BYTES) -> Array | None:
         """A whole column or static array of one store; None if it is large or unreadable."""
@@ -94,10 +146,10 @@ class ColumnFacts:
     units: str = ""
     description: str = ""
     cost: Cost = field(default_factory=Cost)
-    lengths: tuple[int | str | None, ...] = ()  # a range, where images differ in size
+    lengths: Lengths = ()  # of images
 
     @property
-    def shape(self) -> tuple[int | str | None, ...]:
+    def shape(self) -> Lengths:
         return self.lengths or self.kind.shape
 
 
@@ -108,8 +160,11 @@ class ArrayFacts:
     store: Entry
     path: str  # within the store; "" for a root array
     spec: ArraySpec
-    rows: int | None  # None for a static array
-    shape: tuple[int | None, ...]  # None where the stores differ
+    column: str | None  # that it is a part of
+    rows: int | None  # None if it has no row axis
+    shape: Lengths
+    chunks: Lengths
+    shards: Lengths | None
     file_sizes: list[int]  # of each shard, or each chunk if unsharded
     units: str
     description: str
@@ -157,9 +212,15 @@ def images_of(stores: Iterable[Entry], name: str) -> list[tuple[Entry, Image]]:
     return [(store, i) for store, recipe in recipes if recipe for i in recipe.images if i]
 
 
-def _image_lengths(
-    stores: Sequence[Entry], name: str, kind: ColumnType
-) -> tuple[int | str | None, ...]:
+def variables_of(split: Split) -> list[str]:
+    """The names along the first axis of anemoi's ``data``, unless a join may have moved them."""
+    store = split.stores()[-1]
+    names = root_attributes(store).get("variables")
+    is_plain = anemoi.recognises(store.schema) and split.choices.join == "exact"
+    return [*map(str, names)] if is_plain and isinstance(names, list) else []
+
+
+def _image_lengths(stores: Sequence[Entry], name: str, kind: ColumnType) -> Lengths:
     found = defaultdict(set)
     for store, image in images_of(stores, name):
         shape = store.arrays[image.levels[0]].metadata["shape"]
@@ -177,11 +238,14 @@ def arrays_of(split: Split) -> list[ArrayFacts]:
         recipes = store.schema.columns.values()
         counts = dict.fromkeys([*store.schema.axes(), *(r.array for r in recipes)], store.rows)
         counts |= {path: 1 for r in recipes for image in r.images if image for path in image.levels}
+        owners = {path: name for name, r in store.schema.columns.items() for path in r.arrays}
+        owners = {p: name for p, name in owners.items() if p not in store.schema.static}
         for path, array in store.arrays.items():
             spec, sizes = _spec(store, path), [piece.blob.size for piece in array.pieces().values()]
-            words = units_and_description(spec)
+            lengths = spec.shape, spec.chunks
+            place, words = (owners.get(path), counts.get(path)), units_and_description(spec)
             arrays.append(
-                ArrayFacts(store, path, spec, counts.get(path), spec.shape, sizes, *words)
+                ArrayFacts(store, path, spec, *place, *lengths, spec.shards, sizes, *words)
             )
     return arrays
 
@@ -202,11 +266,18 @@ def merge_arrays(arrays: Iterable[ArrayFacts]) -> list[ArrayFacts]:
     for array in arrays:
         groups[array.path, len(array.shape)].append(array)
 
+    def ranges(shapes: Iterable[Sequence[int]]) -> Lengths:
+        return tuple(format_range(min(own), max(own)) for own in zip(*shapes, strict=True))
+
     def merge(group: list[ArrayFacts]) -> ArrayFacts:
-        axes = zip(*(array.shape for array in group), strict=True)
-        shape = tuple(lengths[0] if len(set(lengths)) == 1 else None for lengths in axes)
-        sizes = [size for array in group for size in array.file_sizes]
-        return replace(group[0], shape=shape, file_sizes=sizes)
+        specs = [array.spec for array in group]
+        return replace(
+            group[0],
+            shape=ranges(spec.shape for spec in specs),
+            chunks=ranges(spec.chunks for spec in specs),
+            shards=ranges(spec.shards for spec in specs if spec.shards) or None,
+            file_sizes=[size for array in group for size in array.file_sizes],
+        )
 
     return [merge(group) for group in groups.values()]
 

@@ -13,6 +13,7 @@ from hubzarr.arrays.dtypes import Ints
 from hubzarr.card.about import stated_by
 from hubzarr.card.cells import Cells
 from hubzarr.card.credits import about_of
+from hubzarr.card.distributions import HEADINGS, charts, described, table_of
 from hubzarr.card.figures import Figure
 from hubzarr.card.layouts import draw_layouts
 from hubzarr.card.overview import (
@@ -39,6 +40,7 @@ _MAX_PREVIEW_COLUMNS = 40
 _MAX_THUMBNAILS = 400  # of one split
 _MIN_BARS = 12
 _MAX_LAYOUTS = 12
+_MAX_CHARTS = 36
 _LEGEND_WIDTH = 170
 
 
@@ -54,6 +56,7 @@ def render_page(overview: Overview, title: str, readme: bytes | None = None) -> 
         array_count=sum(len(store.arrays) for split in overview.stored for store in split.stores()),
         zarr_format=zarr_format,
         sections=[_section(overview, split) for split in overview.splits[:_MAX_SPLITS]],
+        headings=HEADINGS,
         max_lines=_MAX_LINES,
     )
     return clip(page, len(page))
@@ -74,6 +77,9 @@ def _section(overview: Overview, split: Split) -> dict[str, Any]:
     return {
         "split": split,
         "portraits": [portray(overview, home) for home in homes],
+        "statistics": table_of(overview, split, _MAX_LINES),
+        "measured": bool(described(overview, split)),
+        "charts": charts(overview, split, _MAX_CHARTS),
         "legends": {c.name: _legend(c.scale, facts.get(c.name)) for c in columns if c.scale},
         "layouts": layouts,
         "kinds": kinds,

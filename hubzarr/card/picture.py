@@ -1,6 +1,7 @@
 """The card's one picture. Its thumbnails are the preview's, so that it reads no data."""
 
 import struct
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,26 +10,27 @@ import pyarrow as pa
 
 from hubzarr._common.templating import render
 from hubzarr._common.text import clip
-from hubzarr.card.figures import FULL, HALF, Figure, printable
-from hubzarr.card.overview import ColumnFacts, Overview, first_columns
+from hubzarr.card.distributions import charts
+from hubzarr.card.figures import FULL, HALF, Figure, bars, printable
+from hubzarr.card.overview import ColumnFacts, Overview, arrays_of, first_columns
 from hubzarr.card.portraits import Portrait
-from hubzarr.card.portraits.timeline import format_date
 from hubzarr.card.previews import Preview
 from hubzarr.card.sample import MAX_COLUMNS
+from hubzarr.card.spelling import format_value
 from hubzarr.card.spreading import spread
 from hubzarr.card.thumbnails import picture_axes
 from hubzarr.indexing.choices import SplitKey
 from hubzarr.indexing.model import Split
 
 PICTURE_FILE = "viewer/overview.svg"
-_MAX_STRIPS, _MAX_FIGURES, _THUMBNAILS = 2, 4, 6
+_MAX_STRIPS, _MAX_ROWS, _THUMBNAILS = 2, 3, 6
 _MARGIN, _HEADING, _SIDE = 20, 24, 120
 
 
 def draw_picture(
     overview: Overview, portraits: Sequence[Portrait], previews: Mapping[SplitKey, Preview]
 ) -> dict[str, bytes]:
-    """The file, if there is anything to show of the split that stands for all."""
+    """The file, which shows the split that stands for all."""
     split, figures = overview.example, []
     if preview := previews.get(split.key):
         columns = [c for c in first_columns(split, MAX_COLUMNS) if c.name in preview.images]
@@ -36,12 +38,13 @@ def draw_picture(
     for portrait in portraits:
         if portrait.config == split.config and split.name in portrait.splits:
             figures += portrait.figures
-    if not figures:
-        return {}
+    figures = figures + charts(overview, split, 2 * _MAX_ROWS) or [_sizes(split)]
 
-    placed, x, y, bottom = [], 0, 0, 0
-    for figure in figures[:_MAX_FIGURES]:
+    placed, x, y, bottom, rows = [], 0, 0, 0, 1
+    for figure in figures:
         if x + figure.width > FULL:
+            if (rows := rows + 1) > _MAX_ROWS:
+                break
             x, y = 0, bottom + _MARGIN
         heading = clip(printable(figure.title), 40), printable(figure.note)
         note = clip(heading[1], max(figure.width // 6 - len(heading[0]) * 5 // 4, 2))
@@ -50,6 +53,13 @@ def draw_picture(
     width = max(left + figure.width for left, *_, figure in placed) + _MARGIN
     drawn = render("overview.svg", placed=placed, width=width, height=bottom + 2 * _MARGIN)
     return {PICTURE_FILE: drawn.encode()}
+
+
+def _sizes(split: Split) -> Figure:
+    sizes = Counter[str]()
+    for array in arrays_of(split):
+        sizes[array.path or "/"] += sum(array.file_sizes)
+    return bars("Arrays", "stored bytes", sizes.most_common())
 
 
 def plane_shown(column: ColumnFacts) -> str:
@@ -68,7 +78,7 @@ def _strip(split: Split, preview: Preview, column: ColumnFacts) -> Figure:
         (at, cell["bytes"]) for at, cell in enumerate(table[column.name].to_pylist()) if cell
     ]
     note = ", ".join(filter(None, (column.description, plane_shown(column))))
-    figure = Figure(column.name, note, FULL)
+    figure = Figure(column.name, note, FULL if len(present) > 2 else HALF)
     if not present:
         return figure
     shown = [present[k] for k in spread(range(len(present)), min(len(present), _THUMBNAILS))]
@@ -78,7 +88,9 @@ def _strip(split: Split, preview: Preview, column: ColumnFacts) -> Figure:
     label = next((name for name in names if name in table.column_names), None)
     for place, (at, png) in enumerate(shown):
         x = place * (FULL - _SIDE) / (_THUMBNAILS - 1)
-        figure.png(png, x, 0, _SIDE, tall, "xMinYMin")
+        width, height = (_SIDE * side / max(sizes[place]) for side in sizes[place])
+        figure.png(png, x, 0, width, height, "none")
+        figure.box("frame", x, 0, width, height)
         caption = _caption(table[label][at]) if label else f"row {preview.rows[at]:,}"
         figure.text(x, tall + 14, clip(caption, 19), "faint")
     figure.height = tall + 18
@@ -91,8 +103,7 @@ def _caption(cell: Any) -> str:
     if not cell.is_valid:
         return ""
     if pa.types.is_timestamp(cell.type):  # as_py() would import pandas
-        return format_date(np.datetime64(cell.value, cell.type.unit))
+        return format_value(np.datetime64(cell.value, cell.type.unit))
     if pa.types.is_duration(cell.type):
-        return str(np.timedelta64(cell.value, cell.type.unit).astype("m8[us]").item())
-    value = cell.as_py()
-    return f"{value:g}" if isinstance(value, float) else str(value)
+        return format_value(np.timedelta64(cell.value, cell.type.unit))
+    return format_value(cell.as_py())

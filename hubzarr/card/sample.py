@@ -56,6 +56,7 @@ def read_sample(
     if not cells:
         return Sample(nothing, [], notes)
 
+    cells.sort(key=lambda column: column.name != split.coordinate)
     taken: set[str] = set()
     columns = [replace(column, name=unique(clip(column.name), taken)) for column in cells]
     numbers = Cells(unique("row", taken), "scalar", sampler.rows)

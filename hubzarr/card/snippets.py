@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from hubzarr import limits
+from hubzarr._common.paths import join
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.card.overview import Overview
 from hubzarr.indexing.model import Entry, Split
@@ -20,6 +21,8 @@ def load_snippet(overview: Overview, split: Split) -> str:
         arguments.append(_literal(split.config))
     if sum(other.config == split.config for other in overview.splits) > 1:
         arguments.append(f"split={_literal(split.name)}")
+    if overview.revision:
+        arguments.append(f"revision={_literal(overview.revision)}")
     if overview.repo_id:
         arguments.append("streaming=True")
     lines = ["import hubzarr", "", f"ds = hubzarr.load({', '.join(arguments)})"]
@@ -32,7 +35,7 @@ def stock_snippet(overview: Overview, split: Split) -> str:
     """Open the split's first store."""
     store = split.stores()[0]
     is_array, consolidated = "" in store.arrays, store.detail.get().consolidated
-    root = overview.root
+    root = overview.root + (f"@{quote(overview.revision, safe='')}" if overview.revision else "")
     is_xarray = split.convention == "xarray" and not is_array
     lines = ["import xarray as xr" if is_xarray else "import zarr", ""]
     name = "ds" if is_xarray else "array" if is_array else "group"
@@ -62,10 +65,13 @@ def stock_snippet(overview: Overview, split: Split) -> str:
 def web_url(overview: Overview, split: Split) -> str | None:
     """Where any HTTP client finds the split's first store, unless that is zipped."""
     store = split.stores()[0]
-    if not overview.repo_id or store.folder is None:
+    if not overview.is_on_web or store.folder is None:
         return None
-    path = quote(f"{overview.repo_id}/resolve/main/{store.folder}", errors="replace")
-    return f"https://huggingface.co/datasets/{path}".removesuffix("/")
+    revision, path = (
+        quote(overview.revision or "main", safe=""),
+        quote(store.folder, errors="replace"),
+    )
+    return join(f"https://huggingface.co/datasets/{overview.repo_id}/resolve/{revision}", path)
 
 
 def _first_row(store: Entry) -> str | None:

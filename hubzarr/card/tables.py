@@ -3,22 +3,27 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from hubzarr._common.text import clip, counted, unique
+from hubzarr.arrays.summaries import Summary
 from hubzarr.card import arrow
+from hubzarr.card.distributions import label_counts
 from hubzarr.card.overview import ArrayFacts, Overview, arrays_of
 from hubzarr.card.previews import Preview, grown, make_preview
+from hubzarr.errors import DataError
 from hubzarr.indexing.choices import SplitKey
-from hubzarr.indexing.model import Split
 from hubzarr.indexing.ranges import names_in
 
 # The viewer's limits.
 _MAX_CONFIGS = 100  # it shows more, but writes snippets for no more
 _MAX_SPLITS = 30  # of one config
+
+_MAX_LABELS = 10  # of one array
 
 ARRAYS_FILE = "viewer/arrays.parquet"
 
@@ -57,7 +62,7 @@ def build_tables(overview: Overview, reserved: Collection[str], earlier: Earlier
         tables.configs.append({"config_name": config, **options, "data_files": data_files})
 
     # As the default, it keeps load_dataset(repo) from passing the sample off as the data.
-    add("arrays", {"arrays": arrow.parquet(_arrays_table(arrays, overview.stored))}, default=True)
+    add("arrays", {"arrays": arrow.parquet(_arrays_table(arrays, overview))}, default=True)
 
     for config, by_split in _previews(overview, tables, earlier).items():
         name = _config_name(overview, config)
@@ -125,8 +130,8 @@ def _previews(
     return previews
 
 
-def _arrays_table(arrays: Sequence[ArrayFacts], splits: Sequence[Split]) -> pa.Table:
-    names = {split.key: ", ".join(names_in(split)) for split in splits}
+def _arrays_table(arrays: Sequence[ArrayFacts], overview: Overview) -> pa.Table:
+    names = {split.key: ", ".join(names_in(split)) for split in overview.stored}
     dims = [array.spec.dim_names for array in arrays]
     columns = {
         "config": arrow.strings([array.store.config for array in arrays]),
@@ -144,7 +149,47 @@ def _arrays_table(arrays: Sequence[ArrayFacts], splits: Sequence[Split]) -> pa.T
         "units": arrow.strings([clip(array.units) for array in arrays]),
         "description": arrow.strings([clip(array.description) for array in arrays]),
     }
+    if any(summaries := [*map(_summary, arrays)]):
+        columns |= _statistics_columns(arrays, summaries)
     return pa.Table.from_arrays([*columns.values()], names=[*columns])
+
+
+def _summary(array: ArrayFacts) -> Summary | None:
+    """That of its store's column, if this one array holds all the values of that."""
+    if not array.column:
+        return None
+    recipe = array.store.schema.columns[array.column]
+    lone_image = len(recipe.images) == 1 and recipe.images[0]
+    holder = lone_image.levels[0] if lone_image else recipe.paths.get("data", recipe.array)
+    with suppress(DataError):
+        if array.path == holder and (kept := array.store.statistics.get()):
+            return Summary.total(spans) if (spans := kept.spans(array.column)) else None
+    return None
+
+
+def _statistics_columns(
+    arrays: Sequence[ArrayFacts], summaries: Sequence[Summary | None]
+) -> dict[str, pa.Array]:
+    every = [summary.statistics() if summary else None for summary in summaries]
+    numbers = [each if each and each.mean is not None else None for each in every]  # not times
+    labels = [
+        label_counts(summary)[:_MAX_LABELS] or None if summary else None for summary in summaries
+    ]
+    pairs = [pair for own in labels for pair in own or ()]
+    fields = {
+        "label": arrow.strings([clip(label, 60) for label, _ in pairs]),
+        "count": arrow.integers([count for _, count in pairs]),
+    }
+    return {
+        "column": arrow.strings([array.column for array in arrays]),
+        "count": arrow.integers([each.count if each else None for each in every]),
+        "missing": arrow.integers([each.missing if each else None for each in every]),
+        **{
+            name: arrow.floats([each and getattr(each, name) for each in numbers])
+            for name in ("min", "max", "mean", "std")
+        },
+        "commonest": arrow.lists(labels, arrow.structs(pairs, fields)),
+    }
 
 
 def _word(name: str) -> str:

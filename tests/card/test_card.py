@@ -13,6 +13,8 @@ from support.viewer_samples import make_array, make_split, make_store, metadata,
 
 BOM = b"\xef\xbb\xbf"
 
+VIEWER_FILES = ["viewer/arrays.parquet", "viewer/overview.svg", "viewer/preview.parquet"]
+
 
 def card(result):
     return result.files["README.md"].decode()
@@ -105,7 +107,7 @@ def test_the_preview_is_switched_off_and_on():
     on = run(numbers())
     off = rerun(on, numbers(5000), preview=False)
     assert list(off.files) == ["README.md"]
-    assert off.obsolete == ["viewer/arrays.parquet", "viewer/preview.parquet"]
+    assert off.obsolete == VIEWER_FILES
     assert metadata(off)["viewer"] is False
     assert metadata(off)["size_categories"] == ["1K<n<10K"]
     assert "configs" not in metadata(off)
@@ -127,7 +129,7 @@ def test_a_config_of_the_users_replaces_ours():
     readme = card(first).replace("configs:\n", "configs:\n" + mine).encode()
     second = rerun(first, numbers(), readme=readme, paths=["viewer/preview_mine.parquet"])
     assert f"configs:\n{mine}---" in card(second)
-    assert second.obsolete == ["viewer/arrays.parquet", "viewer/preview.parquet"]
+    assert second.obsolete == VIEWER_FILES
     assert "configs of its own" in second.notes[0]
 
 

@@ -82,7 +82,7 @@ def days(*numbers):
         ([days(0), days(1), days(4)], "1 day", "1, with 2 steps"),
         ([days(0, 1, 3), days(4, 5, 6), days(8, 9, 10)], "1 day", "2, with 2 steps"),
         ([days(2, 1, 0)], "1 day", "none"),
-        ([days(k, k + 1, k + 2 + (k < 36)) for k in range(0, 40, 4)], "1 day", "at least 7"),
+        ([days(k, k + 1, k + 2 + (k < 36)) for k in range(0, 40, 4)], "mostly 1 day", "at least 7"),
         ([pd.date_range("2020", periods=30, freq="MS").delete(7)], "1 month", "1, with 1 step "),
         ([pd.date_range("2020", periods=9, freq="28D")], "28 days", "none"),
         ([pd.date_range("2020", periods=9, freq="100ms")], "100 milliseconds", "none"),

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from hubzarr.card.figures import Figure
 from hubzarr.card.overview import Overview
-from hubzarr.card.portraits import atlas, episodes, grid, microscopy, timeline
+from hubzarr.card.portraits import atlas, episodes, grid, labels, microscopy, timeline
 from hubzarr.card.portraits.common import Fact
 from hubzarr.indexing.model import Split
 from hubzarr.indexing.ranges import names_in
 
 _MAX_SPLITS = 6
-_KINDS = (timeline, grid, atlas, microscopy, episodes)
+_KINDS = (timeline, grid, atlas, microscopy, episodes, labels)
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from hubzarr._common.text import counted, format_number, format_range
+from hubzarr._common.text import counted, format_range
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Ints
-from hubzarr.arrays.times import NANOSECONDS, Ordinals
+from hubzarr.arrays.times import Ordinals
 from hubzarr.card.figures import FULL, Figure
 from hubzarr.card.overview import Overview
 from hubzarr.card.portraits.common import MAX_STORES, Fact, Findings, some_of
+from hubzarr.card.spelling import format_date, format_duration
 from hubzarr.indexing.model import Entry, Split
 
 # Times here are microseconds from 1970, in the split's own calendar.
@@ -81,7 +81,7 @@ def describe(overview: Overview, split: Split) -> Findings:
         yield Fact("Step", f"irregular, with a median of {format_duration(step)}")
         return
     is_gap = pieces.between > 1.5 * step
-    always = regular + is_gap.sum() == counts.sum()
+    always = pieces.complete and regular + is_gap.sum() == counts.sum()
     yield Fact("Step", name if always else f"mostly {name}")
 
     gaps = np.column_stack([pieces.reached[:-1][is_gap], pieces.firsts[1:][is_gap]])
@@ -161,17 +161,3 @@ def _formatter(calendar: str) -> Callable[[int], str]:
         return format_date(cftime.num2date(time, "microseconds since 1970-01-01", calendar))
 
     return date
-
-
-def format_date(date: Any) -> str:
-    """Without the zeros at its end."""
-    day, _, clock = str(date).replace("T", " ").partition(" ")
-    clock = clock.rstrip("0").rstrip(".") if "." in clock else clock
-    return f"{day} {clock.removesuffix(':00')}".removesuffix("00:00").strip() if clock else day
-
-
-def format_duration(microseconds: float) -> str:
-    counts = {unit: microseconds * 1000 / size for unit, size in NANOSECONDS.items()}
-    whole = (unit for unit, count in counts.items() if 1 <= count < 1000 and count.is_integer())
-    unit = next(whole, None) or next((u for u, count in counts.items() if count >= 1), "seconds")
-    return f"{format_number(counts[unit])} {unit.removesuffix('s') if counts[unit] == 1 else unit}"
