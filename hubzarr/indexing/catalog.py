@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from huggingface_hub import constants
-
 from hubzarr._common import jsonio
 from hubzarr._common.paths import stem
 from hubzarr._common.text import listed
@@ -22,6 +20,7 @@ from hubzarr.indexing.ordering import read_order
 from hubzarr.indexing.parsing import parse_index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
+from hubzarr.storage import assets
 from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.repo import INDEX_FILE, Repo, Target
 from hubzarr.stores.discovery import find_stores
@@ -64,7 +63,7 @@ def _open_cached(repo: Repo, patterns: Sequence[str]) -> tuple[Snapshot, Index]:
     from hubzarr.storage.hub.cached_tree import warn_offline
 
     name = jsonio.fingerprint([repo.label, repo.revision, patterns])
-    spare = Path(constants.HF_ASSETS_CACHE, "hubzarr", f"{name}.json")
+    spare = assets.path(f"{name}.json")
     snapshot = Snapshot(repo, repo.cached_tree(patient=not spare.exists()))
     try:
         if found := _own_index(snapshot):
@@ -76,9 +75,7 @@ def _open_cached(repo: Repo, patterns: Sequence[str]) -> tuple[Snapshot, Index]:
         return snapshot, parse_index(spare.read_bytes(), str(spare), snapshot.tree.get)
     index = build_index(Snapshot(repo, repo.tree()), patterns)
     with contextlib.suppress(OSError):
-        spare.parent.mkdir(parents=True, exist_ok=True)
-        (partial := spare.with_suffix(f".{os.getpid()}")).write_bytes(single_file(index))
-        partial.replace(spare)
+        assets.write_whole(spare, single_file(index))
     return snapshot, index
 
 

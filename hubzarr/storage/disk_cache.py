@@ -22,14 +22,13 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from huggingface_hub import constants
-
 from hubzarr._common.text import parse_size
 from hubzarr._common.threads import Forkable, Memo, waiting
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.steps import crc32c
 from hubzarr.errors import UsageError, warn
+from hubzarr.storage import assets
 
 CacheFolder = bool | str | os.PathLike[str] | None
 
@@ -45,7 +44,7 @@ _START, _STOP = attrgetter("start"), attrgetter("stop")
 
 
 def default_folder() -> Path:
-    return Path(constants.HF_ASSETS_CACHE, "hubzarr", "ranges").expanduser()
+    return assets.path("ranges")
 
 
 class Usage(NamedTuple):

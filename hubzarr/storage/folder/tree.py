@@ -191,7 +191,8 @@ def places(given: str) -> list[Place]:
     found = _matches(given) if matched else [given]
     if not found:
         raise DataError(
-            f"There is no Zarr store at {given}: no such file or folder. Check the path."
+            f"There is no Zarr store or other source at {given}: no such file or folder. "
+            "Check the path."
         )
     # A store's metadata file stands for the store.
     roots = (os.path.dirname(p) if os.path.basename(p) in METADATA_FILES else p for p in found)

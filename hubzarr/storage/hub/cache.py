@@ -10,7 +10,6 @@ import os
 import re
 import socket
 import time
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from huggingface_hub import constants
 from hubzarr._common import jsonio
 from hubzarr._common.paths import is_safe
 from hubzarr.errors import UsageError
-from hubzarr.storage import scratch
+from hubzarr.storage import assets, scratch
 from hubzarr.storage.folder.tree import unreadable
 from hubzarr.storage.hashes import File
 from hubzarr.storage.hub.address import Address
@@ -42,7 +41,7 @@ class Cache:
         if address.kind != "dataset":  # the Hub's tools would call it a corrupt repo
             self._setting, root = (
                 "HF_ASSETS_CACHE",
-                Path(constants.HF_ASSETS_CACHE, "hubzarr", "buckets"),
+                assets.path("buckets"),
             )
             name += "--" + jsonio.fingerprint(address.label)
         self._root = root.expanduser() / name
@@ -68,7 +67,7 @@ class Cache:
     def remember(self, revision: str, commit: str) -> None:
         if self.commit_of(revision) != commit:
             with self.writing():
-                write_whole(self._at("refs", revision), commit)
+                assets.write_whole(self._at("refs", revision), commit.encode())
 
     def find(self, commit: str, path: str) -> Copy | None:
         """A file is hashed if it is new to us or was touched since, and evicted if it is wrong."""
@@ -166,12 +165,12 @@ def _version(location: Path) -> list[int]:
 
 def _note_of(location: Path) -> Path:
     name = jsonio.fingerprint(str(location))
-    return Path(constants.HF_ASSETS_CACHE, "hubzarr", "hashes", name).expanduser()
+    return assets.path("hashes", name)
 
 
 def _note(copy: Copy, version: list[int]) -> Copy:
     with contextlib.suppress(OSError):  # without its note, a file is merely hashed again
-        write_whole(_note_of(copy.location), json.dumps([version, copy.file]))
+        assets.write_whole(_note_of(copy.location), jsonio.dumps([version, copy.file]))
     return copy
 
 
@@ -181,13 +180,3 @@ def _read_note(location: Path) -> tuple[list[int], File | None]:
         return version, File(*fields)
     except (OSError, TypeError, ValueError):
         return [], None
-
-
-def write_whole(location: Path, text: str) -> None:
-    location.parent.mkdir(parents=True, exist_ok=True)
-    partial = location.with_name(f"{location.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        partial.write_text(text)
-        partial.replace(location)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -7,18 +7,15 @@ import json
 import re
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from urllib.parse import quote, urlencode
-
-from huggingface_hub import constants
 
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import basename, parent
 from hubzarr._common.threads import Memo, gather
 from hubzarr.errors import HubzarrError, warn
+from hubzarr.storage import assets
 from hubzarr.storage.hashes import File
-from hubzarr.storage.hub.cache import write_whole
 from hubzarr.storage.hub.links import Resolver
 from hubzarr.storage.retries import Retries, asked_wait
 from hubzarr.storage.survey import PATHS_PER_REQUEST, Found, GivenUpError, Survey
@@ -97,7 +94,7 @@ class CachedSurvey(HubSurvey):
 
     def _entries(self, route: str, form: str | None = None) -> list[Json]:
         name = jsonio.fingerprint([self._resolver.address.url, route, form])
-        kept = Path(constants.HF_ASSETS_CACHE, "hubzarr", "surveys", name).expanduser()
+        kept = assets.path("surveys", name)
         with contextlib.suppress(OSError, LookupError, TypeError, ValueError):
             _found(entries := json.loads(kept.read_bytes()))
             return list(entries)
@@ -105,7 +102,7 @@ class CachedSurvey(HubSurvey):
             raise GivenUpError
         entries = super()._entries(route, form)
         with contextlib.suppress(OSError):  # it is merely asked again
-            write_whole(kept, json.dumps(entries))
+            assets.write_whole(kept, jsonio.dumps(entries))
         return list(entries)
 
 

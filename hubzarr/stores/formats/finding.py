@@ -62,7 +62,8 @@ def in_places(places: Sequence[Place], trusted: bool) -> list[Source]:
 def _convert(file: SourceFile, kind: str, trusted: bool) -> Store[ZarrArray]:
     if kind == kinds.NETCDF3:
         return netcdf3.convert(file)
-    with needs(f"Reading {file.label}, with the extra hubzarr[hdf5],", "h5py"):
+    extra = "netcdf" if kinds.is_named_netcdf(file.label) else "hdf5"
+    with needs(f"Reading {file.label}, with the extra hubzarr[{extra}],", "h5py"):
         import_module("h5py")
     from hubzarr.stores.formats import hdf5
 
