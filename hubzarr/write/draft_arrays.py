@@ -270,7 +270,8 @@ def copied_chunks(source: ZarrArray, ids: Ints) -> Iterator[list[Buffer]]:
             try:
                 if data is None:
                     raise ValueError("it has vanished since the store was opened")
-                check(data)
+                if source.spec.grid.regular:  # others are only measured, which decodes them
+                    check(data)
             except MemoryError:
                 raise
             except Exception as error:  # codecs raise whatever they like

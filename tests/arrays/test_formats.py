@@ -270,14 +270,17 @@ def test_sharded_nested_and_numcodecs_v3(tmp_path, options, mode):
     assert_same(by_tensorstore(path), VALUES)
 
 
-def test_rectilinear_chunks_become_regular(packed):
+def test_rectilinear_chunks_become_regular(packed, tmp_path):
     grid = {"kind": "inline", "chunk_shapes": [[[3, 2], 4], 7]}
     document = v3_document([10, 7], None, chunk_grid={"name": "rectilinear", "configuration": grid})
     chunks = {"c/0/0": VALUES[:3].tobytes(), "c/2/0": VALUES[6:].tobytes()}
 
     _, path = packed({"zarr.json": document} | chunks)
 
-    assert_same(by_tensorstore(path), np.concatenate([VALUES[:3], 0 * VALUES[3:6], VALUES[6:]]))
+    values = np.concatenate([VALUES[:3], 0 * VALUES[3:6], VALUES[6:]])
+    assert_same(by_tensorstore(path), values)
+    hubzarr.index(source := tmp_path / "a.zarr", stats=True, preview=False)
+    assert hubzarr.load(source).statistics()["data"].mean == pytest.approx(values.mean())
 
 
 def test_zstd_frames_that_do_not_state_their_size(packed):
