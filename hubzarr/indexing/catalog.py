@@ -95,10 +95,10 @@ def build_index(
     entries, warnings = build_entries(scanner, sources, hashed=repo.hashed, foreign_join=mode)
     if not entries:
         which = f" that matches {listed(patterns)}" if patterns else ""
-        raise DataError(
-            f"{repo.label} holds no Zarr store{which}. Check the name, or add one with "
-            "`hubzarr upload`."
-        )
+        advice = "Check the name, or add one with `hubzarr upload`."
+        if within := sorted(tree.datasets_within()):
+            advice = f"Add the folder of one of the datasets below it: {listed(within, 5)}."
+        raise DataError(f"{repo.label} holds no Zarr store{which}. {advice}")
     if repo.remote and repo.label not in _advised:
         _advised.add(repo.label)
         warn(

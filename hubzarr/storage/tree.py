@@ -112,6 +112,10 @@ class Tree(ABC):
         """The names of the folders in ``folder`` that listings pass over."""
         return ()
 
+    def datasets_within(self) -> Collection[str]:
+        """The folders that listings pass over because each is a dataset of its own."""
+        return ()
+
     def walk_array(self, folder: str, keys: Keys) -> Iterator[tuple[str, int]]:
         """``walk`` for an array's folder, where a tree that cannot list may probe instead."""
         return self.walk(folder)

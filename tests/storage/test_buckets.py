@@ -188,6 +188,7 @@ def test_a_source_is_not_overwritten(hub, tmp_path):
 
 def test_a_dataset_within_another_is_left_alone(hub, old, tmp_path):
     before, (store, arrays) = inside(hub), source(tmp_path, 10, seed=2)
+    assert "datasets below it: 'sub'" in run("info", ROOT).output
     hubzarr.upload(store, ROOT)
     assert hubzarr.index(ROOT).stores == 1
     assert same(loaded(ROOT), arrays)

@@ -81,7 +81,7 @@ class BucketRepo(Repo):
         if self._private and info.private is False:
             raise self.address.is_public()
         tree = self.tree()
-        self._neighbours = tree.neighbours
+        self._neighbours = tree.datasets_within()
         index = {INDEX_FILE: tree.identify(INDEX_FILE)} if INDEX_FILE in tree.sizes else {}
         self._unindexed = not index
         return tree, journal.version(index)

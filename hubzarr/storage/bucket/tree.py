@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -82,14 +81,12 @@ class BucketTree(HubTree):
 
         return retried(attempt)
 
-    @cached_property
-    def neighbours(self) -> set[str]:
-        """The folders that are datasets of their own."""
+    def datasets_within(self) -> set[str]:
         indexed = {parent(path) for path in self._all if basename(path) == INDEX_FILE} - {""}
         return {f for f in indexed if not any(join(f, name) in self._all for name in NODE_FILES)}
 
     def _list(self) -> dict[str, File]:
-        passed = self.neighbours | {STAGE, JOURNAL}
+        passed = self.datasets_within() | {STAGE, JOURNAL}
         return {p: file for p, file in self._all.items() if passed.isdisjoint((p, *ancestors(p)))}
 
     def _version_of(self, path: str) -> str:
@@ -167,12 +164,7 @@ class CachedBucketTree(BucketTree, CachedTree):
         if link is None or (data := super()._get(path)) is None:
             return None
         file = File.of_bytes(path, data).with_xet(data)
-
-        def fill(location: Path) -> File:
-            location.write_bytes(data)
-            return file
-
-        self._hub_cache.add(_NOW, file, file, fill)
+        self._keep(_NOW, data, file, file)
         return data
 
 

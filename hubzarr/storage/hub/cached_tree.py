@@ -96,13 +96,14 @@ class CachedTree(HubTree):
         if (found := self._resolver.download(commit, path)) is None:
             return None
         data, link = found
-        file = File.of_bytes(path, data)
+        return self._keep(commit, data, File.of_bytes(path, data), link.file)
 
+    def _keep(self, commit: str, data: bytes, file: File, stated: File) -> Copy:
         def fill(location: Path) -> File:
             location.write_bytes(data)
             return file
 
-        return self._hub_cache.add(commit, file, link.file, fill)
+        return self._hub_cache.add(commit, file, stated, fill)
 
     def read(self, path: str, start: int, stop: int) -> bytes:
         copy = self._copy(path)
