@@ -82,7 +82,7 @@ def _channel_names(
         displays = (Display.of(*pair) for pair in images_of(split.stores(), column.name))
         stated = {tuple(channel.label for channel in each.channels) for each in displays}
         labels = stated.pop() if len(stated) == 1 else ()
-    elif (found := overview.labels(split, dim)) is not None:
+    elif (found := overview.labels(split, column.name, dim)) is not None:
         labels = [*found]
     elif (column.name, dim) == ("data", column.kind.dims[0]):
         labels = variables_of(split)

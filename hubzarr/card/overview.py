@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from hubzarr._common.paths import basename
+from hubzarr._common.paths import ancestors, join
 from hubzarr._common.text import format_range
 from hubzarr._common.threads import Memo, gather
 from hubzarr.arrays.dtypes import Array, Ints, dtype_name
@@ -124,17 +124,25 @@ class Overview:
 
         return self._values.get((store.key, name), read)
 
-    def labels(self, split: Split, dim: str) -> Array | None:
-        """Those of a dimension. The last store is asked, since an upload has that one at hand."""
-        if (joined := split.labels.get().get(dim)) is not None:
-            return joined
-        store = split.stores()[-1]
-        if dim in split.columns.get():  # in a join by position, each store has its own
+    def labels(self, split: Split, name: str, dim: str) -> Array | None:
+        """Those of a column's dimension. An upload has the last store at hand, so that is asked."""
+        columns = split.columns.get()
+        store = next((s for s in reversed(split.stores()) if name in s.schema.columns), None)
+        if store is None:
             return None
-        names = (
-            n for n, r in store.schema.static.items() if (basename(n), r.dims) == (dim, (dim,))
-        )
-        return self.values(store, name) if (name := next(names, None)) else None
+        joined = self._table(split).alignment.axes(store, name)
+        if axis := joined.get(columns[name].dims.index(dim)):
+            return split.labels.get()[axis]
+        path = coordinate_of(store, name, dim)
+        # In a join by position, each store may have its own.
+        return self.values(store, path) if path and path not in columns else None
+
+
+def coordinate_of(store: Entry, name: str, dim: str) -> str | None:
+    """The static array that labels a column's dimension. Each group may have its own."""
+    static = store.schema.static
+    paths = (join(group, dim) for group in ancestors(name))
+    return next((path for path in paths if path in static and static[path].dims == (dim,)), None)
 
 
 @dataclass(frozen=True)

@@ -91,15 +91,15 @@ class _Sampler:
             name, dims = column.name, column.kind.dims
             if column.kind.encoding != "image":
                 rows = batch[name] if len(kept) == len(batch[name]) else batch[name][kept]
-                cells += to_cells(name, self._north_up(rows, dims), dims, scales.get(name))
+                cells += to_cells(name, self._north_up(name, rows, dims), dims, scales.get(name))
             elif name in images:
                 cells.append(Cells(name, "image", images[name]))
         return cells
 
-    def _north_up(self, rows: Any, dims: Sequence[str]) -> Any:
+    def _north_up(self, name: str, rows: Any, dims: Sequence[str]) -> Any:
         for axis, dim in enumerate(dims if len(dims) > 1 and rows.dtype.kind in "biuf" else ()):
             if dim.lower() in ("lat", "latitude"):
-                degrees = self.overview.labels(self.split, dim)
+                degrees = self.overview.labels(self.split, name, dim)
                 if degrees is not None and len(degrees) and degrees[0] < degrees[-1]:
                     return np.flip(rows, axis + 1)
         return rows

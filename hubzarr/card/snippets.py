@@ -51,14 +51,14 @@ def stock_snippet(overview: Overview, split: Split) -> str:
     if store.folder is not None:
         url = f"{root}/{store.folder}".removesuffix("/")
         lines.append(f"{name} = {call(url, consolidated, _FRUGAL)}")
-        if is_xarray and (example := _first_row(store)):
-            lines.append(example)
     if store.zips:
         if store.folder is not None or len(store.zips) > 1:
             lines.append("# Each zip is a store of its own, with some of the arrays.")
             name, consolidated = "part", False
         url = f"zip://{store.root_in_zip}::{root}/{store.zips[0]}"
         lines.append(f"{name} = {call(url, consolidated, _FRUGAL_IN_ZIP)}")
+    if name == "ds" and (example := _first_row(store)):
+        lines.append(example)
     return "\n".join(lines)
 
 

@@ -95,6 +95,24 @@ def test_an_atlas_counts_the_labels_of_all_donors(tmp_path, out):
     assert codes["commonest"] == [{"label": "B", "count": 2}, {"label": MARKUP, "count": 1}]
 
 
+@pytest.mark.parametrize("join", ["exact", "outer"])
+def test_each_group_has_its_own_levels(tmp_path, out, join):
+    def tree(day, levels):
+        def group(own):
+            return xr.Dataset({"z": (("time", "level"), [np.array(own, float)])}, {"level": own})
+
+        root = xr.Dataset(coords={"time": [day]})
+        return xr.DataTree.from_dict({"/": root, "a": group([1, 2]), "b": group(levels)})
+
+    tree(0, [3, 4]).to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    tree(1, [3, 4] if join == "exact" else [4, 3]).to_zarr(tmp_path / "b.zarr", zarr_format=2)
+    hubzarr.pack(sorted(tmp_path.glob("*.zarr")), out, join=join)
+
+    lines = {name: cells[:2] for name, cells in shown(out).items() if "level" in name}
+    assert lines == {f"↳ level {level}": [level, level] for level in "1234"}
+    assert "- **a/level:** 1, 2\n- **b/level:** 3, 4\n" in card(out)
+
+
 def test_none_are_shown_unless_they_are_kept_and_current(tmp_path, out):
     source = write_store(tmp_path / "a.zarr", {"x": np.array([1.0, np.inf, 3.0])})
     hubzarr.pack(source, out, stats=False)

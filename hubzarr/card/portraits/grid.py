@@ -6,7 +6,7 @@ from hubzarr._common.paths import basename
 from hubzarr._common.text import format_number, format_range
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array
-from hubzarr.card.overview import Overview, variables_of
+from hubzarr.card.overview import Overview, coordinate_of, variables_of
 from hubzarr.card.portraits.common import Fact, Findings, some_of
 from hubzarr.card.spelling import format_value
 from hubzarr.indexing.model import Split
@@ -22,26 +22,27 @@ def describe(overview: Overview, split: Split) -> Findings:
     if split.convention in ("anndata", "ome"):
         return
     store, columns = split.stores()[-1], split.columns.get()
-    static = {basename(name): name for name in store.schema.static if name not in columns}
-    dims = [*dict.fromkeys(d for kind in columns.values() for d in kind.dims if d in static)]
-    dims = dims[:_MAX_DIMS]
-
-    def units(name: str) -> str:
-        return store.schema.static[static[name]].units or ""
-
-    found = gather(lambda dim: overview.labels(split, dim), dims, _MAX_DIMS)
-    for dim, labels in zip(dims, found, strict=True):
+    static = {path: r.units or "" for path, r in store.schema.static.items() if path not in columns}
+    axes = {
+        path: (name, dim)
+        for name, recipe in store.schema.columns.items()
+        for dim in recipe.dims
+        if name in columns and (path := coordinate_of(store, name, dim)) and path in static
+    }
+    paths = [*axes][:_MAX_DIMS]
+    found = gather(lambda path: overview.labels(split, *axes[path]), paths, _MAX_DIMS)
+    for path, labels in zip(paths, found, strict=True):
         if labels is not None and len(labels):
-            place = _GEOGRAPHIC.get(dim.lower())
-            text = _axis(labels, units(dim), bool(place) or dim.lower() in ("x", "y"))
-            yield Fact(place or dim, text)
-    for name, path in static.items():  # those of a curved or unstructured grid
-        if name.lower() in _GEOGRAPHIC and name not in dims and not split.labels.get():
-            degrees = overview.values(store, path)
-            if degrees is not None and degrees.dtype.kind in "iuf" and np.isfinite(degrees).any():
-                ends = format_range(float(np.nanmin(degrees)), float(np.nanmax(degrees)))
-                points = f", at {degrees.size:,} points" if degrees.size > 1 else ""
-                yield Fact(_GEOGRAPHIC[name.lower()], f"{ends} {units(name)}".strip() + points)
+            is_extent = basename(path).lower() in (*_GEOGRAPHIC, "x", "y")
+            yield Fact(_GEOGRAPHIC.get(path.lower(), path), _axis(labels, static[path], is_extent))
+    curved = [p for p in static if basename(p).lower() in _GEOGRAPHIC and p not in axes]
+    for path in curved[:_MAX_DIMS] if not split.labels.get() else ():
+        degrees = overview.values(store, path)
+        if degrees is not None and degrees.dtype.kind in "iuf" and np.isfinite(degrees).any():
+            ends = format_range(float(np.nanmin(degrees)), float(np.nanmax(degrees)))
+            points = f", at {degrees.size:,} points" if degrees.size > 1 else ""
+            name = _GEOGRAPHIC.get(path.lower(), path)
+            yield Fact(name, f"{ends} {static[path]}".strip() + points)
     if variables := variables_of(split):
         yield Fact("Variables", some_of(variables, _MAX_LISTED))
 
