@@ -121,7 +121,8 @@ class _Pass:
 
     def _ask(self) -> None:
         largest = max((flight.read.bytes for flight in self._coming), default=0)
-        decoded = min(self._budget.reads, (_MOST_DECODING + 1) * largest)
+        # Not all of their share, since the reads being decoded are counted in the spool too.
+        decoded = min(self._budget.reads * 3 // 4, (_MOST_DECODING + 1) * largest)
         room = self._budget.total - decoded - self._cache.bytes
         for flight in self._coming:
             if flight.unasked is None:

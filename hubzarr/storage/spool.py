@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hubzarr._common.batching import batches
 from hubzarr._common.threads import CORES, Later, gather
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.frames import Buffer
@@ -21,6 +22,7 @@ from hubzarr.storage.tree import Demand, Tree
 Deliver = Callable[[list[int], list[Buffer]], None]
 """Receives parts of a file, with the labels that they were asked for by, on any thread."""
 
+_HANDFUL_BYTES = 2**17
 _START, _STOP = attrgetter("start"), attrgetter("stop")
 
 
@@ -99,24 +101,26 @@ class Spool:
         return found
 
     def read(self, parts: Parts, deliver: Deliver, stamp: int = 0) -> None:
-        """Hand the parts over, a segment's worth at a time."""
+        """Hand the parts over, about a segment's worth at a time."""
         segments = self.ask(parts, stamp)
         edges = np.array([*map(_START, segments)], np.int64)
         bounds = [*np.searchsorted(parts.starts, edges).tolist(), len(parts.starts)]
         reaches = np.searchsorted(edges, parts.stops).tolist()
         starts, stops, labels = parts.starts.tolist(), parts.stops.tolist(), parts.labels.tolist()
-        jobs = [
-            (segments[number : max(reaches[low:high])], slice(low, high))
+        cuts = [
+            (segments[number : max(reaches[low:high])], low, high)
             for number, (low, high) in enumerate(pairwise(bounds))
             if low < high
         ]
-        del segments  # from here on, a segment lives only as long as a job needs it
+        # Small segments go together, since handing one over costs more than decoding it.
+        jobs = batches(((cut, cut[0][0].stop - cut[0][0].start) for cut in cuts), _HANDFUL_BYTES)
+        del segments, cuts  # from here on, a segment lives only as long as a job needs it
 
-        def hand_over(job: tuple[list[_Held], slice]) -> None:
-            among, chosen = job
-            deliver(labels[chosen], _cut(among, starts[chosen], stops[chosen]))
-            self._release((parts.tree, parts.path), among, stamp)
-            among.clear()
+        def hand_over(job: list[tuple[list[_Held], int, int]]) -> None:
+            contents = [c for among, a, b in job for c in _cut(among, starts[a:b], stops[a:b])]
+            deliver(labels[job[0][1] : job[-1][2]], contents)
+            while job:
+                self._release((parts.tree, parts.path), job.pop()[0], stamp)
 
         gather(hand_over, jobs, CORES)
 
