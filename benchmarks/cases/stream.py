@@ -22,8 +22,8 @@ _TARGETS = {  # in order, and shuffled
 _TUNED = {
     (NEAR, WEATHER): {"megabytes": 8, "depth": 8, "requests": 32},
     (NEAR, TILES): {"megabytes": 8, "depth": 8, "requests": 32},
-    (FAR, WEATHER): {"megabytes": 8, "depth": 16, "requests": 256},
-    (FAR, TILES): {"megabytes": 4, "depth": 64, "requests": 256},
+    (FAR, WEATHER): {"megabytes": 32, "depth": 4, "requests": 256},
+    (FAR, TILES): {"megabytes": 8, "depth": 32, "requests": 256},
 }
 
 
