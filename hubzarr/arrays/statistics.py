@@ -54,9 +54,8 @@ class Tally:
         missing = np.zeros(steps, np.int64) if absent is None else np.count_nonzero(absent, axis=1)
         tally = cls(data.shape[1] - missing, missing)
         if kind in "OSUb" or (labels and kind in "iu"):
-            tally = replace(
-                tally, counts=_counted(data.ravel() if absent is None else data[~absent])
-            )
+            present = data.ravel() if absent is None else data[~absent]
+            tally = replace(tally, counts=_counted(present))
         if kind not in "biufMm":
             return tally
         low, high = _extremes(values.dtype)
@@ -71,7 +70,7 @@ class Tally:
             return terms.sum(axis=1)
 
         with np.errstate(invalid="ignore", over="ignore"):
-            wide = data.astype(np.float64)  # one copy, which stays in the CPU's cache
+            wide = data.astype(np.float64)
             mean = total(wide) / np.maximum(tally.count, 1)
             wide -= mean[:, None]
             return replace(tally, mean=mean, squares=total(np.square(wide, out=wide)))

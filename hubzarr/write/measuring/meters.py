@@ -20,7 +20,7 @@ from hubzarr.write.measuring.gauges import Entries, Gauge, UnmeasurableError
 Spans = dict[int, Summary]
 """Of the chunks that are written, by the number of the span of rows."""
 
-_BLOCK_VALUES = 2**17  # they stay in the CPU's cache as float64
+_BLOCK_VALUES = 2**18  # more leave the CPU's cache, and fewer cost more calls, which hold the GIL
 _BLOCK_LABELS = 2**20  # their counts are dear to merge
 _VALUES_IN_CHANNEL = 64  # of a block, or merging it would cost more than summing it up
 _WAITING_VALUES = 2**22
