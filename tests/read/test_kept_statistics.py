@@ -1,6 +1,5 @@
 """``statistics`` and ``sel`` answer from what a repo keeps, and as reading the rows would."""
 
-import contextlib
 import os
 import pickle
 import random
@@ -13,7 +12,6 @@ import zarr
 from huggingface_hub import constants
 
 import hubzarr
-from hubzarr.errors import UnknownNameError
 from hubzarr.indexing.statistics import ledger as ledgers
 from hubzarr.read.transforms import describing
 from hubzarr.testing import Fault
@@ -244,7 +242,7 @@ def test_they_follow_random_changes(tmp_path, monkeypatch, seed):
             ranges = {"splits": f"train=..{at},test={at + 1}.."} if change == "cut" else {}
             pack(end, stop, name=f"s{step}", **ranges)
             spans[f"s{step}"], end = (end, stop), stop
-        for split in ("train", "test", "all"):
-            with contextlib.suppress(UnknownNameError):
-                dataset = hubzarr.load(out, split=split)
-                assert_as_read(dataset.statistics(per="level"), dataset)
+        is_cut = (out / ".hubzarr/splits.json").exists()
+        for split in ("train", "test", "all") if is_cut else ("train",):
+            dataset = hubzarr.load(out, split=split)
+            assert_as_read(dataset.statistics(per="level"), dataset)
