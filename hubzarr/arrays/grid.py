@@ -31,6 +31,12 @@ def as_ints(indices: Indices) -> Ints:
     return indices
 
 
+def as_key(indices: Indices) -> slice | Ints:
+    return (
+        slice(indices.start, indices.stop, indices.step) if isinstance(indices, range) else indices
+    )
+
+
 def rank(indices: Indices, places: Ints) -> Ints:
     """How many of the indices are less than each place."""
     if isinstance(indices, range):

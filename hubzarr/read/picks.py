@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hubzarr.arrays.dtypes import Array, Ints
-from hubzarr.arrays.grid import Indices, as_ints
+from hubzarr.arrays.grid import Indices, as_ints, as_key
 from hubzarr.stores.slicing import positions
 
 Sequenced = range | Ints
@@ -50,7 +50,7 @@ def ascending(steps: Sequenced) -> tuple[Indices, Ints | None]:
 
 def along(values: Array, axis: int, steps: Sequenced | int) -> Array:
     """Index one axis. A range gives a view."""
-    key: Any = slice(steps.start, steps.stop, steps.step) if isinstance(steps, range) else steps
+    key: Any = steps if isinstance(steps, int) else as_key(steps)
     if isinstance(steps, np.ndarray) and type(values) is np.ndarray:
         return values.take(as_ints(steps), axis)  # indexing would not keep C order
     picked: Array = values[(*[slice(None)] * (axis % values.ndim), key, ...)]

@@ -11,7 +11,7 @@ from xarray.core import indexing  # what xarray's guide to backends says to use
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, DType
-from hubzarr.arrays.grid import Indices, Selection, as_ints
+from hubzarr.arrays.grid import Indices, Selection, as_ints, as_key
 from hubzarr.arrays.times import TimeUnits
 from hubzarr.errors import UnknownNameError, UsageError
 from hubzarr.indexing.schema import Column
@@ -43,7 +43,7 @@ class _Joined:
     def _read(self, part: Part, rows: Indices, others: list[Any]) -> Array:
         # Stores may have the row dimension on different axes, or be one row and have it on none.
         axis = part.entry.schema.columns[self._column].axis
-        at = _as_key(rows)
+        at = as_key(rows)
         variable = self._stores.variables(part).variables[self._name]
         if axis is None:
             values = variable[(*others,)].values[np.newaxis][at]
@@ -59,13 +59,9 @@ class _Joined:
 
     def __call__(self, selection: Selection) -> Array:
         table, axis = self._stores.table, self._axis
-        others = [*map(_as_key, (*selection[:axis], *selection[axis + 1 :]))]
+        others = [*map(as_key, (*selection[:axis], *selection[axis + 1 :]))]
         pieces = list(table.divide(as_ints(selection[axis]))) or [(table.first, range(0))]
         return np.concatenate(gather(lambda piece: self._read(*piece, others), pieces, 32), axis)
-
-
-def _as_key(steps: Indices) -> Any:
-    return slice(steps.start, steps.stop, steps.step) if isinstance(steps, range) else steps
 
 
 def open_dataset(table: Table, group: str | None, options: Mapping[str, Any]) -> xr.Dataset:
