@@ -75,7 +75,9 @@ def extents_in(ranges: Sequence[Range], member: Member) -> list[Extent]:
             first = -math.inf if each.first is None else _end(each.first, recipe, upper=False)
             last = math.inf if each.last is None else _end(each.last, recipe, upper=True)
         except (OverflowError, ValueError) as error:
-            raise UsageError(f"{each.name}={each} is no range of {name!r}: {error}.") from None
+            dated = recipe.dates or recipe.dtype.kind == "M"
+            cause = f"{error}. Write dates as YYYY, YYYY-MM or YYYY-MM-DD" if dated else error
+            raise UsageError(f"{each.name}={each} is no range of {name!r}: {cause}.") from None
         if first > last:
             raise UsageError(f"{each.name}={each} ends before it starts. Put the lower end first.")
         extents[each] = first, last

@@ -119,7 +119,8 @@ class AlignedStatic(Static):
                 there &= (places >= 0).reshape(-1, *[1] * (len(shape) - at - 1))
             if values.shape != shape or not np.can_cast(values.dtype, kind.dtype, "same_kind"):
                 raise self._differs(name, parts[0].entry.name, part.entry.name)
-            there &= ~np.ma.getmaskarray(values)
+            if values.dtype.names is None:  # a mask of records has fields itself
+                there &= ~np.ma.getmaskarray(values)
             values = np.ma.getdata(values)
             if misplaced(merged[known & there], values[known & there]).any():
                 raise self._differs(name, parts[0].entry.name, part.entry.name)

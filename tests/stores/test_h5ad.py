@@ -11,6 +11,7 @@ from scipy import sparse
 
 import hubzarr
 from support.files import packed
+from support.handmade import refusal
 from support.single_cell import cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::anndata.OldFormatWarning")
@@ -71,6 +72,44 @@ def test_csc_is_carried_over_and_the_plan_says_that_it_gives_no_rows(tmp_path):
         packed(path, tmp_path / "out")
 
     assert_same_cells(tmp_path / "out", anndata.read_h5ad(path))
+
+
+def test_an_anndata_with_lists_in_uns(tmp_path):
+    (data := cells()).uns = {"colors": ["r", "g"], "steps": [[1, 2], [3, 4]], "empty": []}
+
+    packed(data, tmp_path / "out")
+
+    assert plain(anndata.read_zarr(tmp_path / "out/data.zarr").uns) == data.uns
+
+
+def test_files_with_ranked_genes_are_joined(tmp_path):
+    parts = [cells(genes=genes, seed=seed) for seed, genes in enumerate(["abcdefg", "hgfedcb"])]
+    for number, data in enumerate(parts):
+        data.uns["ranks"] = np.rec.fromarrays([[1.0, number]], names="B")
+        data.write_h5ad(tmp_path / f"{number}.h5ad")
+    hubzarr.pack(tmp_path / "*.h5ad", tmp_path / "out", join="outer", preview=False)
+
+    with pytest.warns(hubzarr.HubzarrWarning, match="is left out"):
+        joined = hubzarr.load(tmp_path / "out").to_anndata()
+    assert plain(joined.X) == plain(anndata.concat(parts, join="outer").X)
+
+
+def test_a_csc_matrix_is_not_joined_as_zeros(tmp_path):
+    for name, form in {"a": sparse.csr_matrix, "b": sparse.csc_matrix}.items():
+        data = cells(form=form)
+        data.layers["counts"] = sparse.csr_matrix(data.X)
+        data.write_h5ad(tmp_path / f"{name}.h5ad")
+
+    assert ".tocsr()" in refusal("pack", tmp_path / "*.h5ad", tmp_path / "out", "--join", "outer")
+
+
+def test_a_refusal_names_what_no_join_takes(tmp_path):
+    (other := cells()).obs["extra"] = 1
+    other.var_names = [*"aacdefh"]
+    cells().write_h5ad(tmp_path / "a.h5ad")
+    other.write_h5ad(tmp_path / "b.h5ad")
+
+    assert "var_names_make_unique" in refusal("pack", tmp_path / "*.h5ad", tmp_path / "out")
 
 
 def add_matrix(file, name, matrix, **attrs):

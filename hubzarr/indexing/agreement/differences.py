@@ -73,7 +73,7 @@ class Comparison:
                 shared = all(member.has(claim.path) for member in (first, second))
                 differs = claim.required and (shared or claim.kind == "column")
             if differs:
-                shown = _shown(a), _shown(b)
+                shown = _shown(a, first, claim), _shown(b, second, claim)
                 yield Difference(claim.kind, subject, claim.path, names, shown, claim.attribute)
         for subject, labels in (ours.labels | theirs.labels).items():
             one, other = ours.labels.get(subject), theirs.labels.get(subject)
@@ -225,8 +225,12 @@ def _changed(member: Member, name: str, dtype: DType) -> str | None:
     return None
 
 
-def _shown(claim: Claim | None) -> str:
-    return claim.shown if claim else _ABSENT
+def _shown(own: Claim | None, member: Member, claim: Claim) -> str:
+    if own or claim.kind != "column":
+        return own.shown if own else _ABSENT
+    if member.is_csc(claim.path):
+        return "CSC, which has no rows until .tocsr() converts it,"
+    return "an array without rows" if member.has(claim.path) else _ABSENT
 
 
 def _some(values: Array, start: int) -> str:

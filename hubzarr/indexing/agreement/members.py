@@ -43,6 +43,9 @@ class Member:
     def has_column(self, name: str) -> bool:
         return name in self.schema.columns
 
+    def is_csc(self, name: str | None) -> bool:
+        return self.groups.get(name or "", {}).get("encoding-type") == "csc_matrix"
+
     def stamp(self, static: str) -> Hashable:
         """A key that two stores share only if this array has the same bytes in both."""
         return self.entry.contents(static) if self.entry and self.open else None

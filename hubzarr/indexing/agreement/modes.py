@@ -68,6 +68,8 @@ class Join(Comparison):
             if (at := ours[name].along.get(path)) is not None and at == theirs[name].along.get(path)
         }
         if kind == "column":
+            if self.mode == "outer" and (first.is_csc(path) or second.is_csc(path)):
+                return False  # its cells would read as zeros
             coordinates = first.schema.coordinate, second.schema.coordinate
             return first.has_column(path) != second.has_column(path) and path not in coordinates
         if kind == "shape":
@@ -177,7 +179,9 @@ class Join(Comparison):
         for member, labels in sets.items():
             alike = label_sets.comparable(first, labels)
             if flaw := label_sets.flaw(labels) or (None if alike else "are of another type"):
-                raise UnalignedError(f"In {member.name!r}, the labels {name!r} {flaw}.")
+                genes = member.schema.convention == "anndata" and flaw.startswith("repeat")
+                remedy = " Call its .var_names_make_unique()." * genes
+                raise UnalignedError(f"In {member.name!r}, the labels {name!r} {flaw}.{remedy}")
 
     def _kept(self, members: Sequence[Member]) -> set[str]:
         names = [{*member.schema.columns} for member in members]

@@ -19,7 +19,7 @@ def objection(members: Sequence[Member], mode: Mode, settled: int = 0) -> str | 
     try:
         found = Join(mode).among(members, settled)
     except UnalignedError as error:
-        return f"The stores cannot be joined with --join {mode}. {error}"
+        return f"The stores cannot be joined ({mode}). {error}"
     if not found:
         return None
     first, second = found[0].stores
@@ -35,6 +35,8 @@ def other_modes(members: Sequence[Member], tried: Mode) -> str:
 def require_join(members: Sequence[Member], mode: Mode, way_out: str, settled: int = 0) -> None:
     if problem := objection(members, mode, settled):
         modes = other_modes(members, mode)
+        if not modes and mode == "exact" and (rest := objection(members, "outer")) != problem:
+            problem += f" {rest}"  # the first difference is not the one that stands in the way
         advice = f"Pass {modes}. Or {way_out}" if modes else f"No --join takes this: {way_out}"
         raise DataError(f"{problem} {advice}.")
 

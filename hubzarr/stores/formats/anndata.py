@@ -52,6 +52,7 @@ def convert_early(file: SourceFile, trusted: bool) -> Store[ZarrArray]:
 
 def _convert(conversion: Conversion, data: Any, file_of: Callable[[Any], SourceFile]) -> Conversion:
     matrices: dict[str, tuple[Any, Mapping[str, str]]] = {}
+    begun = set[str]()  # a list comes a second time, as an array
 
     def write(
         write: Any, group: Any, key: str, element: Any, *, iospec: Any, **options: Any
@@ -67,9 +68,10 @@ def _convert(conversion: Conversion, data: Any, file_of: Callable[[Any], SourceF
                     element.group[part] if isinstance(element, _BACKED) else getattr(element, part)
                 )
                 matrices[join(path, part)] = array, {}
-        elif iospec.encoding_type == "array" and _is_matrix(element):
+        elif iospec.encoding_type == "array" and _is_matrix(element) and path not in begun:
             matrices[path] = element, _DENSE
         else:
+            begun.add(path)
             write(group, key, element, **options)
 
     with (
@@ -95,5 +97,5 @@ def _convert(conversion: Conversion, data: Any, file_of: Callable[[Any], SourceF
 
 
 def _is_matrix(element: Any) -> bool:
-    is_masked = isinstance(element, np.ma.MaskedArray)
-    return not is_masked and element.ndim > 1 and element.dtype.kind in "biufc"
+    is_plain = hasattr(element, "dtype") and not isinstance(element, np.ma.MaskedArray)
+    return is_plain and element.ndim > 1 and element.dtype.kind in "biufc"

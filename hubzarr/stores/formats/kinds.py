@@ -25,7 +25,7 @@ _DOWNLOAD = "Download it again."
 # What it starts with, what it is, and the way out.
 _KINDS: list[tuple[bytes, str, str]] = [
     (rb"CDF[\x01\x02\x05]", NETCDF3, ""),
-    (rb"PK", ZIP, ""),
+    (rb"PK", ZIP, "Only Zarr is read inside one, so unpack it."),
     (rb"(\xef\xbb\xbf)?\s*\{", JSON, ""),
     (rb"\Z", "an empty file", "Restore it."),
     (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`."),
