@@ -26,11 +26,11 @@ class Presenter:
         preview: bool | None,
         about: About,
         unpublished: Mapping[Key, Store[Readable]] | None = None,
-        steady: Mapping[Key, int] | None = None,
+        changed: Mapping[Key, range] | None = None,
     ) -> None:
-        """``steady`` says of stores that grow how many of their first rows stay as they are."""
-        self._preview, self._unpublished, self._steady = preview, unpublished or {}, steady or {}
-        self._about = about
+        """``changed`` has, for stores that grow, the rows outside which they stay as they are."""
+        self._preview, self._unpublished = preview, unpublished or {}
+        self._about, self._changed = about, changed or {}
         self._told: set[str] = set()
 
     def open_store(self, snapshot: Snapshot, entry: Entry) -> Store[Readable]:
@@ -47,7 +47,7 @@ class Presenter:
             repo_paths=snapshot.sizes,
             preview=self._preview if snapshot.repo.git_like else bool(self._preview),
             about=self._about,
-            steady=self._steady_rows(snapshot, index),
+            changed=self._changed_rows(snapshot, index),
             read=snapshot.read,
         )
         for note in made.notes:
@@ -62,8 +62,8 @@ class Presenter:
         }
         return files, made.obsolete
 
-    def _steady_rows(self, snapshot: Snapshot, after: Index) -> dict[SplitKey, int]:
-        """How many of each split's first rows are as they were, so that none is read again."""
+    def _changed_rows(self, snapshot: Snapshot, after: Index) -> dict[SplitKey, range]:
+        """For each split that is not all new, the rows that have to be read again."""
         try:
             before = snapshot.index
             if before is None or before.chosen != after.chosen:
@@ -71,25 +71,31 @@ class Presenter:
             old, new = ({split.key: split for split in offered(each)} for each in (before, after))
             if old.keys() != new.keys():
                 return {}
-            return {key: _alike(old[key], split, self._steady) for key, split in new.items()}
+            found = {key: _changed(old[key], split, self._changed) for key, split in new.items()}
+            return {key: rows for key, rows in found.items() if len(rows) < new[key].rows}
         except DataError:  # `index` is mending it
             return {}
 
 
-def _alike(old: Split, new: Split, steady: Mapping[Key, int]) -> int:
+def _changed(old: Split, new: Split, in_stores: Mapping[Key, range]) -> range:
     if old.digest == new.digest:
-        return new.rows
+        return range(new.rows, new.rows)
     if new.rows < old.rows:
-        return 0  # what is left of the preview would be too thin
+        return range(new.rows)  # what is left of the preview would be too thin
     labels = [{dim: each.tolist() for dim, each in s.labels.get().items()} for s in (old, new)]
     if old.columns.get() != new.columns.get() or labels[0] != labels[1]:
-        return 0  # one store has changed what the rows of the others read as
-    rows = 0
+        return range(new.rows)  # one store has changed what the rows of the others read as
+    rows, ends = 0, list[int]()
     for before, after, taken in zip(old.stores(), new.stores(), rows_by_store(new), strict=False):
         if before.key != after.key:
             break
-        end = before.rows if before.digest == after.digest else steady.get(after.key, 0)
-        rows += int(taken.rank(np.array([end]))[0])
-        if end < max(before.rows, after.rows):
-            break
-    return rows
+        if before.digest != after.digest:
+            own = in_stores.get(after.key, range(after.rows))
+            ends += (rows + taken.rank(np.array([own.start, own.stop]))).tolist()
+            if after.key not in in_stores or before.rows != after.rows:
+                break
+        rows += len(taken)
+    else:
+        if ends and old.rows == new.rows:
+            return range(ends[0], ends[-1])
+    return range(ends[0] if ends else rows, new.rows)

@@ -1,6 +1,7 @@
 """A split's preview as a Parquet table, which grows with the split without reading it again."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -79,21 +80,28 @@ def make_preview(overview: Overview, split: Split, notes: list[str]) -> Preview 
     return _preview(sample.columns[:count], room)
 
 
-def grown(overview: Overview, split: Split, earlier: Preview, steady: int) -> Preview | None:
-    """Keep what ``earlier`` shows of the first ``steady`` rows, and read only behind them.
+def grown(overview: Overview, split: Split, earlier: Preview, changed: range) -> Preview | None:
+    """Keep what ``earlier`` shows outside the ``changed`` rows, and read only among those.
 
     None if nothing can be kept.
     """
-    if not (kept := [row for row in earlier.rows if row < steady]):
+    rows = earlier.rows
+    head, tail, end = (bisect_left(rows, at) for at in (changed.start, changed.stop, split.rows))
+    kept = earlier.table.slice(0, head), earlier.table.slice(tail, end - tail)
+    if not head and tail == end:
         return None
     spacing = max(split.rows // earlier.room, 1)
-    span = range(max(kept[-1] + spacing, steady), split.rows)
-    if steady == split.rows or not span:
-        if len(kept) == earlier.table.num_rows:
+    if changed.stop == split.rows:
+        span = range(max(rows[head - 1] + spacing, changed.start), split.rows)
+        count = min(-(-len(span) // spacing), MAX_ROWS)
+    else:
+        count = tail - head
+        span = range(rows[head], rows[tail - 1] + 1) if count else range(0)
+    if not span:
+        if head == tail and end == len(rows):
             return earlier
-        return Preview.of(earlier.table.slice(0, len(kept)), earlier.room, earlier.scales)
+        return Preview.of(pa.concat_tables(kept), earlier.room, earlier.scales)
 
-    count = min(-(-len(span) // spacing), MAX_ROWS)
     sample = read_sample(overview, split, span=span, count=count, scales=earlier.scales)
     columns = [column for column in sample.columns if column.name in earlier.table.column_names]
     room, fitting = _first_page(columns, split.rows)
@@ -105,7 +113,7 @@ def grown(overview: Overview, split: Split, earlier: Preview, steady: int) -> Pr
     scales = {
         name: scale for name, scale in new.scales.items() if earlier.scales.get(name) == scale
     }
-    table = pa.concat_tables([earlier.table.slice(0, len(kept)), new.table])
+    table = pa.concat_tables([kept[0], new.table, kept[1]])
     return Preview.of(table, min(room, earlier.room), scales)
 
 

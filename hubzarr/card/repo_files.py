@@ -51,13 +51,13 @@ def viewer_files(
     repo_paths: Collection[str],
     preview: bool | None,
     about: About | None = None,
-    steady: Mapping[SplitKey, int] | None = None,
+    changed: Mapping[SplitKey, range] | None = None,
     read: Callable[[str], bytes | None] = lambda _: None,
 ) -> ViewerFiles:
     """Merge our part into ``readme`` and write the tables.
 
     ``repo_paths`` is every file now in the repo. ``preview=None`` keeps the last choice. What
-    the previews show of each split's first ``steady`` rows is ``read`` from the repo.
+    the previews show outside each split's ``changed`` rows is ``read`` from the repo.
     """
     card = parse_readme(readme)
     paths = set(repo_paths)
@@ -89,9 +89,9 @@ def viewer_files(
     else:
         if new.preview:
             earlier = {
-                key: (read(path) or b"", rows)
+                key: (read(path) or b"", changed[key])
                 for key, path in preview_paths(overview, ours).items()
-                if (rows := (steady or {}).get(key))
+                if changed and key in changed
             }
             tables = build_tables(overview, their_paths, earlier)
             if tables.files and PICTURE_FILE not in their_paths:

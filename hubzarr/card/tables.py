@@ -27,8 +27,8 @@ _MAX_LABELS = 10  # of one array
 
 ARRAYS_FILE = "viewer/arrays.parquet"
 
-Earlier = Mapping[SplitKey, tuple[bytes, int]]
-"""A split's preview as the repo has it, and how many of the split's first rows are as they were."""
+Earlier = Mapping[SplitKey, tuple[bytes, range]]
+"""A split's preview as the repo has it, and the rows outside which the split is as it was."""
 
 
 @dataclass
@@ -117,9 +117,9 @@ def _previews(
         if len(tables.previews) == _MAX_CONFIGS - 1 or len(siblings) == _MAX_SPLITS:
             skipped += 1
             continue
-        file, steady = earlier.get(split.key, (b"", 0))
+        file, changed = earlier.get(split.key, (b"", range(0)))
         kept = Preview.parse(file) if file else None
-        preview = kept and grown(overview, split, kept, steady)
+        preview = kept and grown(overview, split, kept, changed)
         if preview := preview or make_preview(overview, split, tables.notes):
             previews[split.config][split.name] = tables.previews[split.key] = preview
     if skipped:

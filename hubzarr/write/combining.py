@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from hubzarr._common.text import natural_key
 from hubzarr._common.threads import gather
 from hubzarr.arrays.comparing import same_values
 from hubzarr.indexing.conventions import describe
@@ -24,9 +25,20 @@ class _File(NamedTuple):
     schema: Schema
 
 
+def by_name(sources: Sequence[Source]) -> Sequence[Source]:
+    """Combined files in the order of an update, in which the later corrects the earlier."""
+    if not _are_files(sources):
+        return sources
+    return sorted(sources, key=lambda source: natural_key(source.location))
+
+
+def _are_files(sources: Sequence[Source]) -> bool:
+    return all(source.convert and source.is_file for source in sources)
+
+
 def combine(sources: Sequence[Source]) -> Sequence[Source]:
     """Zarr stores and objects stay as they were given."""
-    if len(sources) < 2 or not all(source.convert and source.is_file for source in sources):
+    if len(sources) < 2 or not _are_files(sources):
         return sources
 
     def opened(source: Source) -> _File:

@@ -15,7 +15,7 @@ from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source, width_for
 from hubzarr.stores.store import Store
 from hubzarr.write import episodes, groups
-from hubzarr.write.combining import combine
+from hubzarr.write.combining import by_name, combine
 from hubzarr.write.draft_arrays import DraftArray
 from hubzarr.write.options import Options, Rechunk
 from hubzarr.write.restating import restate
@@ -60,7 +60,7 @@ def draft_sources(
     scanner: Scanner, sources: Sequence[Source], options: Options
 ) -> dict[Source, Draft]:
     """Refuse here whatever cannot be packed, before anything is written."""
-    sources = combine(sources)
+    sources = by_name(combine(sources)) if options.update else combine(sources)
     width = width_for(sources)
     drafts = gather(lambda s: draft_of(s, _opened(scanner, s, options), options), sources, width)
     _require_known_dims(drafts, options.chunks)

@@ -51,7 +51,7 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
         outcome = splits.settle(uploads, snapshot, options, copied)
     if not options.dry_run:
         uploads = statistics.with_gauges(uploads, snapshot, outcome.chosen, options)
-    uploads, paths = lay_out(uploads, snapshot, options)
+    uploads, paths = lay_out(uploads, snapshot, options, outcome.chosen)
 
     with (
         explaining_remains(repo),

@@ -243,4 +243,4 @@ def _require_free(
                     "changed. Choose another prefix, or another --name."
                 )
         if upload.action == "replace" and not upload.old and not options.overwrite:
-            raise taken(label, upload, uploads)
+            raise taken(snapshot, upload, uploads)

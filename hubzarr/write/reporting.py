@@ -26,7 +26,7 @@ from hubzarr.write.growing import costs
 from hubzarr.write.jobs import in_jobs
 from hubzarr.write.options import Options
 from hubzarr.write.plan import ArrayPlan, Plan, StorePlan
-from hubzarr.write.replacing import loss
+from hubzarr.write.replacing import losses
 from hubzarr.write.splits import Outcome
 from hubzarr.write.timeline import time_warnings
 from hubzarr.write.uploads import StoreUpload, Tally
@@ -142,8 +142,8 @@ def _measured(store: StorePlan, entry: Entry, kept: Collection[str]) -> StorePla
 def _warnings(
     drafts: Collection[Draft], uploads: Sequence[StoreUpload], snapshot: Snapshot, options: Options
 ) -> list[str]:
-    losses = [f"Replacing {u.record.name!r} loses {lost}." for u in uploads if (lost := loss(u))]
-    notes = _first(losses)
+    lost = losses(uploads, snapshot)
+    notes = _first([f"Replacing {u.record.name!r} loses {what}." for u, what in lost.items()])
     notes += _first([warning for draft in drafts for warning in draft.warnings])
     if snapshot.assumed:
         notes.append(

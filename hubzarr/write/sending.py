@@ -42,11 +42,11 @@ def recognise_repeats(
 
     def require_same(new: File) -> None:
         if not new.matches(repeats[owners[new.path]][new.path]):
-            raise taken(snapshot.repo.label, owners[new.path], uploads)
+            raise taken(snapshot, owners[new.path], uploads)
 
     for upload, old in repeats.items():
         if old.keys() != upload.paths:
-            raise taken(snapshot.repo.label, upload, uploads)
+            raise taken(snapshot, upload, uploads)
         for put in _documents(upload, snapshot.repo):
             require_same(put.file)
     tasks = [task for upload in repeats for task in upload.tasks]
@@ -82,8 +82,8 @@ class Sender:
         choose: Choose,
     ) -> list[File]:
         """Send and commit, again if the Hub drops files in between. Returns all that was sent."""
-        steady = {upload.key: upload.tally.steady for upload in self._moving if upload.tally}
-        presenter = Presenter(preview, about, {u.key: u.draft for u in self._moving}, steady)
+        changed = {upload.key: upload.tally.changed for upload in self._moving if upload.tally}
+        presenter = Presenter(preview, about, {u.key: u.draft for u in self._moving}, changed)
         retries, self._repo.title = Retries(_SENDINGS), _message(self._moving)
         if self._moving:
             require_valid_card(snapshot)

@@ -1,11 +1,11 @@
 """Compare the values of a dataset with those of its sources."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from hubzarr._common.paths import basename, stem
 from hubzarr._common.progress import byte_bar
 from hubzarr._common.text import listed
 from hubzarr._common.threads import gather
@@ -13,133 +13,130 @@ from hubzarr.arrays import cf
 from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Grid, boxed, overlapping
-from hubzarr.errors import DataError, UsageError, warn
-from hubzarr.indexing.conventions.replay import ENDS
-from hubzarr.indexing.model import Entry
-from hubzarr.indexing.naming import named
+from hubzarr.arrays.moves import Moves
+from hubzarr.errors import DataError
+from hubzarr.indexing.conventions.variables import Variables
+from hubzarr.indexing.schema import Schema
 from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.storage.tree import MemoryTree
+from hubzarr.stores.cells import ListedBlobs
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source
 from hubzarr.stores.store import Store
-from hubzarr.write import encoding, episodes
-from hubzarr.write.combining import combine
+from hubzarr.write import encoding
+from hubzarr.write.growing.fitting import missing_value
+from hubzarr.write.portions import OTHER_SOURCE, Portion, portions_of_stores
 
 _READ_BYTES = 64 * 2**20
-_OTHER_SOURCE = (
-    "Give the source of the whole store, with all that was appended to it. If this one has newer "
-    "values, upload it with --update, which keeps the rows that it lacks."
-)
+
+
+class _Coded(NamedTuple):
+    """An array, and what its stored values mean."""
+
+    array: ZarrArray
+    coding: cf.Coding | None
+
+
+class _Run(NamedTuple):
+    """Rows of a source that follow each other in the store too."""
+
+    axis: int
+    start: int
+    target: int
+    length: int
 
 
 def compare_with_sources(snapshot: Snapshot, scanner: Scanner, sources: Sequence[Source]) -> int:
     """Returns how many arrays were found to be the same."""
-    entries, sources = snapshot.entries, combine(sources)
-    appended = _appended_to(sources, entries)
-    if appended is None:
-        pairs = [(_counterpart(source, snapshot), [source]) for source in sources]
-    else:
-        pairs = [(appended, [*sources])]
-    compared = 0
-    for entry, parts in pairs:
-        store, axes, first = snapshot.open(entry), entry.schema.axes(), 0
-        for source in parts:
-            theirs = _as_uploaded(source.open(scanner), entry)
-            rows = _rows(theirs, axes) if len(parts) > 1 else entry.rows
-            if first + rows > entry.rows or (source is parts[-1] and first + rows < entry.rows):
-                raise DataError(
-                    f"{store.label} has {entry.rows:,} rows, but the sources up to {theirs.label} "
-                    f"have {first + rows:,}. {_OTHER_SOURCE}"
-                )
-            places = {path: (axis, first) for path, axis in axes.items()} if len(parts) > 1 else {}
-            _compare_store(store, theirs, places, entry.schema.format_version)
-            first += rows
+    found, compared = portions_of_stores(snapshot, scanner, sources), 0
+    # An update gives each store the variables of all, as missing values.
+    shared = {path for _, some in found for p in some if p.rows for path in p.source.arrays}
+    for entry, portions in found:
+        store = snapshot.open(entry)
+        _require_same_arrays(store, [portion.source for portion in portions], shared)
+        _compare_store(store, entry.schema, portions)
         compared += len(store.arrays)
     return compared
 
 
-def _appended_to(sources: Sequence[Source], entries: Sequence[Entry]) -> Entry | None:
-    """The one store that all of these went into, one after another."""
-    found = [
-        named(source.name, entries) or named(basename(source.name), entries) for source in sources
-    ]
-    if sources and len(entries) == 1 and (len(sources) == 1 or not all(found)):
-        return entries[0]
-    only_first = len(found) > 1 and len(found[0]) == 1 and not any(found[1:])
-    return found[0][0] if only_first else None
-
-
-def _as_uploaded(source: Store[ZarrArray], entry: Entry) -> Store[ZarrArray]:
-    for warning in source.warnings if source.converted else ():
-        warn(warning)
-    groups = episodes.find(source) if ENDS in entry.arrays else []
-    return episodes.joined(source, groups) if groups else source
-
-
-def _rows(source: Store[ZarrArray], axes: Mapping[str, int]) -> int:
-    shapes = (
-        (source.arrays[path].spec.shape, axes[path]) for path in axes if path in source.arrays
-    )
-    return next((shape[axis] for shape, axis in shapes if axis < len(shape)), 0)
-
-
-def _counterpart(source: Source, snapshot: Snapshot) -> Entry:
-    entries = snapshot.entries
-    found = named(source.name, entries) or named(basename(source.name), entries)
-    if len(found) > 1:  # one name in several splits: the source's own path may tell
-        path = stem(source.location)
-        found = [e for e in found if path.endswith(f"/{e.split}/{e.name}")] or found
-    if len(found) != 1:
-        raise UsageError(
-            f"Cannot tell which store of {snapshot.repo.label} came from {source.location}: it has "
-            f"{listed(e.path for e in found or entries)}. "
-            "Give a source that is named like one of them."
-        )
-    return found[0]
-
-
-def _compare_store(
-    store: Store[ZarrArray],
-    source: Store[ZarrArray],
-    places: Mapping[str, tuple[int, int]],
-    format_version: int,
+def _require_same_arrays(
+    store: Store[ZarrArray], sources: Sequence[Store[ZarrArray]], shared: set[str]
 ) -> None:
-    """``places`` has the axis and the first row of each array that is only a part of ours."""
-    arrays = source.arrays
-    for error in source.unreadable.values():
-        raise error
-    if source.passed_over:
-        raise DataError(
-            f"{listed(source.passed_over)} is in {source.label} but not in {store.label}, since "
-            "no repo holds such a name. Rename it in the source, then upload that."
+    for source in sources:
+        if source.passed_over:
+            raise DataError(
+                f"{listed(source.passed_over)} is in {source.label} but not in {store.label}, "
+                "since no repo holds such a name. Rename it in the source, then upload that."
+            )
+    owners = {path: source.label for source in sources for path in source.arrays}
+    if odd := sorted((owners.keys() - store.arrays) | (store.arrays.keys() - owners - shared)):
+        has, lacks = owners.get(odd[0]), store.label
+        if has is None:
+            has, lacks = store.label, sources[0].label
+        raise DataError(f"The array {odd[0]!r} is in {has} but not in {lacks}. {OTHER_SOURCE}")
+
+
+def _coded(store: Store[ZarrArray], format_version: int) -> dict[str, _Coded]:
+    specs = {path: array.spec for path, array in store.arrays.items()}
+    bounds = Variables(store, specs).bounds
+    return {
+        path: _Coded(
+            store.arrays[path],
+            cf.coding_of(spec, format_version, bounds.get(path)) if all(spec.dims) else None,
         )
-    if odd := sorted(arrays.keys() ^ store.arrays.keys()):
-        has, lacks = source.label, store.label
-        if odd[0] not in arrays:
-            has, lacks = lacks, has
-        raise DataError(f"The array {odd[0]!r} is in {has} but not in {lacks}. {_OTHER_SOURCE}")
-    with byte_bar("Comparing", sum(array.spec.nbytes for array in arrays.values())) as advance:
-        for path, array in arrays.items():
-            _compare_array(store.arrays[path], array, places.get(path), format_version)
-            advance(array.spec.nbytes)
+        for path, spec in specs.items()
+    }
 
 
-def _selections(ours: ZarrArray, theirs: ZarrArray, shift: Ints) -> Iterator[list[range]]:
-    """Boxes of theirs that cover whatever either has stored, and one place where neither has."""
-    grid = Grid(theirs.spec.shape, ours.spec.chunks)
-    mine = (
-        np.clip(ends - shift, 0, np.array(grid.shape, np.int64))
-        for ends in ours.spec.grid.boxes(ours.census()[0])
-    )
-    stored = [
-        overlapping(grid, *mine),
-        overlapping(grid, *theirs.spec.grid.boxes(theirs.census()[0])),
-    ]
+def _compare_store(store: Store[ZarrArray], schema: Schema, portions: Sequence[Portion]) -> None:
+    ours = _coded(store, schema.format_version)
+    recipes = {r.array: r for r in schema.columns.values() if r.array is not None}
+    rest = dict.fromkeys(recipes, Moves.block(schema.count))  # that no later portion has stood for
+    total = sum(array.spec.nbytes for each in portions for array in each.source.arrays.values())
+    with byte_bar("Comparing", total) as advance:
+        for source, moves, apart in reversed(portions):
+            for path, theirs in _coded(source, schema.format_version).items():
+                runs: list[_Run | None] = [None]
+                if moves is None:
+                    rest.pop(path, None)
+                elif path in rest:
+                    rows, axis = moves.then(rest[path]), recipes[path].axis
+                    rest[path] = rest[path].then(rows.unreached(schema.count))
+                    runs = [None] * len(rows) if axis is None else [*_runs(axis, rows)]
+                for run in () if path in apart else runs:
+                    _compare_array(ours[path], theirs, run)
+                advance(theirs.array.spec.nbytes)
+    for path, rows in rest.items():  # of a variable that only some of the sources have
+        spec, axis = store.arrays[path].spec, recipes[path].axis
+        if rows and axis is not None:
+            missing = missing_value(spec, recipes[path])
+            spec = spec if missing is None else replace(spec, fill=missing)
+            nothing = ZarrArray("the sources", spec, MemoryTree({}), ListedBlobs({}))
+            for run in _runs(axis, rows):
+                _compare_array(ours[path], ours[path]._replace(array=nothing), run)
+
+
+def _runs(axis: int, rows: Moves) -> Iterator[_Run]:
+    for run in zip(rows.starts.tolist(), rows.targets.tolist(), rows.lengths.tolist(), strict=True):
+        yield _Run(axis, *run)
+
+
+def _selections(ours: ZarrArray, theirs: ZarrArray, shifts: Ints, shape: Ints) -> Iterator[Ints]:
+    """Boxes that cover whatever either has stored, and one place where neither has.
+
+    They lie in a window of this ``shape``, which begins in each of the two at its shift.
+    """
+    grid, stored = Grid((*shape.tolist(),), ours.spec.chunks), []
+    for array, shift in zip((ours, theirs), shifts, strict=True):
+        corners = array.spec.grid.boxes(array.census()[0])
+        stored.append(overlapping(grid, *(np.clip(ends - shift, 0, shape) for ends in corners)))
     ids = np.union1d(*stored)
     gap = int(np.argmin(np.append(ids, -1) == np.arange(len(ids) + 1)))
     ids = np.union1d(ids, [gap]) if gap < grid.size else ids
     for block in encoding.blocks(replace(ours.spec, grid=grid), ids, theirs.spec.chunks, 0):
-        yield from (box for _, box in boxed(grid, ids[block], _READ_BYTES // ours.spec.chunk_bytes))
+        for _, box in boxed(grid, ids[block], _READ_BYTES // ours.spec.chunk_bytes):
+            yield np.array([(side.start, side.stop) for side in box], np.int64).reshape(-1, 2)
 
 
 def _decoded(stored: Array, coding: cf.Coding | None) -> Array:
@@ -148,34 +145,31 @@ def _decoded(stored: Array, coding: cf.Coding | None) -> Array:
     return (cf.fitted(coding, stored) if coding.units else coding).decode(stored)
 
 
-def _compare_array(
-    ours: ZarrArray, theirs: ZarrArray, place: tuple[int, int] | None, format_version: int
-) -> None:
-    def mismatch(what: str, mine: object, other: object) -> DataError:
+def _compare_array(mine: _Coded, other: _Coded, run: _Run | None) -> None:
+    ours, theirs = mine.array, other.array
+
+    def mismatch(what: str, own: object, given: object) -> DataError:
         return DataError(
-            f"{ours.label} differs from its source: {what} is {mine} there and {other} in "
-            f"{theirs.label}. {_OTHER_SOURCE}"
+            f"{ours.label} differs from its source: {what} is {own} there and {given} in "
+            f"{theirs.label}. {OTHER_SOURCE}"
         )
 
-    shape, shift = [*ours.spec.shape], np.zeros(len(ours.spec.shape), np.int64)
-    if place and len(theirs.spec.shape) == len(shape):
-        axis, shift[place[0]] = place
-        shape[axis] = min(theirs.spec.shape[axis], shape[axis] - place[1])
-    if tuple(shape) != theirs.spec.shape:
+    shape, given = (np.array(array.spec.shape, np.int64) for array in (ours, theirs))
+    shifts = np.zeros((2, len(shape)), np.int64)
+    if run and len(given) == len(shape) and run.start + run.length <= given[run.axis]:
+        shape[run.axis] = given[run.axis] = run.length
+        shifts[:, run.axis] = run.target, run.start
+    if not np.array_equal(shape, given):
         raise mismatch("the shape", ours.spec.shape, theirs.spec.shape)
-    codings = [
-        cf.coding_of(array.spec, format_version) if all(array.spec.dims) else None
-        for array in (ours, theirs)
-    ]
-    stored_alike = codings[0] == codings[1] or not any(theirs.spec.dims)
-    if stored_alike and ours.spec.dtype != theirs.spec.dtype:
+    stored_alike = mine.coding == other.coding or not any(theirs.spec.dims)
+    if stored_alike and ours.spec.dtype != theirs.spec.dtype and not run:  # rows take the store's
         raise mismatch("the dtype", ours.spec.dtype, theirs.spec.dtype)
-    for box in _selections(ours, theirs, shift):
-        here = [range(side.start + at, side.stop + at) for side, at in zip(box, shift, strict=True)]
-        mine, other = gather(lambda pair: pair[0].read(pair[1]), ((ours, here), (theirs, box)))
+    for box in _selections(ours, theirs, shifts, shape):
+        here, there = ([range(*side) for side in (box + at[:, None]).tolist()] for at in shifts)
+        own, read = gather(lambda pair: pair[0].read(pair[1]), ((ours, here), (theirs, there)))
         if not stored_alike:
-            mine, other = _decoded(mine, codings[0]), _decoded(other, codings[1])
-        if (wrong := differing(mine, other)).any():
+            own, read = _decoded(own, mine.coding), _decoded(read, other.coding)
+        if (wrong := differing(own, read)).any():
             at = np.unravel_index(wrong.argmax(), wrong.shape)
             index = [int(side[0] + k) for side, k in zip(here, at, strict=True)]
-            raise mismatch(f"the value at {index}", mine[at], other[at])
+            raise mismatch(f"the value at {index}", own[at], read[at])

@@ -1,5 +1,6 @@
 """What an upload does to its splits: whether the stores still join, and what their ranges hold."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,9 @@ from hubzarr._common.paths import ancestors, join
 from hubzarr._common.text import counted, listed
 from hubzarr.errors import UsageError
 from hubzarr.indexing import choices, ranges
-from hubzarr.indexing.agreement.differences import roundings
+from hubzarr.indexing.agreement import crs
+from hubzarr.indexing.agreement.differences import Comparison, roundings
+from hubzarr.indexing.agreement.labels import Labels
 from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.agreement.modes import Join
 from hubzarr.indexing.agreement.refusing import require_join
@@ -89,9 +92,12 @@ def settle(
         settled = len(staying) if new.join == old.join else 0
         as_before = new.join == old.join == "exact" and all(map(_only_grows, coming))
         if not as_before or roundings(members, settled):
-            require_join(members, new.join, "upload it with --config NAME", settled)
+            require_join(members, new.join, _way_out(members, options), settled)
         if new.join == "inner":
             outcome.notes += _left_out(members)
+        files = [u for u in coming if u.draft.origin and u.draft.origin.converted]
+        if new.join == "exact" and files:
+            outcome.notes += _scalars(members, len(coming))
         if new.ranges:
             rows = {name: len(runs) for name, runs in ranges.rows_in(new.ranges, members).items()}
             outcome.notes += _remarks(new.ranges, rows, members, new.ranges != old.ranges)
@@ -99,6 +105,17 @@ def settle(
     keys = [entry.key[:2] for entry in snapshot.entries] + [u.key[:2] for u in uploads]
     require_distinct_names({key: outcome.chosen.get(key, Choices()) for key in keys})
     return outcome
+
+
+def _way_out(members: Sequence[Member], options: Options) -> str:
+    """Files for other variables of the same times belong in the same rows, which no join gives."""
+    timed = [(m.schema.extent, m.schema.columns.keys()) for m in members if m.schema.extent]
+    merges = not options.update and any(
+        later[0] <= earlier[1] and ours - theirs and theirs - ours
+        for (earlier, ours), (later, theirs) in itertools.pairwise(sorted(timed))
+    )
+    update = "pass --update, which puts the variables of one time into one row, or "
+    return f"{update * merges}upload it with --config NAME"
 
 
 def _changes(upload: StoreUpload, options: Options) -> bool:
@@ -111,6 +128,21 @@ def _only_grows(upload: StoreUpload) -> bool:
     old, new = upload.old and upload.old.schema, upload.draft.schema
     grows = old and upload.action != "replace" and old.columns.keys() == new.columns.keys()
     return bool(grows) and new.format_version == 1
+
+
+def _scalars(members: Sequence[Member], new: int) -> Iterator[str]:
+    """Those that differ in the last, ``new`` stores. ``open_mfdataset`` would give them rows."""
+    first, comparison = members[0], Comparison()
+    if first.schema.convention != "xarray" or len(members) == 1:
+        return
+    for name, recipe in first.schema.static.items():
+        if recipe.shape or crs.is_mapping(first, name):
+            continue
+        labels = Labels(name, False)
+        others = (member for member in members[-new:] if name in member.schema.static)
+        differences = (comparison.of_labels(repr(name), first, labels, m, labels) for m in others)
+        if found := next(filter(None, differences), None):
+            yield f"{found}, so the split has no single value. --join position makes it a column."
 
 
 def _left_out(members: Sequence[Member]) -> Iterator[str]:

@@ -36,7 +36,7 @@ class Tally:
     skipped: int = 0  # that it has already
     shifted: int = 0  # that move on, behind new ones
     compared_bytes: int = 0  # of the store, read to find that out
-    steady: int = 0  # how many of its first rows stay as they are
+    changed: range = range(0)  # outside these, its rows stay as they are
 
 
 @dataclass(frozen=True, eq=False)

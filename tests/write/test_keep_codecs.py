@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from dataclasses import replace
+from unittest.mock import Mock
 
 import numcodecs
 import numpy as np
@@ -10,6 +12,8 @@ import xarray as xr
 import zarr
 
 import hubzarr
+from hubzarr.arrays.spec import parse_spec
+from hubzarr.write import restating
 from support.files import arrays_of, month
 from support.handmade import refusal, write_files, zarray
 from support.stores import ZARR_31, run, write_store
@@ -130,6 +134,35 @@ def test_a_codec_with_no_name_in_v3_is_encoded_anew(tmp_path):
     plan = hubzarr.pack(source, tmp_path / "out", keep_codecs=True)
 
     assert "no name for its base64" in arrays_of(plan)["v"].reason
+
+
+@pytest.mark.parametrize("reading", [lambda values: values + 1, lambda values: values.missing])
+def test_a_codec_that_reads_otherwise_in_v3_is_encoded_anew(tmp_path, monkeypatch, reading):
+    source = write_store(tmp_path / "a.zarr", {"v": COUNTS}, compressors=numcodecs.Zlib())
+
+    def parsed(document, label):
+        spec = parse_spec(document, label)
+        if "numcodecs.zlib" not in str(document):
+            return spec
+        codec = Mock(decode=lambda *chunk: reading(spec.codec.decode(*chunk)))
+        return replace(spec, codec=codec)
+
+    monkeypatch.setattr(restating, "parse_spec", parsed)
+    plan = hubzarr.pack(source, out := tmp_path / "out", keep_codecs=True)
+
+    assert "do not read the same" in arrays_of(plan)["v"].reason
+    np.testing.assert_array_equal(zarr.open_group(out / "a.zarr", mode="r")["v"], COUNTS)
+
+
+@pytest.mark.parametrize(("dtype", "order"), [(">i8", "C"), ("<i8", "F")])
+def test_filters_are_kept_only_for_little_endian_c_order(tmp_path, dtype, order):
+    codecs = {"filters": [numcodecs.Delta(dtype)], "order": order}
+    source = write_store(tmp_path / "a.zarr", {"v": COUNTS.astype(dtype)}, **codecs)
+
+    plan = hubzarr.pack(source, out := tmp_path / "out", keep_codecs=True)
+
+    assert "little-endian numbers in C order" in arrays_of(plan)["v"].reason
+    np.testing.assert_array_equal(zarr.open_group(out / "a.zarr", mode="r")["v"], COUNTS)
 
 
 def test_the_deflated_chunks_of_netcdf_are_kept(tmp_path):

@@ -59,6 +59,20 @@ def test_a_whole_newer_version_is_advised_and_replaces_quietly(archive, tmp_path
     assert hubzarr.pack(new, archive, overwrite=True).warnings == []
 
 
+@pytest.mark.parametrize(
+    ("kept", "lost"),
+    [({"time": [0, 1, 3, 4, 5]}, "1 row, such as time=2024-01-03"), ({"x": [0]}, "each row of")],
+)
+def test_a_longer_store_can_lose_something_too(archive, tmp_path, kept, lost):
+    whole = xr.open_zarr(days(tmp_path / "whole.zarr", 1, 6), chunks=None)
+    whole.isel(kept).drop_encoding().to_zarr(new := tmp_path / "s.zarr")
+
+    message = refusal("pack", new, archive)
+    assert lost in message
+    assert "overwrite" not in message
+    assert lost in run("pack", new, archive, "--overwrite", "--dry-run").stderr
+
+
 def test_another_row_dimension_loses_nothing(archive, tmp_path):
     plan = hubzarr.pack(days(tmp_path / "s.zarr", 1, 4), archive, overwrite=True, row_dim="x")
 

@@ -1,6 +1,9 @@
 """What growing costs on the Hub, and updates that are killed, raced and repeated there."""
 
+import io
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 from huggingface_hub import HfApi
@@ -93,6 +96,30 @@ def test_the_preview_follows_a_change_of_its_rows(hub, tmp_path):
     hubzarr.upload(saved(series([99], version=1), tmp_path / "a.zarr"), REPO, update=True)
 
     assert hub.files(REPO)["viewer/preview.parquet"] != before
+
+
+@pytest.mark.usefixtures("_hundredth")
+def test_a_correction_reads_no_other_row_for_the_preview(hub, tmp_path):
+    def shown():
+        return pq.read_table(io.BytesIO(hub.files(REPO)["viewer/preview.parquet"])).to_pylist()
+
+    hubzarr.upload(saved(noise(0, 480), tmp_path / "a.zarr", 2), REPO, update=True)
+    before, fix = shown(), saved(noise(8, 12) // 2, tmp_path / "b.zarr", 2)
+    hub.requests.clear()
+
+    hubzarr.upload(fix, REPO, update=True)
+
+    assert moved(hub)[0] < 320_000
+    changed = [new["row"] for old, new in zip(before, shown(), strict=True) if old != new]
+    assert changed == [row["row"] for row in before if 8 <= row["row"] < 12] != []
+
+
+def test_the_plan_counts_the_files_of_ranges_and_of_the_order(hub, tmp_path):
+    ranges = "train=..2024-01-03T06,test=2024-01-03T12.."
+    for number, options in {3: {"splits": ranges}, 4: {}, 1: {"update": True}}.items():
+        plan = hubzarr.upload(saved(day(number), tmp_path / f"{number}.zarr"), REPO, **options)
+        assert plan.files_after == len(hub.files(REPO))
+    assert ".hubzarr/order.json" in hub.files(REPO)
 
 
 @pytest.fixture

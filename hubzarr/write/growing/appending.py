@@ -59,7 +59,8 @@ def append(
         record = replace(record, appended=(*record.appended, digest))
     assert draft is not None
     rows = entry.rows if entry else 0
-    tally = Tally(added=draft.schema.count - rows, skipped=skipped, steady=rows)
+    added = range(rows, draft.schema.count)
+    tally = Tally(added=len(added), skipped=skipped, changed=added)
     if entry is None:
         return StoreUpload(draft, record, None, "add", notes, tally=tally)
     action: Action = "unchanged" if record.appended == before else "append"

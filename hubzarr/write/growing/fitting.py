@@ -12,7 +12,7 @@ from hubzarr.arrays import dtypes
 from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.comparing import lost, same_values
 from hubzarr.arrays.dtypes import Array, holds_bytes
-from hubzarr.arrays.spec import parse_spec
+from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.errors import DataError
 from hubzarr.indexing.agreement.differences import Comparison, Difference
 from hubzarr.indexing.agreement.members import Member
@@ -134,9 +134,9 @@ def cannot_hold(name: str, old: DraftArray, error: InexactError) -> MisfitError:
     )
 
 
-def missing_value(array: DraftArray, recipe: Recipe) -> Array | None:
+def missing_value(spec: ArraySpec, recipe: Recipe) -> Array | None:
     """What to store for a value that is not known, if the array has a way to say so."""
-    spec, coding = array.spec, recipe.coding
+    coding = recipe.coding
     if spec.dtype.kind in "OSU":
         text = str(coding.mask[-1]) if coding and coding.mask else ""
         return np.array(text.encode("latin-1") if holds_bytes(spec.dtype) else text, spec.dtype)
@@ -196,6 +196,17 @@ def rewritten(old: DraftArray, values: Array, attrs: Json, reason: str) -> Draft
     document = metadata.array_document(spec, old.spec.chunks, codecs) | {"attributes": attrs}
     spec = parse_spec(document, old.label)
     return DraftArray(old.label, spec, [Segment(source, False)], reason, old.axis)
+
+
+def with_far_dates(old: Draft, sources: Sequence[Draft]) -> Draft:
+    """The store with its dates as cftime's, if a source has any that datetime64 cannot hold."""
+    columns = dict(old.schema.columns)
+    for name, theirs in (column for draft in sources for column in draft.schema.columns.items()):
+        ours = old.schema.columns.get(name)
+        if ours and ours.coding and ours.dates and theirs.dates and theirs.dtype.hasobject:
+            coding = replace(ours.coding, decoded=theirs.dtype.str)
+            columns[name] = replace(ours, dtype=theirs.dtype, coding=coding)
+    return replace(old, schema=replace(old.schema, columns=columns))
 
 
 def refined(old: Draft, sources: Sequence[Draft], units: str) -> Draft:

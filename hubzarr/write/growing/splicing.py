@@ -59,6 +59,7 @@ def _union(rows: Iterable[Ints]) -> Ints:
 def spliced(old: Draft, splice: Splice, row_dim: str | int | None) -> tuple[Draft, Tally]:
     """Raises ``MisfitError`` for whatever would not read back the same."""
     sources = [arrival.draft for arrival in splice.arrivals]
+    old = fitting.with_far_dates(old, sources)
     columns = (column for draft in (*sources, old) for column in draft.schema.columns.items())
     recipes = {name: recipe for name, recipe in columns if recipe.array is not None}
     arrays, changes, refined = dict(old.arrays), dict[str, Changes](), set[str]()
@@ -83,13 +84,15 @@ def spliced(old: Draft, splice: Splice, row_dim: str | int | None) -> tuple[Draf
     if draft.schema.count != splice.count or layout_of(draft.schema) != expected:
         raise MisfitError("together they would have other columns")
     replaced = _union(each.rows for each in changes.values())
+    first = min([splice.count, *splice.added.starts[:1], *replaced[:1]])
+    last = splice.count - 1 if splice.added or not len(replaced) else replaced[-1]
     return draft, Tally(
         added=len(splice.added),
         replaced=len(replaced),
         skipped=len(splice.matched(splice.arrivals)) - len(replaced),
         shifted=int(splice.staying.lengths[splice.staying.starts != splice.staying.targets].sum()),
         compared_bytes=sum(each.fetched for each in changes.values()),
-        steady=int(min([splice.count, *splice.added.starts[:1], *replaced[:1]])),
+        changed=range(first, last + 1),
     )
 
 
@@ -113,7 +116,8 @@ def _column(name: str, owner: Draft, exists: bool, splice: Splice) -> tuple[Draf
     added = staying.unreached(splice.count)
     # A row that matches keeps its coordinate to the last bit.
     given, rest = _given(name, name == owner.schema.coordinate, splice)
-    missing = fitting.missing_value(old, recipe) if (holes := rest.then(added)) else old.spec.fill
+    holes = rest.then(added)
+    missing = fitting.missing_value(old.spec, recipe) if holes else old.spec.fill
     if missing is None:
         raise MisfitError(
             f"{counted(len(holes), 'row')} would have no value of {name!r}, which as "

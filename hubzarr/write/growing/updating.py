@@ -27,11 +27,6 @@ from hubzarr.write.options import Options
 from hubzarr.write.uploads import StoreUpload
 
 _READERS = 16
-_WAY_OUT = (
-    "Put the new rows into a store of their own: pass --name NEW once, and later sources get one "
-    "each. To change how {name!r} is stored, upload all of its rows under its name without "
-    "--update, which first says what would be lost"
-)
 _NO_RANKS = np.empty(0, np.int64)
 
 
@@ -77,7 +72,41 @@ def update(
     if not changed and not new:  # the sources have no rows, and the plan still needs a store
         changed, new = ([members[-1]], []) if members else ([], [Target(_NO_RANKS, {0: _NO_RANKS})])
     uploads = [job.changed(entry, reached.get(entry.key), options) for entry in changed]
-    return uploads + [job.created(*each, options) for each in _named(new, records, keys, members)]
+    uploads += [job.created(*each, options) for each in _named(new, records, keys, members)]
+    last = uploads.pop()
+    return [*uploads, replace(last, notes=[*last.notes, *_superseded(drafts, brought)])]
+
+
+def _superseded(drafts: Sequence[Draft], ranks: Sequence[Ints]) -> Iterator[str]:
+    """Sources of which nothing is taken may be other series, and not older versions."""
+    total = 1 + max(int(each.max(initial=-1)) for each in ranks)
+    brought: dict[frozenset[str], Ints] = {}  # for each set of variables, the last source by rank
+    for number, (draft, own) in reversed([*enumerate(zip(drafts, ranks, strict=True))]):
+        if (names := frozenset(draft.schema.columns)) not in brought:
+            brought[names] = np.full(total, -1)
+        later = brought[names][own]
+        if len(own) and (later >= 0).all():
+            yield (
+                f"Nothing of {draft.label} is taken, since later sources, such as "
+                f"{drafts[later[0]].label}, have all its values of {draft.schema.coordinate!r}."
+            )
+        brought[names][own[later < 0]] = number
+
+
+def _way_out(splice: Splice, entry: Entry | None) -> str:
+    """For rows that their store cannot take. Neither way can lose a row unsaid."""
+    ways = []
+    if splice.added:
+        ways.append(
+            "Upload only the sources of new rows, without --update, and with --name NEW if the "
+            "name is taken. Each becomes a store, as do later sources once the split has several"
+        )
+    if entry and (not splice.added or len(splice.matched(splice.arrivals))):
+        ways.append(
+            f"To change how {entry.name!r} is stored, upload all of its {entry.rows:,} rows with "
+            f"--name {entry.name} and without --update, which first says what would be lost"
+        )
+    return ". ".join(ways)
 
 
 def _ranks(
@@ -211,7 +240,7 @@ class _Update:
         )
         place = old.label if entry else f"the new store {record.name!r}"
         origin = listed([draft.label for draft in sources or lenders], 2)
-        way_out = _WAY_OUT.format(name=record.name)
+        way_out = _way_out(splice, entry)
         with fitting.refusing(f"Cannot update {place} from {origin}", way_out):
             draft, tally = spliced(
                 variables.prepared(old, sources, lenders), splice, record.row_dim

@@ -1,0 +1,126 @@
+"""Series of NetCDF files through appends, updates and ``verify``, judged by xarray."""
+
+import warnings
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+
+import hubzarr
+from hubzarr import HubzarrWarning
+from support.files import month
+from support.handmade import refusal
+from support.series import assert_loads, day, series
+
+pytestmark = pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
+
+
+def written(dataset, path):
+    dataset.to_netcdf(path)
+    return path
+
+
+def climate(folder, year, calendar, name="tas", years=1):
+    """Monthly means as CMIP has them: with bounds, counted from the file's own start."""
+    ends = xr.date_range(
+        f"{year:04}-01-01", periods=12 * years + 1, freq="MS", calendar=calendar, use_cftime=True
+    ).values
+    values = np.random.default_rng(year).random((12 * years, 3))
+    dataset = xr.Dataset(
+        {name: (("time", "lat"), values), "bnds": (("time", "n"), np.c_[ends[:-1], ends[1:]])},
+        {"time": ("time", ends[:-1] + np.diff(ends) / 2, {"bounds": "bnds"})},
+    )
+    dataset.time.encoding = {"units": f"days since {year:04}-01-01", "dtype": "f8"}
+    return written(dataset, folder / f"{name}_{year:04}.nc"), dataset
+
+
+@pytest.mark.parametrize("how", ["append", "update"])
+@pytest.mark.parametrize(("calendar", "first"), [("360_day", 1), ("standard", 2261)])
+def test_years_with_bounds_and_far_dates(tmp_path, how, calendar, first):
+    paths, years = zip(*(climate(tmp_path, first + n, calendar) for n in range(2)), strict=True)
+    for path in paths:
+        hubzarr.pack(path, out := tmp_path / "out", preview=False, **{how: True})
+
+    assert_loads(out, xr.concat(years, "time"))
+    assert hubzarr.verify(out, source=paths).compared_arrays == 3
+
+
+def test_variables_in_files_of_other_periods_are_sent_to_update(tmp_path):
+    tas = xr.concat([climate(tmp_path, year, "noleap")[1] for year in (1, 2)], "time")
+    _, pr = climate(tmp_path, 1, "noleap", "pr", years=2)
+
+    out = tmp_path / "out"
+    assert "pass --update" in refusal("pack", tmp_path / "*.nc", out)
+    hubzarr.pack(tmp_path / "*.nc", out, update=True, preview=False)
+    assert_loads(out, tas.assign(pr=pr.pr))
+    hubzarr.verify(out, source=tmp_path / "*.nc")
+
+
+def test_the_last_file_by_name_counts(tmp_path):
+    written(series(range(6)), tmp_path / "a.nc")
+    written(fix := series([0, 1], version=1), tmp_path / "b.nc")
+    hubzarr.pack(tmp_path / "*.nc", out := tmp_path / "out", update=True, preview=False)
+    assert_loads(out, fix.combine_first(series(range(6))))
+
+    written(series([0, 1], version=2), tmp_path / "c.nc")
+    with pytest.warns(HubzarrWarning, match="Nothing of .*b.nc is taken.*c.nc"):
+        hubzarr.pack(tmp_path / "*.nc", out, update=True, dry_run=True)
+
+
+@pytest.mark.parametrize("stores", [1, 2])
+def test_verify_finds_rows_as_an_update_does(tmp_path, stores):
+    sources = [day(1), day(4), day(2), day(3), series([18, 24], 1), day(2, names=["u"])]
+    paths = [written(each, tmp_path / f"{n}.nc") for n, each in enumerate(sources)]
+    hubzarr.pack(paths[:stores], out := tmp_path / "out", preview=False)
+    with warnings.catch_warnings(action="ignore", category=HubzarrWarning):  # of missing values
+        hubzarr.pack(paths, out, update=True, preview=False)
+
+    def problem(*given):
+        return refusal("verify", out, *(word for path in given for word in ("--source", path)))
+
+    hubzarr.verify(out, source=paths)
+    assert "t2m differs" in problem(*paths[:4], paths[5])
+    assert "rows, but" in problem(*paths[1:])
+    assert "'u' is in" in problem(*paths[:5])
+    assert "lacks the row time=2024-01-09" in problem(*paths, written(day(9), tmp_path / "9.nc"))
+    written(sources[5].isel(time=[0, 1, 3]), paths[5])
+    assert "and nan in the sources" in problem(*paths)
+
+
+def test_verify_follows_episodes_that_were_appended(tmp_path):
+    for name, lengths in {"a": (3, 2), "b": (4, 1)}.items():
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file.update({f"data/demo_{k}/action": np.ones((n, 2)) for k, n in enumerate(lengths)})
+    hubzarr.pack(tmp_path / "*.h5", out := tmp_path / "out", append=True, row_dim="step")
+
+    assert hubzarr.verify(out, source=tmp_path / "*.h5").compared_arrays == 4
+    with h5py.File(tmp_path / "b.h5", "w") as file:
+        file.update({f"data/demo_{k}/action": np.ones((n, 2)) for k, n in enumerate((2, 3))})
+    assert "episode_ends differs" in refusal("verify", out, "--source", tmp_path / "*.h5")
+
+
+def test_each_way_out_of_another_scale_leads_out(tmp_path):
+    paths, out = [month(tmp_path / f"{n}.nc", n) for n in (1, 2, 3)], tmp_path / "out"
+    hubzarr.pack(paths[0], out, update=True, preview=False)
+
+    assert "only the sources of new rows" in refusal("pack", paths[1], out, "--update")
+    hubzarr.pack(paths[1], out)
+    hubzarr.pack(paths, out, update=True)
+    month(paths[0], 1, scale=(275, 0.001))
+    assert "its 6 rows with --name 1" in refusal("pack", paths[0], out, "--update")
+    hubzarr.pack(hubzarr.open_xarray(out, data_files="1"), out, name="1", overwrite=True)
+    hubzarr.pack(paths[0], out, update=True)
+
+    with xr.open_mfdataset(paths) as expected:
+        assert_loads(out, expected)
+
+
+def test_a_scalar_that_differs_is_pointed_out(tmp_path):
+    for hour, version in enumerate(["0001", "0005"]):
+        written(series([hour]).assign_coords(expver=version), tmp_path / f"{hour}.nc")
+
+    with pytest.warns(HubzarrWarning, match="'expver' is '0001' .* --join position"):
+        hubzarr.pack(tmp_path / "*.nc", out := tmp_path / "out", preview=False)
+    hubzarr.index(out, join="position")
+    assert hubzarr.load(out)["expver"].tolist() == ["0001", "0005"]
