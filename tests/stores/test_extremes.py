@@ -51,7 +51,7 @@ def test_a_result_that_no_machine_holds_is_refused(tmp_path):
 
     whole = [lambda: ds[:], lambda: ds["v"], lambda: ds.static["mask"]]
     for read in (*whole, lambda: ds.sel(time=3), lambda: ds.window(2)):
-        with pytest.raises(hubzarr.HubzarrError, match="this machine's"):
+        with pytest.raises(hubzarr.HubzarrError, match="past the limit of"):
             read()
 
 
