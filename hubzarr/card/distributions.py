@@ -22,6 +22,7 @@ HEADINGS = ("Min", "Max", "Mean", "Std", "Missing")
 _MAX_COLUMNS = 100
 _FEW_LABELS = 32
 _FEW_STEPS = 16  # are listed even if they have no labels
+_COLOURS = 4  # a longer axis with no name may well be the height of a small image
 _TELLING = ("cell.?type", "label|class", "tissue", "disease", "donor|patient", "assay", "organism")
 
 
@@ -48,7 +49,9 @@ def label_counts(summary: Summary) -> list[tuple[str, int]]:
     if len(counts) > _FEW_LABELS and not (is_text and 2 * len(counts) <= counts.total()):
         return []
     named = ((format_value(k) if isinstance(k, bytes) else str(k), n) for k, n in counts.items())
-    return sorted(named, key=lambda pair: (-pair[1], pair[0]))
+    return sorted(
+        ((label or "(empty)", n) for label, n in named), key=lambda pair: (-pair[1], pair[0])
+    )
 
 
 def described(overview: Overview, split: Split) -> list[tuple[ColumnFacts, Summary]]:
@@ -65,12 +68,13 @@ def table_of(overview: Overview, split: Split, most: int) -> list[Line]:
     lines, room = [], most - len(ordered)
     for column, summary in ordered:
         lines.append(Line(column.name, False, column.units, cells_of(summary.statistics())))
-        dim = next((dim for dim, size in summary.channels.items() if 1 < size <= room), None)
-        if dim and (names := _channel_names(overview, split, column, dim, summary.channels[dim])):
-            along, room = summary.keeping(dim), room - len(names)
-            for at, name in enumerate(names):
-                own = along.placed(dim, np.array([at])).statistics()
-                lines.append(Line(name, True, "", cells_of(own)))
+        fitting = ((dim, size) for dim, size in summary.channels.items() if 1 < size <= room)
+        named = ((dim, _channel_names(overview, split, column, dim, size)) for dim, size in fitting)
+        dim, names = next((pair for pair in named if pair[1]), ("", []))
+        along, room = summary.keeping(dim or None), room - len(names)
+        for at, name in enumerate(names):
+            own = along.placed(dim, np.array([at])).statistics()
+            lines.append(Line(name, True, "", cells_of(own)))
     return lines
 
 
@@ -90,7 +94,8 @@ def _channel_names(
         prefix = "" if isinstance(labels[0], str | bytes) else f"{dim} "
         return [prefix + format_value(label) for label in labels]
     start = "[" + ":, " * column.kind.dims.index(dim) if UNNAMED.fullmatch(dim) else f"{dim}["
-    return [f"{start}{at}]" for at in range(size)] if size <= _FEW_STEPS else []
+    most = _FEW_STEPS if len(column.kind.shape) == 1 or not start.startswith("[") else _COLOURS
+    return [f"{start}{at}]" for at in range(size)] if size <= most else []
 
 
 def labelled(overview: Overview, split: Split) -> list[tuple[str, list[tuple[str, int]]]]:

@@ -65,6 +65,7 @@ def test_tensorstore_reads_stores_that_others_wrote(hub, tmp_path, zipping):
 
     with hubzarr.serve(REPO) as server:
         for url, driver in zip(server.stores.values(), ("zarr", "zarr3"), strict=True):
+            assert url.endswith(".zarr")
             array = by_tensorstore(url, driver)
             assert_same(array[6:9].read().result(), values[6:9])
             assert_same(array.read().result(), values)

@@ -79,6 +79,7 @@ def describe(overview: Overview, split: Split) -> Findings:
     regular = counts[(lengths >= low) & (lengths <= high)].sum()
     if 2 * regular < counts.sum():
         yield Fact("Step", f"irregular, with a median of {format_duration(step)}")
+        yield _marks(pieces, date)
         return
     is_gap = pieces.between > 1.5 * step
     always = pieces.complete and regular + is_gap.sum() == counts.sum()
@@ -97,6 +98,17 @@ def describe(overview: Overview, split: Split) -> Findings:
         figure.box("gap", left, 0, max(right - left, 1.5), 18, tip)
     figure.axis(18, date(first), f"a step is {name}", date(last))
     yield figure
+
+
+def _marks(pieces: _Pieces, date: Callable[[int], str]) -> Figure:
+    """Times that have no step, and so no gaps."""
+    figure, first, last = Figure("Time", "irregular", FULL), pieces.firsts[0], pieces.lasts.max()
+    figure.box("rule", 0, 0, FULL, 18)
+    places = (np.column_stack([pieces.firsts, pieces.lasts]) - first) / (last - first) * (FULL - 2)
+    for left, right in np.unique(places // 2 * 2, axis=0).tolist():
+        figure.box("bar", left, 0, right - left + 2, 18)
+    figure.axis(18, date(int(first)), "", date(int(last)))
+    return figure
 
 
 def _gaps(gaps: Ints, step: int, date: Callable[[int], str], complete: bool) -> str:

@@ -57,7 +57,7 @@ class Server:
             ) from None
         self._origin = f"http://{_HOST}:{listener.server_address[1]}"
         self.url = f"{self._origin}/{listener.secret}"
-        self.stores = {path: below(self.url, path) for path in site.entries}
+        self.stores = {path: below(self.url, root) for path, root in site.paths.items()}
         threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
 
     def __repr__(self) -> str:

@@ -39,8 +39,11 @@ class Site:
             )
         snapshot.check_together([*self.entries.values()])
         # A store keeps its URL when it is zipped, and some readers take a ".zip" for an archive.
-        zipped = (entry for entry in self.entries.values() if entry.path in entry.zips)
-        self._roots = {f"{stem(entry.path)}.zarr": entry for entry in zipped} | self.entries
+        self.paths = {path: path for path in self.entries}
+        for path, entry in self.entries.items():
+            if path in entry.zips and (unzipped := f"{stem(path)}.zarr") not in self.entries:
+                self.paths[path] = unzipped
+        self._roots = {root: self.entries[path] for path, root in self.paths.items()} | self.entries
         self._opened: Memo[PlainStore] = Memo(_OPEN_STORES)
         self._ahead = LookAhead()
 
@@ -48,7 +51,7 @@ class Site:
         """A file, or the paths that a group or the root leads to."""
         root = next((each for each in (path, *ancestors(path)) if each in self._roots), None)
         if root is None:
-            return None if path else [*self.entries]
+            return None if path else [*self.paths.values()]
         entry, key = self._roots[root], path[len(as_folder(root)) :]
         plain = self._opened.get(entry.path, lambda: self._open(entry))
         if key in plain.store.groups:  # zarr lists a group that is not the root of its store
@@ -74,11 +77,11 @@ class Site:
         images = [split for split in self._index.splits if split.convention == "ome"]
         split = (images or self._index.splits)[0]
         entry = split.stores()[0]
-        ways = _ways_to_open(entry, split.convention, below(url, entry.path))
+        ways = _ways_to_open(entry, split.convention, below(url, self.paths[entry.path]))
         return "\n".join(
             [
                 f"Serving {counted(len(self.entries), 'store')} of {self._snapshot.repo.label}:",
-                *(f"  {below(url, path)}" for path in self.entries),
+                *(f"  {below(url, path)}" for path in self.paths.values()),
                 "\nTo open one:",
                 *(f"  {reader:<14}{way}" for reader, way in ways),
             ]
