@@ -8,7 +8,6 @@ from typing import Any
 
 from hubzarr.errors import UsageError
 from hubzarr.indexing import catalog
-from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage import disk_cache, scratch
 from hubzarr.storage.hub.address import Token
 from hubzarr.storage.repo import Target
@@ -55,10 +54,8 @@ def view(
     from hubzarr.card.page import render_page
 
     name = os.path.abspath(os.path.expanduser(target))
-    if os.path.isfile(name):  # a zipped store is shown as the one store of its folder
-        folder, file = os.path.split(name)
-        snapshot = Snapshot.of(open_repo(folder))
-        index = catalog.build_index(snapshot, [file], skip=[*{*os.listdir(folder)} - {file}])
+    if os.path.isfile(name):
+        snapshot, index = catalog.open_zip(name)
     else:
         snapshot, index = catalog.open_index(open_repo(target, revision, token))
     overview = Overview.for_reader(snapshot, index)

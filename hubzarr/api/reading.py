@@ -1,5 +1,6 @@
 """``load``, ``open_zarr``, ``open_xarray`` and ``serve``."""
 
+import os
 import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -161,5 +162,7 @@ def serve(
     from hubzarr.read.adapters.http import Server
     from hubzarr.read.adapters.site import Site
 
+    if os.path.isfile(path := os.path.expanduser(target)):
+        return Server(Site(*catalog.open_zip(path)), port)
     repo = open_repo(target, revision, token, cache=DiskCache.at(cache, cache_size))
     return Server(Site(*catalog.open_index(repo, index)), port)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 from hubzarr._common.paths import ancestors, join
@@ -68,7 +68,9 @@ class Overview:
             snapshot.require_current(entry)
 
         try:
-            snapshot.check_together(measured := [e for e in index.stores() if e.statistics.get()])
+            entries = index.stores()
+            kept = gather(lambda entry: entry.statistics.get(), entries, _READERS)
+            snapshot.check_together(measured := [*compress(entries, kept)])
             gather(check, measured, _READERS)
         except DataError as error:
             overview.is_current = False

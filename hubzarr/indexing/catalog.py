@@ -21,6 +21,7 @@ from hubzarr.indexing.parsing import parse_index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import assets
+from hubzarr.storage.folder.repo import FolderRepo
 from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.repo import INDEX_FILE, Repo, Target
 from hubzarr.stores.discovery import find_stores
@@ -49,6 +50,13 @@ def open_index(
             f"`hubzarr index {repo.label} --output FILE`."
         ) from None
     return snapshot, parse_index(data, os.fspath(file), FolderTree(Path(file).parent).get)
+
+
+def open_zip(path: str) -> tuple[Snapshot, Index]:
+    """A zipped store on this machine, as the one store of its folder."""
+    folder, file = os.path.split(os.path.abspath(path))
+    snapshot = Snapshot.of(FolderRepo(folder))
+    return snapshot, build_index(snapshot, [file], skip=[*{*os.listdir(folder)} - {file}])
 
 
 def _own_index(snapshot: Snapshot) -> tuple[Snapshot, Index] | None:

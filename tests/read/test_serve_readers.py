@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import zipfile
 from urllib.parse import unquote
 
@@ -69,6 +70,15 @@ def test_tensorstore_reads_stores_that_others_wrote(hub, tmp_path, zipping):
             array = by_tensorstore(url, driver)
             assert_same(array[6:9].read().result(), values[6:9])
             assert_same(array.read().result(), values)
+
+
+def test_one_zip_is_served_alone(tmp_path):
+    zarr.create_array(tmp_path / "b.zarr", data=np.arange(5))
+    shutil.make_archive(tmp_path / "a.zarr", "zip", tmp_path / "b.zarr")
+
+    with hubzarr.serve(tmp_path / "a.zarr.zip") as server:
+        assert server.stores == {"a.zarr.zip": f"{server.url}/a.zarr"}
+        assert_same(by_tensorstore(f"{server.url}/a.zarr", "zarr3").read().result(), np.arange(5))
 
 
 def test_ome_zarr_reads_an_image_and_its_labels(hub, tmp_path):
