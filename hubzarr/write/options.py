@@ -135,7 +135,8 @@ def _ranges(splits: str | Mapping[str, slice | str] | None) -> tuple[Range, ...]
     if isinstance(splits, Mapping):
         pairs: list[tuple[Any, Any]] = [*splits.items()]
     else:
-        pairs = [item.partition("=")[::2] for item in re.split("[,;]", str(splits)) if item.strip()]
+        items = re.split(r"[,;](?! *\d{4}\b[^=,;]*(?:[,;]|$))", str(splits))  # not in "May 1, 2019"
+        pairs = [item.partition("=")[::2] for item in items if item.strip()]
     found = tuple(_range(str(name).strip(), ends) for name, ends in pairs or [("", splits)])
     names = [each.name for each in found]
     if ALL in names or len(set(names)) < len(names):
@@ -159,6 +160,8 @@ def _range(name: str, given: Any) -> Range:
 
 
 def _end(value: Any) -> str | None:
+    if getattr(value, "shape", None) == () and hasattr(value, "values"):  # a scalar of xarray's
+        value = value.values[()]
     text = "" if value is None else getattr(value, "isoformat", value.__str__)()
     return str(text).strip() or None
 

@@ -131,3 +131,11 @@ def test_what_zarr_has_no_form_for(tmp_path):
     copy = xr.open_zarr(tmp_path / "data.zarr")
     xr.testing.assert_equal(copy.t2m.set_index(cell=["y", "x"]), data.t2m)
     assert copy.kind.values.tolist() == ["a", "", "b"] * 4
+
+
+def test_times_with_a_zone_are_stored_in_utc(tmp_path):
+    times = pd.date_range("2020-03-29", periods=4, freq="h", tz="Europe/Berlin", name="time")
+
+    packed(pd.DataFrame({"v": range(4)}, times).to_xarray(), tmp_path / "out")
+
+    np.testing.assert_array_equal(hubzarr.load(tmp_path / "out")["time"], times.tz_convert(None))

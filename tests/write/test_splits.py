@@ -53,6 +53,19 @@ def test_one_store_is_three_splits_and_is_written_once(tmp_path):
     assert pq.read_table(folder / "viewer/arrays.parquet").num_rows == 4
 
 
+@pytest.mark.parametrize(
+    "splits",
+    [
+        "train=..Dec 31, 2019,test=Jan 1, 2020..",
+        {"train": slice(None, MONTHS.time[23]), "test": slice(MONTHS.time[24], None)},
+    ],
+)
+def test_ends_as_people_give_them(tmp_path, splits):
+    plan = hubzarr.pack(MONTHS, tmp_path / "out", splits=splits, dry_run=True)
+
+    assert plan.splits == {"train": 24, "test": 16}
+
+
 def test_a_range_is_a_dataset_like_any_other(tmp_path):
     folder = pack(tmp_path, source(tmp_path), splits=SPLITS)
     ds, times = hubzarr.load(folder, split="validation"), MONTHS.time.values[24:30]

@@ -57,7 +57,8 @@ def _add_variable(conversion: Conversion, path: str, variable: Any) -> None:
     variable = variable.to_base_variable()
     variable.encoding = {}
     if not isinstance(variable.dtype, np.dtype):  # one of pandas
-        variable = variable.copy(data=np.asarray(variable))
+        in_utc = variable.dtype.base if getattr(variable.dtype, "tz", None) else None
+        variable = variable.copy(data=np.asarray(variable.data, in_utc))
     corner = (slice(0, 1),) * variable.ndim
     is_object = variable.dtype.kind in "OT"
     first = Sliced.of(variable).read(corner).item() if is_object and variable.size else ""
