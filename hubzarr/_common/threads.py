@@ -8,7 +8,7 @@ at exit ours are first brought to rest: whatever may block for long goes inside 
 
 import atexit
 import contextlib
-import heapq
+import itertools
 import os
 import queue
 import threading
@@ -17,6 +17,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -235,39 +236,30 @@ def gather(function: Callable[[T], R], items: Sequence[T], width: int = 64) -> l
         results = []  # cancelled helpers linger in the queue and must not pin the results
 
 
-class Turns(Forkable):
-    """A semaphore that lets the waiter with the lowest priority number in first."""
+class Crew(Forkable):
+    """A few threads that are kept for one kind of work, and do the lowest priority number first."""
 
-    def __init__(self, places: int) -> None:
-        self._places = places
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         super().__init__()
 
     def reset(self) -> None:
-        self._lock, self._free = threading.Lock(), self._places
-        self._waiting: list[tuple[int, int, threading.Lock]] = []
+        self._tasks: queue.PriorityQueue[tuple[int, int, Callable[[], None]]]
+        self._tasks, self._numbers = queue.PriorityQueue(), itertools.count()
 
-    @contextlib.contextmanager
-    def take(self, priority: int) -> Iterator[None]:
-        gate = threading.Lock()
-        with self._lock:
-            if self._free:
-                self._free -= 1
-            else:
-                gate.acquire()
-                heapq.heappush(self._waiting, entry := (priority, id(gate), gate))
-        try:
+    def run(self, priority: int, function: Callable[[], R]) -> R:
+        future: Future[R] = Future()
+        if (number := next(self._numbers)) < self._threads:
+            run_apart(self._work)
+        self._tasks.put((priority, number, partial(_settle, future, function)))
+        return result_of(future)
+
+    def _work(self) -> None:
+        while True:
             with waiting():
-                gate.acquire()
-            yield
-        finally:
-            with self._lock:
-                if any(gate is other for _, _, other in self._waiting):  # interrupted in the queue
-                    self._waiting.remove(entry)
-                    heapq.heapify(self._waiting)
-                elif self._waiting:
-                    heapq.heappop(self._waiting)[2].release()
-                else:
-                    self._free += 1
+                *_, task = self._tasks.get()
+            task()
+            del task  # an idle thread must not pin a result
 
 
 class Memo(Forkable, Generic[R]):

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hubzarr._common.memory import require_memory, transient
-from hubzarr._common.threads import CORES, Turns, gather, result_of
+from hubzarr._common.threads import CORES, Crew, gather, result_of
 from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
 from hubzarr.arrays.documents import v3_array
 from hubzarr.arrays.dtypes import Array, Ints
@@ -45,9 +45,10 @@ class Readable(Protocol):
         """Return the outer product of the selection (default: all) as a new C-ordered array."""
 
 
-# Decoding takes turns, earliest read first, so that reads end one after another and the next
-# requests go out meanwhile. With small chunks, a second thread loses more to the GIL than it wins.
-_small_turns, _large_turns = Turns(1), Turns(CORES)
+# The earliest read is decoded first, so that reads end one after another and the next requests go
+# out meanwhile. With small chunks, a second thread loses more to the GIL than it wins. The threads
+# are always the same, since glibc keeps megabytes for each one that has run Blosc.
+_small_decoders, _large_decoders = Crew(1), Crew(CORES)
 
 
 class ZarrArray(StoredArray):
@@ -127,14 +128,16 @@ class ZarrArray(StoredArray):
                 (mine if claimed else theirs)[position] = future
         wanted = np.delete(np.arange(len(ids)), list(theirs))
         absent = np.ones(len(ids), bool)
-        turns = _small_turns if self.spec.chunk_bytes < _SMALL_CHUNK else _large_turns
+        decoders = _small_decoders if self.spec.chunk_bytes < _SMALL_CHUNK else _large_decoders
         failures: dict[int, Exception] = {}
 
         def deliver(asked: Ints, found: list[int], contents: list[Buffer]) -> None:
-            absent[positions := asked[found]] = False
-            with turns.take(visit.stamp):
+            def decode() -> dict[int, Exception]:
                 visit.check()
-                failures.update(self._decode(ids, positions.tolist(), contents, mine, target))
+                return self._decode(ids, asked[found].tolist(), contents, mine, target)
+
+            absent[asked[found]] = False
+            failures.update(decoders.run(visit.stamp, decode))
 
         try:
             self.fetch(ids[wanted], partial(deliver, wanted), visit)
