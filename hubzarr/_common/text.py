@@ -1,7 +1,8 @@
 """Sizes, counts and names, as people write and read them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from hubzarr.errors import UsageError
 
@@ -48,11 +49,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural(noun)}"
 
 
-def listed(names: Iterable[object], most: int = 12) -> str:
+def listed(names: Iterable[Any], most: int = 12, show: Callable[[Any], str] = repr) -> str:
     """Join names for a message, cutting a long list short."""
-    quoted = [repr(name) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest if quoted else "none"
+    every = [*names]
+    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(map(show, every[:most])) + rest if every else "none"
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

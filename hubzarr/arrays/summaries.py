@@ -77,12 +77,12 @@ class Summary:
             return Summary(tally, channels)
         return Summary(replace(tally, counts=self.tally.counts), channels, self.histogram)
 
-    def filled(self, size: int, value: Array, labels: bool = True) -> "Summary":
+    def filled(self, size: int, value: Array) -> "Summary":
         """With this value added until each channel has ``size`` values."""
         lacking = size - self.tally.count - self.tally.missing
         if not (total := sum(lacking.tolist())):
             return self
-        one = Summary.of(value.reshape(1), {}, labels)
+        one = Summary.of(value.reshape(1), {}, labels=True)
         rest, counts = _taken(one.tally, np.where(lacking > 0, 0, -1)), one.tally.counts
         counts = counts and Counter(dict.fromkeys(counts, total))
         rest = replace(rest, count=rest.count * lacking, missing=rest.missing * lacking)

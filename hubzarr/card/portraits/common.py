@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hubzarr._common.text import clip
+from hubzarr._common.text import clip, listed
 from hubzarr.card.figures import Figure
 from hubzarr.card.spelling import format_value
 
@@ -21,6 +21,4 @@ Findings = Iterator[Fact | Figure]
 
 
 def some_of(items: Sequence[object], most: int = 8) -> str:
-    """Join the first items, and count the rest."""
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(clip(format_value(item), 64) for item in items[:most]) + rest
+    return listed(items, most, lambda item: clip(format_value(item), 64)) if items else ""

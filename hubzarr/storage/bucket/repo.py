@@ -1,7 +1,6 @@
 """Write to a bucket. Its journal stands in for commits."""
 
 import contextlib
-import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,17 +16,17 @@ from hubzarr.storage.changes import Change, Put
 from hubzarr.storage.disk_cache import DiskCache
 from hubzarr.storage.hashes import Contents, File, changed
 from hubzarr.storage.hub.address import NoSuchRepoError
+from hubzarr.storage.hub.hosted import HostedRepo
 from hubzarr.storage.hub.tree import client_of
 from hubzarr.storage.repo import INDEX_FILE, BlobsLostError, MovedError, Repo
 from hubzarr.storage.tree import MemoryTree, Tree
 
 
-class BucketRepo(Repo):
+class BucketRepo(HostedRepo):
     """A dataset in a folder of a bucket."""
 
-    remote = hashed = True
     atomic = git_like = False
-    workers = 3
+    address: BucketAddress
 
     def __init__(
         self,
@@ -44,7 +43,7 @@ class BucketRepo(Repo):
         self.url = address.url
         self._creates, self._private = create, private
         self._neighbours: set[str] = set()
-        self._missing = self._unindexed = self._prepared = self._publishing = False
+        self._missing = self._unindexed = False
 
     def tree(self) -> BucketTree:
         return BucketTree(BucketResolver(self.address), "", cache=self._cache)
@@ -54,17 +53,6 @@ class BucketRepo(Repo):
 
     def identify(self, file: File, contents: Contents) -> File:
         return file.with_xet(contents)
-
-    def require_write_access(self) -> None:
-        self.address.require_token()
-
-    def portable(self) -> Repo:
-        repo = copy.copy(self)
-        repo.address = self.address.portable()
-        return repo
-
-    def secret(self) -> str | None:
-        return self.address.secret()
 
     def look(self) -> tuple[Tree, str | None]:
         client = client_of(self.address)
@@ -158,14 +146,8 @@ class BucketRepo(Repo):
             with contextlib.suppress(MovedError):
                 journal.sweep(self.address, None)
 
-    def remains(self) -> str:
+    def _left(self) -> str:
         if self._publishing:
-            state = (
-                f"The change to {self.label} may be unfinished. Meanwhile hubzarr reads a whole "
-                "version, and other readers may not find the stores that change."
-            )
-        elif self._prepared:
-            state = f"Nothing is published: whatever was sent is kept in {self.label}/{STAGE}."
-        else:
-            return ""
-        return f"{state} Once the cause is mended, the same command goes on from there."
+            return self._half_published()
+        sent = f"Nothing is published: whatever was sent is kept in {self.label}/{STAGE}."
+        return sent if self._prepared else ""

@@ -1,6 +1,5 @@
 """Write to a repo on the Hub."""
 
-import copy
 import re
 import time
 from collections import deque
@@ -21,9 +20,10 @@ from hubzarr.storage.hub.address import (
     RejectedError,
     UnansweredError,
 )
+from hubzarr.storage.hub.hosted import HostedRepo
 from hubzarr.storage.hub.links import Resolver
 from hubzarr.storage.hub.tree import HubTree, client_of
-from hubzarr.storage.repo import MovedError, Repo, retried
+from hubzarr.storage.repo import MovedError, retried
 from hubzarr.storage.retries import Retries
 from hubzarr.storage.scratch import temporary_folder
 from hubzarr.storage.tree import MemoryTree, Tree
@@ -37,11 +37,10 @@ COMMITS_PER_HOUR = 120  # the Hub's least known allowance is 128
 _CHECKS = 3
 
 
-class HubRepo(Repo):
+class HubRepo(HostedRepo):
     """One branch of a dataset repo. What needs the Hub's client imports it late, as it is slow."""
 
-    remote = hashed = atomic = True
-    workers = 3  # so that shards are packed while others are being sent
+    atomic = True
     revision: str
 
     def __init__(
@@ -69,7 +68,7 @@ class HubRepo(Repo):
         self._repo_missing = self._branch_missing = self._repo_seen = False
         self._may_stage = True
         # What this command has left in the repo.
-        self._created = self._prepared = self._publishing = False
+        self._created = False
         self._staging: str | None = None
 
     @property
@@ -89,9 +88,6 @@ class HubRepo(Repo):
             return bool(self._client.head(commit))
         except NoSuchRevisionError:
             return False
-
-    def require_write_access(self) -> None:
-        self.address.require_token()
 
     def require_valid_card(self, readme: bytes) -> None:
         from hubzarr.storage.hub import operations
@@ -147,14 +143,6 @@ class HubRepo(Repo):
                 **client.repo, branch=branch, revision=start, exist_ok=True
             ),
         )
-
-    def portable(self) -> Repo:
-        repo = copy.copy(self)
-        repo.address = self.address.portable()
-        return repo
-
-    def secret(self) -> str | None:
-        return self.address.secret()
 
     def deliver(self, files: Sequence[tuple[File, Path]], run: str) -> list[Put]:
         from hubzarr.storage.hub import operations
@@ -244,14 +232,11 @@ class HubRepo(Repo):
         if self._pull_request is not None:
             self._pull_request.publish()
 
-    def remains(self) -> str:
+    def _left(self) -> str:
         if self._pull_request is not None and not self._opens_pr:
             state = f"The pull request {self.url} is unfinished: close it, as a new run opens one."
         elif self._publishing:
-            state = (
-                f"The change to {self.label} may be unfinished. Meanwhile hubzarr reads a whole "
-                "version, and other readers may not find the stores that change."
-            )
+            state = self._half_published()
         elif self._created:
             state = f"Nothing is published: {self.label} was created with only {ATTRIBUTES_FILE}."
         elif self._prepared or self._staging:
@@ -260,7 +245,7 @@ class HubRepo(Repo):
             return ""
         if self._staging:
             state += f" The shards sent so far are kept on the branch {self._staging}."
-        return f"{state} Once the cause is mended, the same command goes on from there."
+        return state
 
     def staged(self, name: str) -> Mapping[str, Put]:
         if self._repo_missing:
