@@ -25,7 +25,7 @@ from hubzarr.stores.store import Store
 from hubzarr.write import episodes
 from hubzarr.write.combining import by_name, combine
 from hubzarr.write.growing import fitting
-from hubzarr.write.growing.keys import Keys, ranked
+from hubzarr.write.keys import Keys, ranked
 
 OTHER_SOURCE = (
     "Give the sources of the whole store, with all that was added to it. If these have newer "

@@ -16,7 +16,7 @@ from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.stores.discovery import find_stores
 from hubzarr.stores.scanning import Scanner
 from hubzarr.write.drafts import Draft
-from hubzarr.write.growing.keys import Keys, ranked
+from hubzarr.write.keys import Keys, ranked
 from hubzarr.write.uploads import StoreUpload
 
 UPDATE_ADVICE = "To add new rows, correct changed ones and keep the rest, pass --update."

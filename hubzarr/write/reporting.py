@@ -29,7 +29,7 @@ from hubzarr.write.plan import ArrayPlan, Plan, StorePlan
 from hubzarr.write.replacing import losses
 from hubzarr.write.splits import Outcome
 from hubzarr.write.timeline import time_warnings
-from hubzarr.write.uploads import StoreUpload, Tally
+from hubzarr.write.uploads import RowCounts, StoreUpload
 
 COSTLY_ROW_BYTES = 64 * 10**6
 _DEFAULT_MEMORY = 256 * 10**6
@@ -264,12 +264,12 @@ def _store_plan(upload: StoreUpload) -> StorePlan:
     )
 
 
-def _whole_tally(upload: StoreUpload) -> Tally:
+def _whole_tally(upload: StoreUpload) -> RowCounts:
     """For a store that is sent as a whole, whose rows are not compared."""
     before, after = upload.rows_before, upload.draft.schema.count
     if not upload.moves:
-        return Tally(skipped=after)
-    return Tally(added=max(after - before, 0), replaced=min(before, after))
+        return RowCounts(skipped=after)
+    return RowCounts(added=max(after - before, 0), replaced=min(before, after))
 
 
 def _load_line(repo: Repo, upload: StoreUpload, ranges: Collection[str]) -> str:

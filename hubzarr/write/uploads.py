@@ -28,7 +28,7 @@ _NOT_LAID_OUT = Layout({}, (), (), 0)
 
 
 @dataclass(frozen=True)
-class Tally:
+class RowCounts:
     """What an append or an update does to the rows of a store."""
 
     added: int = 0
@@ -52,7 +52,7 @@ class StoreUpload:
     base: str = ""  # its path in the repo, without an extension
     layout: Layout = _NOT_LAID_OUT
     unindexed: Entry | None = None  # a store at its path that the index does not list
-    tally: Tally | None = None  # for an append or an update
+    tally: RowCounts | None = None  # for an append or an update
     by_coordinate: bool = False  # whether its rows were placed by what the split holds
     edges: tuple[int, ...] = ()  # of the spans of rows to measure; none for no statistics
     gauges: Mapping[str, Sequence[Gauge]] = field(default_factory=dict)  # by column

@@ -22,7 +22,7 @@ from hubzarr.write.growing.fitting import MisfitError
 from hubzarr.write.growing.splicing import Arrival, Splice, spliced
 from hubzarr.write.options import Options
 from hubzarr.write.replacing import UPDATE_ADVICE
-from hubzarr.write.uploads import Action, StoreUpload, Tally
+from hubzarr.write.uploads import Action, RowCounts, StoreUpload
 
 _WAY_OUT = "Upload it under a new name instead, without --append"
 
@@ -60,7 +60,7 @@ def append(
     assert draft is not None
     rows = entry.rows if entry else 0
     added = range(rows, draft.schema.count)
-    tally = Tally(added=len(added), skipped=skipped, changed=added)
+    tally = RowCounts(added=len(added), skipped=skipped, changed=added)
     if entry is None:
         return StoreUpload(draft, record, None, "add", notes, tally=tally)
     action: Action = "unchanged" if record.appended == before else "append"

@@ -21,7 +21,7 @@ from hubzarr.write.growing.changes import Changes, compare
 from hubzarr.write.growing.fitting import MisfitError
 from hubzarr.write.growing.packed import keeping
 from hubzarr.write.recoding import InexactError
-from hubzarr.write.uploads import Tally
+from hubzarr.write.uploads import RowCounts
 
 _LARGEST_REWRITE = 256 * 2**20
 _READ_BYTES = 64 * 2**20
@@ -56,7 +56,7 @@ def _union(rows: Iterable[Ints]) -> Ints:
     return np.unique(np.concatenate([np.empty(0, np.int64), *rows]))
 
 
-def spliced(old: Draft, splice: Splice, row_dim: str | int | None) -> tuple[Draft, Tally]:
+def spliced(old: Draft, splice: Splice, row_dim: str | int | None) -> tuple[Draft, RowCounts]:
     """Raises ``MisfitError`` for whatever would not read back the same."""
     sources = [arrival.draft for arrival in splice.arrivals]
     old = fitting.with_far_dates(old, sources)
@@ -86,7 +86,7 @@ def spliced(old: Draft, splice: Splice, row_dim: str | int | None) -> tuple[Draf
     replaced = _union(each.rows for each in changes.values())
     first = min([splice.count, *splice.added.starts[:1], *replaced[:1]])
     last = splice.count - 1 if splice.added or not len(replaced) else replaced[-1]
-    return draft, Tally(
+    return draft, RowCounts(
         added=len(splice.added),
         replaced=len(replaced),
         skipped=len(splice.matched(splice.arrivals)) - len(replaced),

@@ -20,9 +20,9 @@ from hubzarr.stores.record import Record
 from hubzarr.write.drafts import Draft
 from hubzarr.write.growing import fitting, packed, variables
 from hubzarr.write.growing.cheap import cheap_to_grow
-from hubzarr.write.growing.keys import Keys, ranked, require_coordinate, require_distinct
 from hubzarr.write.growing.routing import AmbiguousError, Target, arrange, direction, route
 from hubzarr.write.growing.splicing import Arrival, Splice, spliced
+from hubzarr.write.keys import Keys, ranked, require_coordinate, require_distinct
 from hubzarr.write.options import Options
 from hubzarr.write.uploads import StoreUpload
 
