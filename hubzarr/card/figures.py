@@ -81,7 +81,7 @@ def histogram(
     return figure
 
 
-def bars(title: str, note: str, counts: Sequence[tuple[str, int]], most: int = 8) -> Figure:
+def bars(title: str, note: str, counts: Sequence[tuple[str, int]], most: int = 10) -> Figure:
     """The commonest labels, from counts in descending order."""
     shown = [*counts]
     if len(counts) > most:

@@ -34,6 +34,7 @@ def draw_picture(
     split, figures = overview.example, []
     if preview := previews.get(split.key):
         columns = [c for c in first_columns(split, MAX_COLUMNS) if c.name in preview.images]
+        columns.sort(key=lambda column: not column.units)  # quantities before flags and masks
         figures += [_strip(split, preview, column) for column in columns[:_MAX_STRIPS]]
     for portrait in portraits:
         if portrait.config == split.config and split.name in portrait.splits:
@@ -103,7 +104,7 @@ def _caption(cell: Any) -> str:
     if not cell.is_valid:
         return ""
     if pa.types.is_timestamp(cell.type):  # as_py() would import pandas
-        return format_value(np.datetime64(cell.value, cell.type.unit))
+        return format_value(np.datetime64(cell.value, cell.type.unit).astype("M8[s]"))
     if pa.types.is_duration(cell.type):
         return format_value(np.timedelta64(cell.value, cell.type.unit))
     return format_value(cell.as_py())
