@@ -53,7 +53,11 @@ def portions_of_stores(snapshot: Snapshot, scanner: Scanner, sources: Sequence[S
             warn(warning)
         for error in store.unreadable.values():
             raise error
-    if found := _by_coordinate(opened, snapshot):
+    if found := _by_coordinate(opened, snapshot.entries, snapshot):
+        return found
+    # Where stores overlap, as tiles do, the one that a source is named like took the others too.
+    namesakes = [entry for source in opened for entry in _namesakes(source, snapshot.entries)]
+    if len(namesakes) == 1 < len(opened) and (found := _by_coordinate(opened, namesakes, snapshot)):
         return found
     if entry := _appended_to([*opened], snapshot.entries):
         return [(entry, _end_to_end([_as_uploaded(s, entry) for s in opened.values()], entry))]
@@ -65,9 +69,11 @@ def _namesakes(source: Source, entries: Sequence[Entry]) -> list[Entry]:
     return named(source.name, entries) or named(basename(source.name), entries)
 
 
-def _by_coordinate(opened: _Opened, snapshot: Snapshot) -> Portions | None:
+def _by_coordinate(
+    opened: _Opened, entries: Sequence[Entry], snapshot: Snapshot
+) -> Portions | None:
     """As an update places rows. None if each source is a store, or if a row has several places."""
-    sources, entries = by_name([*opened]), snapshot.entries
+    sources = by_name([*opened])
     having = (e for e in entries if all(e.schema.coordinate in s.arrays for s in opened.values()))
     if not sources or (first := next(having, None)) is None:
         return None

@@ -88,6 +88,16 @@ def test_verify_finds_rows_as_an_update_does(tmp_path, stores):
     assert "and nan in the sources" in problem(*paths)
 
 
+def test_verify_follows_the_update_of_one_tile(tmp_path):
+    tiles = {"east": series(range(4)).assign_coords(x=[5, 6, 7]), "west": series(range(4))}
+    paths = [written(tile, tmp_path / f"{name}.nc") for name, tile in tiles.items()]
+    hubzarr.pack(paths, out := tmp_path / "out", join="position", preview=False)
+    later = written(series([3, 4], version=1), tmp_path / "x.nc")
+    hubzarr.pack(later, out, update=True, name="west")
+
+    assert hubzarr.verify(out, source=[paths[1], later]).compared_arrays == 3
+
+
 def test_verify_follows_episodes_that_were_appended(tmp_path):
     for name, lengths in {"a": (3, 2), "b": (4, 1)}.items():
         with h5py.File(tmp_path / f"{name}.h5", "w") as file:
