@@ -7,12 +7,15 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 
+from hubzarr._common.threads import Later
 from hubzarr.arrays.dtypes import Ints
+from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import overlapping
 from hubzarr.storage import blobs
 from hubzarr.storage.changes import is_metadata
@@ -131,11 +134,18 @@ class ShardTask(Task):
             return None
         if (known := self.array.known_sizes(ids)) is not None:  # one pass writes and hashes it
             digest = hashlib.sha256(table := sharding.build_table(coords, known))
-            out.write(table)
-            for chunks in batches:
-                for part in chunks.parts:
+
+            def keep(parts: Sequence[Buffer]) -> None:
+                for part in parts:
                     out.write(part)
                     digest.update(part)
+
+            # That needs no GIL, so it goes on while the next chunks are read.
+            keeping = Later[object](partial(out.write, table))
+            for chunks in batches:
+                keeping.result()
+                (keeping := Later(partial(keep, chunks.parts))).start()
+            keeping.result()
             return digest.hexdigest()
         out.write(bytes(sharding.table_bytes))
         sizes: list[int] = []
