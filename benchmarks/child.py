@@ -45,6 +45,8 @@ def _peak_memory() -> int:
 
 def main(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
+    for module in job["imports"]:
+        import_module(module)
     if job["warm_up"] is not None:
         _consume(_call(job["contender"], job["arguments"] | job["warm_up"]), float("inf"))
     started = time.monotonic()

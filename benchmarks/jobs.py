@@ -33,6 +33,7 @@ class Job:
     limit: float = math.inf
     link: Link | None = None
     hub_seconds: float | None = None
+    imports: tuple[str, ...] = ()  # off the clock, for a job with no warm-up
 
     @property
     def shuffles(self) -> bool:

@@ -13,13 +13,14 @@ from benchmarks.session import Session
 from benchmarks.workloads import TILES, WEATHER, Workload
 
 PURE, MEASURED, PEER = "hubzarr, no statistics", "hubzarr", "tensorstore"
+_LIBRARIES = {"ours.pack": "hubzarr.api.writing", "tensorstore.pack": "tensorstore"}
 
 
 def run(session: Session) -> list[Table]:
     table = Table(
         "Packing",
         "Loose v2 to the same v3 shards. hubzarr's time includes hashes, index, card and preview. "
-        "Each run is the first of a new process, with no warm-up, so imports count.",
+        "Each run is the first of a new process that has done its imports.",
     )
     for kind, pure_target, target in ((WEATHER, 3, 1), (TILES, 1.5, None)):
         workload = session.workload(kind)
@@ -46,7 +47,8 @@ def run(session: Session) -> list[Table]:
 def _once(session: Session, contender: str, workload: Workload, **options: Any) -> Run:
     with tempfile.TemporaryDirectory(dir=session.work) as name:
         target = Path(name, "packed")
-        job = Job(contender, {"source": workload.store, "target": target, **options})
+        arguments = {"source": workload.store, "target": target, **options}
+        job = Job(contender, arguments, imports=(_LIBRARIES[contender],))
         # Or this run would pay for writing back the files of an earlier one.
         os.sync()
         result = jobs.run(job, session.hub)
