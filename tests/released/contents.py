@@ -7,6 +7,7 @@ import numpy as np
 import hubzarr
 
 RELEASE = Path(__file__).parent / "0.1.0"
+FORMAT_2 = Path(__file__).parent / "format_2"
 
 
 def plain(value):
@@ -44,6 +45,13 @@ def contents(target, name, **options):
         "static": {name: typed(values) for name, values in dataset.static.items()},
         "rows": [{name: typed(value) for name, value in row.items()} for row in dataset],
     }
+
+
+def figures(target, name, columns, **options):
+    """The statistics of these columns of numbers."""
+    config, split = name.split("/")
+    found = hubzarr.load(target, config, split=split, **options).statistics(columns)
+    return {n: [*map(float, (s.count, s.min, s.max, s.mean, s.std))] for n, s in found.items()}
 
 
 def files(folder):
