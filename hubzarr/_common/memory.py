@@ -4,7 +4,7 @@ import math
 import mmap
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,8 @@ from hubzarr.errors import DataError
 _MACHINE_BYTES = (
     2**40 if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 )
+Allocate = Callable[[Sequence[int], np.dtype[Any]], npt.NDArray[Any]]
+
 _MAPPED_BYTES = 2**21
 
 
@@ -30,6 +32,14 @@ def require_memory(size: float, what: str, way_out: str = "Read it in parts") ->
             f"{what} would take {format_size(size)}, past the limit of this machine's "
             f"{format_size(_MACHINE_BYTES)} of memory. {way_out}."
         )
+
+
+def cast(values: npt.NDArray[Any], dtype: np.dtype[Any], empty: Allocate) -> npt.NDArray[Any]:
+    """``astype`` into memory of the caller's choice, and with no needless copy."""
+    if values.dtype == dtype or type(values) is not np.ndarray:
+        return values.astype(dtype, copy=False)
+    np.copyto(out := empty(values.shape, dtype), values, casting="unsafe")
+    return out
 
 
 def transient(shape: Sequence[int], dtype: np.dtype[Any]) -> npt.NDArray[Any]:

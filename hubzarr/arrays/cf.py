@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from hubzarr._common.jsonio import Json
+from hubzarr._common.memory import Allocate, cast
 from hubzarr.arrays import cf_attributes, times
 from hubzarr.arrays.cf_attributes import fill_attribute, finite, number
 from hubzarr.arrays.dtypes import Array, DType
@@ -52,7 +53,9 @@ class Coding:
             return stored
         return np.ascontiguousarray(stored).view(f"S{self.characters}")[..., 0]
 
-    def decode(self, stored: Array, dtype: DType | None = None) -> Array:
+    def decode(
+        self, stored: Array, dtype: DType | None = None, empty: Allocate = np.empty
+    ) -> Array:
         """Decode ``stored``, which may be overwritten. ``dtype`` may ask for cftime dates."""
         if stored.dtype.kind in "SUO":
             return self._decode_text(self.strings(stored))
@@ -60,14 +63,14 @@ class Coding:
         values = stored.view(self.view) if self.view else stored
         missing = self.missing(values) if self.mask else None
         if self.scale is not None or self.offset is not None:
-            values = values.astype(decoded if decoded.kind in "fc" else np.float64, copy=False)
+            values = cast(values, decoded if decoded.kind in "fc" else np.dtype(np.float64), empty)
             if self.scale is not None:
                 values *= self.scale
             if self.offset is not None:
                 values += self.offset
         if self.units is not None:
             return self._decode_times(values, missing, decoded if dtype is None else dtype)
-        values = values.astype(decoded, copy=False)
+        values = cast(values, decoded, empty)
         if missing is not None:
             np.copyto(values, np.nan, where=missing)
         return values

@@ -225,7 +225,7 @@ class Cf(Dense):
         if not self.setting.decode:
             return self._coding.strings(stored)
         with decoding(self.array("array").label):
-            return self._coding.decode(stored, self.setting.dtype)
+            return self._coding.decode(stored, self.setting.dtype, visit.empty)
 
 
 @contextmanager

@@ -36,6 +36,7 @@ class Mixing:
     cuts: Ints  # the items at which blocks start
     pool: int  # items
     block: int = 0  # where items repeat there are no cuts, and a block is so many of them
+    grain: int = 0  # where blocks would be too many, they are long, and mixed in pieces this long
 
     def arrange(self, runs: Runs, epoch: int) -> "Order":
         mixing = replace(self, seed=(*self.seed, epoch))
@@ -78,21 +79,34 @@ class Order:
     @cached_property
     def _pool_bounds(self) -> Ints:
         assert self.mixing is not None
-        pools = min(ceil_div(len(self.runs), self.mixing.pool), len(self.block_bounds) - 1)
+        mixing = self.mixing
+        size = mixing.pool * mixing.block // mixing.grain if mixing.grain else mixing.pool
+        pools = min(ceil_div(len(self.runs), size), len(self.block_bounds) - 1)
         return split_points(self.block_bounds, max(pools, 1))
 
     def _pool(self, number: int) -> Ints:
         """The items of one pool, in the order in which they are handed out."""
         assert self.mixing is not None
         ids = self.runs.slice(*self._pool_bounds[number : number + 2].tolist()).ids()
-        return ids[permutation(len(ids), (*self.mixing.seed, number))]
+        seed, grain = (*self.mixing.seed, number), self.mixing.grain
+        order = permutation(len(ids), seed)
+        if grain:
+            turns = permutation(ceil_div(len(ids), grain), (*seed, 0)) // (
+                self.mixing.pool // grain
+            )
+            order = order[np.argsort(turns[order // grain], kind="stable")]
+        return ids[order]
 
     def pools(self, position: int) -> Iterator[Ints]:
         """The items of a mixed order from ``position`` on, a pool at a time."""
         start, stop = self._span[0] + position, self._span[1]
         for number, (low, high) in enumerate(itertools.pairwise(self._pool_bounds.tolist())):
             if max(low, start) < min(high, stop):
-                yield self._pool(number)[max(start - low, 0) : stop - low]
+                ids, first = self._pool(number), max(start - low, 0)
+                assert self.mixing is not None
+                step = self.mixing.pool if self.mixing.grain else len(ids)
+                for at in range(first - first % step, min(stop, high) - low, step):
+                    yield ids[max(at, first) : min(at + step, stop - low)]
 
     def at(self, positions: Ints) -> Ints:
         if self.mixing is None:

@@ -101,6 +101,8 @@ class Output:
 
     def _columns(self, block: Block) -> Block:
         columns = {name: field.of(block.columns) for name, field in self.fields.items()}
+        if block.index is None:
+            columns = {name: value_ops.unshared(values) for name, values in columns.items()}
         return Block(columns, block.count, block.index)
 
     def _finish(self, name: str, values: Values) -> Any:
@@ -112,8 +114,8 @@ class Output:
         return self._join([self._columns(block).batch() for block in blocks])
 
     def _join(self, parts: list[dict[str, Values]]) -> Row:
-        joined = {
-            name: value_ops.concatenate([part[name] for part in parts]) for name in self.fields
+        joined = {  # each column is let go of once it is copied
+            name: value_ops.concatenate([part.pop(name) for part in parts]) for name in self.fields
         }
         batch = {name: self._finish(name, values) for name, values in joined.items()}
         for step in self.maps:

@@ -31,6 +31,11 @@ _HEAVY_RATIO = 4  # a column is heavy unless the heaviest has more than this man
 _DRAWN_TO_CHUNK = 1.5
 _OVERFETCH = 1.25  # a read may decode this many times what it holds
 _BLOCK_TO_REACH = 4  # a block is this many times as long as its windows reach into the next
+_THRIFTY_TO_REACH = 2.5  # or at least this, so that an epoch fetches 1.4 times its bytes
+_MOST_LISTED_BLOCKS = 2**20  # of patches that overlap; more of them share a longer block
+_LONGEST_BLOCK = 2**16
+_DENSE = 16  # patches overlap so that they hold this many times the bytes of their frame
+_SORTING_BYTES = 24  # for each item of a pool, which tells only in a long one
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,11 @@ class Budget:
     @property
     def cache(self) -> int:
         return self.total // 4
+
+    @property
+    def kept(self) -> int:
+        """Stored bytes that stay at hand, in the cache or the spool, for the reads that follow."""
+        return self.total // 3
 
     @property
     def read(self) -> int:
@@ -238,11 +248,12 @@ class Scheduler:
             self.require_room(part)
         part = max(parts, key=lambda part: self._profile(part).item_bytes)
         profile, jumps = self._profile(part), np.flatnonzero(np.diff(ascending) > 1) + 1
-        held = len(ids) * profile.item_bytes
+        held, copied = len(ids) * profile.item_bytes, 0.0
         if self.items.span > 1:
             held = self._held_bytes(part, np.diff(jumps, prepend=0, append=len(ids)))
+            copied = self._held_bytes(part, np.ones(1, np.int64))  # a lone window needs no copy
         if (
-            held > self.budget.reads
+            held + copied > self.budget.reads
             and not at_once
             and len(ids) > 1
             and self._is_divisible(ids, profile)
@@ -255,7 +266,7 @@ class Scheduler:
         apart = np.minimum(apart, max(profile.heavy_slab_bytes, profile.decoded_bytes))
         decoded = max(len(ids) * profile.decoded_bytes, apart.sum())
         if decoded <= max(_OVERFETCH * held, 2 * self.budget.read):
-            yield Read(ids, held)
+            yield Read(ids, held + _SORTING_BYTES * max(len(ids) - _USUAL_POOL_ITEMS, 0))
             return
         ascending, order = np.unique(ids, return_inverse=True)
         loads = np.diff(ascending, prepend=ascending[0] - 1) * profile.decoded_bytes
@@ -316,25 +327,74 @@ class Scheduler:
         pool_items = min(buffer_size or _USUAL_POOL_ITEMS, room_items, count)
         least_items = self._least_block(parts, item_bytes)
         block = block_items(pool_items, room_items, item_bytes, profiles[0].heavy, least_items)
+        if thrifty := self._thrifty_block(parts, runs):
+            block = max(block, thrifty)
         if drawn is not None or not runs.ascends:
             # A block shares a chunk with each neighbour, so it must be longer than one.
             chunk = profiles[0].step * profiles[0].items_per_row / self.items.copies
-            size = math.ceil(min(max(block, _DRAWN_TO_CHUNK * chunk), room_items))
+            size = math.ceil(min(max(block, _DRAWN_TO_CHUNK * chunk), max(room_items, thrifty)))
+            if 2 * count > len(runs):
+                self._warn_of_refetching(parts, runs, size * self.items.copies)
             pool_items = max(pool_items, min(_BLOCKS_IN_A_POOL * size, room_items))
             return Mixing((seed,), np.empty(0, np.int64), pool_items, size)
+        if count > _MOST_LISTED_BLOCKS * block and _DENSE * profiles[0].decoded_bytes < item_bytes:
+            grain = math.ceil(block)
+            size = grain * ceil_div(min(count // _MOST_LISTED_BLOCKS, _LONGEST_BLOCK), grain)
+            _require_few(count // size)
+            pool_items = grain * max(pool_items // grain, 1)
+            return Mixing((seed,), np.empty(0, np.int64), pool_items, size, grain)
         rows = self.items.covered(runs)
         span = range(rows.starts[0], rows.stops[-1])
         cuts = distinct(np.concatenate([self._cuts(p, block * item_bytes, span) for p in parts]))
         typical = len(runs) / max(len(Order(runs).chunk_bounds(cuts)) - 1, 1)
         if len(runs) > room_items and room_items < 2 * typical:
+            cause = "windows are so long" if thrifty else "chunks are so large"
+            way_out = "select fewer values" if thrifty else "upload again with smaller --chunks"
             warn(
-                "The chunks are so large beside max_memory that shuffle() holds one block at a "
-                "time and mixes little. Raise max_memory, or upload again with smaller --chunks."
+                f"The {cause} beside max_memory that shuffle() holds one block at a time and "
+                f"mixes little. Raise max_memory, or {way_out}."
             )
+        self._warn_of_refetching(parts, runs, (cuts[-1] - cuts[0]) / max(len(cuts) - 1, 1))
         # However small the buffer, a batch should draw on many places.
         blocks = 2 * _FEWEST_BLOCKS if buffer_size else _BLOCKS_IN_A_POOL
         pool_items = max(pool_items, min(math.ceil(blocks * typical), room_items))
         return Mixing((seed,), cuts, pool_items)
+
+    def _stored_bytes(self, part: Part, rows: float) -> float:
+        """At most what so many rows take as they are stored."""
+        profile = self._profile(part)
+        decoded = profile.decoded_bytes * profile.items_per_row
+        return rows * min(part.entry.bytes / part.entry.rows, decoded)
+
+    def _is_kept(self, parts: list[Part], runs: Runs) -> bool:
+        rows = len(self.items.covered(runs.distinct()))
+        return self._stored_bytes(parts[0], rows) <= self.budget.kept
+
+    def _thrifty_block(self, parts: list[Part], runs: Runs) -> float:
+        """Too many windows to hold at once may still share rows that are kept as stored."""
+        if not self.items.thrifty or self._is_kept(parts, runs):
+            return 0
+        first = self._profile(parts[0])
+        reach = ceil_div(self.items.span - 1, first.step)
+        rows = math.ceil(_THRIFTY_TO_REACH * reach) * first.step
+        fits = self._stored_bytes(parts[0], rows + reach * first.step) <= self.budget.kept
+        return rows * first.items_per_row + 0.5 if fits and rows else 0
+
+    def _warn_of_refetching(self, parts: list[Part], runs: Runs, block: float) -> None:
+        """A block fetches the rows that its windows reach, and the rest of its last chunks."""
+        table, first = self.items.table, self._profile(parts[0])
+        if not table.remote or table.cached or not self.names or self._is_kept(parts, runs):
+            return
+        lengths, rows = np.array([max(round(block), 1)]), max(block / first.items_per_row, 1)
+        times = self._held_bytes(parts[0], lengths) / (lengths[0] * first.item_bytes)
+        times += (first.step - 1) / rows * (self.items.span > 1 or rows < first.step / 2)
+        if times > 2:
+            by_offsets = self.items.span > 1 and not self.items.thrifty
+            warn(
+                f"Each shuffled epoch fetches its chunks about {times:.0f} times, since max_memory "
+                "holds too few neighbours. Load with cache=True to fetch them once, or raise "
+                f"max_memory.{' window(offsets=) mixes less to fetch less.' * by_offsets}"
+            )
 
     def _least_block(self, parts: list[Part], item_bytes: float) -> float:
         """The items that a block needs so that it does not mostly fetch its neighbours' bytes."""

@@ -64,6 +64,7 @@ class Table:
         # With no commit to pin, only opening a store shows whether the index still describes it.
         self.trust_extents = snapshot is None or snapshot.repo.hashed
         self.remote = snapshot is not None and snapshot.tree.remote
+        self.cached = snapshot is not None and snapshot.tree.cached
         self._open_store, self._snapshot = open_store, snapshot
         self.joins, self.alignment = JoinWatch(label, split), Alignment(split, open_store)
         self._page_starts = [0, *itertools.accumulate(page.rows for page in split.pages)]

@@ -169,6 +169,16 @@ def concatenate(parts: Sequence[Values]) -> Values:
     return Csr(data, indices, np.append(0, np.cumsum(lengths)), sparse[0].width)
 
 
+def unshared(values: Held) -> Held:
+    """Windows that share no row are a view of their rows, and need no copy."""
+    if not isinstance(values, Deferred) or (index := values.index) is None:
+        return values
+    rows = values.values
+    if isinstance(rows, Csr) or index.size != len(rows) or (np.diff(index.ravel()) != 1).any():
+        return values
+    return Deferred(rows.reshape(*index.shape, *rows.shape[1:]), None, values.converts)
+
+
 def _joined(parts: Sequence[Held]) -> Held:
     deferred = [Deferred.of(part) for part in parts]
     values = concatenate([part.values for part in deferred])

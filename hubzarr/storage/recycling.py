@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hubzarr._common.memory import transient
 from hubzarr.arrays.dtypes import Array, DType
 
 _SMALLEST = 2**18
@@ -47,7 +48,7 @@ class Recycler:
                 freed += len(self._free.popleft())
         except IndexError:
             pass
-        return np.empty(size * 9 // 8, np.uint8)  # so that a slightly larger result fits later
+        return transient([size * 9 // 8], np.dtype(np.uint8))  # a slightly larger result fits later
 
     def keep(self, memory: Array) -> None:
         self._free.append(memory)

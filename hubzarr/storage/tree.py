@@ -84,6 +84,7 @@ class Tree(ABC):
     """
 
     remote = False
+    cached = False  # whether what is fetched stays on disk
     """Whether a read mostly waits, so that many should be under way at once."""
     commit: str | None = None
     """The version that it reads, in a place that has versions, once that is known."""

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hubzarr._common.memory import require_memory, transient
+from hubzarr._common.memory import require_memory
 from hubzarr._common.threads import CORES, Crew, gather, result_of
 from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
 from hubzarr.arrays.documents import v3_array
@@ -198,8 +198,7 @@ class _Result:
 
     def __init__(self, spec: ArraySpec, shape: Shape, axes: list[Projection], visit: Visit) -> None:
         self._spec, self._shape, self._axes = spec, shape, axes
-        fresh = transient if visit.transient else np.empty
-        self._allocate = visit.cache.recycler.empty if visit.cache else fresh
+        self._allocate = visit.empty
         self._out: Array | None = None
         self._allocating = threading.Lock()
         self._filler, self._offsets = self._shortcut()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.memory import Allocate, transient
 from hubzarr._common.threads import Forkable
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.storage.recycling import Recycler
@@ -97,6 +98,13 @@ class Visit:
     def shared(self) -> "Visit":
         """For a read whose chunks are all wanted again."""
         return replace(self, overlaps=True)
+
+    @property
+    def empty(self) -> Allocate:
+        """Where the results of this read get their memory."""
+        if self.cache is not None:
+            return self.cache.recycler.empty
+        return transient if self.transient else np.empty
 
     def check(self) -> None:
         if self.cache is not None and self.cache.closed:

@@ -185,3 +185,23 @@ def test_a_field_of_a_record_is_cast_and_selected_like_any_column(tmp_path):
     found = dataset.sel({"headers.line": 2})["headers.x"]
 
     assert (found.tolist(), found.dtype, dataset.schema["headers.x"].dtype) == ([1.5], "f4", "f4")
+
+
+def test_frames_beside_the_cells_and_genes_come_back_as_frames(tmp_path):
+    cells = single_cell.cells()
+    cells.obsm["qc"], cells.varm["qc"] = cells.obs[["kind"]], cells.var.assign(n=range(7))
+    cells.varm["loadings"] = cells.X[:7]
+    dataset = rows_of(tmp_path, single_cell.write(tmp_path / "a.zarr", cells))
+    with pytest.warns(hubzarr.HubzarrWarning, match="leaves out varm/loadings"):
+        found = dataset.skip(2).sel(var=["c", "a"]).to_anndata()
+
+    assert found.varm["qc"]["n"].to_dict() == {"c": 2, "a": 0}
+    assert found.obsm["qc"]["kind"].equals(cells.obs["kind"][2:])
+
+
+def test_a_window_of_images_is_one_tensor_in_arrow(tmp_path):
+    pixels = RNG.integers(0, 99, (1, 4, 4))
+    windows = rows_of(tmp_path, write_ome(tmp_path / "a.ome.zarr", pixels)).window(2, pad=(1, 0))
+    found = windows.to_arrow().read_all()["image"].combine_chunks().to_numpy_ndarray()
+
+    assert np.array_equal(found, [[pixels, pixels]])

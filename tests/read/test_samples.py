@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import hubzarr
-from hubzarr.read import coordinates, stretches
+from hubzarr.read import coordinates, schedule, stretches
 from support.producers import fetched, pack, rows_of, weather, write_ome, write_xarray
 from support.stores import write_store
 
@@ -255,3 +255,46 @@ def test_a_filter_reads_only_its_input_and_ranks_get_equal_batches(sorted_rows, 
                 shares.append([batch["id"].tolist() for batch in chosen.to_torch(16)])
         assert len(shares[0]) == len(shares[1]) == 7
         assert sorted(np.concatenate(shares[0] + shares[1])) == sorted(chosen["id"])
+
+
+@pytest.mark.parametrize("stride", [1, 3, 5])
+def test_overlapping_patches_are_cut_from_strips(tmp_path, stride):
+    field = RNG.integers(1, 99, (2, 6, 11, 2))
+    dataset = rows_of(tmp_path, write_store(tmp_path / "a.zarr", {"v": field}))
+    patches = dataset.patches({"dim_1": 2, "dim_2": 4}, stride=stride, edge="pad", coords=True)
+    whole, each = np.pad(field, [(0, 0), (0, 2), (0, 4), (0, 0)]), len(patches) // 2
+
+    for number, patch in enumerate(patches):
+        y, x = patch["origin/dim_1"], patch["origin/dim_2"]
+        assert np.array_equal(patch["v"], whole[number // each, y : y + 2, x : x + 4])
+
+
+def test_patches_in_too_many_blocks_are_shuffled_and_resumed(tmp_path, monkeypatch):
+    monkeypatch.setattr(schedule, "_MOST_LISTED_BLOCKS", 40)
+    source = write_store(tmp_path / "a.zarr", {"v": np.arange(3000).reshape(10, 300)}, chunk_rows=1)
+    patches = rows_of(tmp_path, source).patches({"dim_1": 100}, stride=1)
+    shuffled = patches.shuffle(0, buffer_size=64)
+    firsts = shuffled["v"][:, 0].tolist()
+    next(shuffled.iter(777))
+    shuffled.load_state_dict(shuffled.state_dict())
+
+    assert shuffled._query.arrangement.mixing.grain
+    assert sorted(firsts) == patches["v"][:, 0].tolist()
+    assert len({first // 300 for first in firsts[:32]}) > 5
+    assert [row["v"][0] for row in shuffled] == firsts[777:] == [*shuffled[777:]["v"][:, 0]]
+
+
+def test_long_windows_fetch_little_more_than_their_rows_or_say_so(tmp_path, hub):
+    arrays = {"x": RNG.integers(0, 256, (200, 4096), "u1"), "id": np.arange(200)}
+    hub.put("org/long", pack(tmp_path, write_store(tmp_path / "a.zarr", arrays, chunk_rows=1)))
+    options = {"streaming": True, "max_memory": "400kB"}
+    rows = hubzarr.load("org/long", **options)
+    hub.requests.clear()
+
+    with pytest.warns(hubzarr.HubzarrWarning, match="about .* times.*cache=True"):
+        rows.window(9).shuffle(0)
+    hubzarr.load("org/long", cache=tmp_path / "cache", **options).window(9).shuffle(0)
+    with pytest.warns(hubzarr.HubzarrWarning, match="mixes little"):
+        anchors = [row["id"][0] for row in rows.window(offsets=range(9)).shuffle(0)]
+    assert anchors != sorted(anchors) == [*range(192)]
+    assert fetched(hub) < 1.5 * 200 * 4096

@@ -21,7 +21,7 @@ class Described(Table):
     """Two stores, of 1,205 rows and the rest, that have a cost but no data."""
 
     def __init__(self, chunk_rows):
-        self.label = "a table"
+        self.label, self.remote = "a table", False
         self.cost = Cost(ROW_BYTES, chunk_rows, chunk_rows * ROW_BYTES)
         self.stores = [
             Part(SimpleNamespace(rows=stop - start), start, 0)

@@ -89,12 +89,16 @@ def record_batches(query: Query, epoch: int, schema: pa.Schema) -> Iterator[pa.R
 def _column(values: Any, kind: pa.DataType, budget: int) -> pa.Array:
     if not isinstance(values, list):
         return _array(values.toarray() if hasattr(values, "toarray") else values, kind)
-    return pa.concat_arrays(
-        [
-            pa.nulls(1, kind) if image is None else _array(loaded(image, budget)[None], kind)
-            for image in values
-        ]
-    )
+    return pa.concat_arrays([_images(item, kind, budget) for item in values])
+
+
+def _images(item: Any, kind: pa.DataType, budget: int) -> pa.Array:
+    """One image, or a window of them."""
+    images = item if isinstance(item, list) else [item]
+    if any(image is None for image in images):
+        return pa.nulls(1, kind)
+    pixels = np.stack([loaded(image, budget) for image in images])
+    return _array(pixels[None] if isinstance(item, list) else pixels, kind)
 
 
 def to_reader(query: Query, epoch: int) -> pa.RecordBatchReader:

@@ -152,6 +152,16 @@ def to_anndata(query: Query, epoch: int) -> "anndata.AnnData":
         )
         return pandas.DataFrame(series, labels)
 
+    def matrices(top: str, index: "pandas.Index") -> dict[str, Any]:
+        found = {name: v for name, v in under(top).items() if "/" not in name}
+        for name in dict.fromkeys(n.partition("/")[0] for n in under(top) if "/" in n):
+            attrs = groups.get(f"{root}{top}/{name}", {}).get("attributes") or {}
+            if attrs.get("encoding-type") == "dataframe":
+                found[name] = frame(f"{top}/{name}").set_axis(index)
+            else:
+                warn(f"to_anndata() leaves out {top}/{name}, which is no array and no data frame.")
+        return found
+
     order = query.order(epoch)
     obs = frame("obs", order.at(np.arange(len(order))))
     known = ("X", "layers", "raw", "obs", "obsm")
@@ -159,12 +169,12 @@ def to_anndata(query: Query, epoch: int) -> "anndata.AnnData":
         if np.ndim(batch[name]) == 1:
             obs[name] = _series(batch[name], query.categories(name))
         else:
-            values[f"obsm/{name}"] = batch[name]
-    genes = frame("var")
+            values[f"obsm/{name.replace('/', '_')}"] = batch[name]
+    genes, raw_genes = frame("var"), frame("raw/var")
     if "X" in values and (values["X"].ndim != 2 or len(genes) not in (0, values["X"].shape[1])):
         raise UsageError("X no longer has a column for each gene. Give sel() a list of genes.")
     raw = (
-        {"X": values["raw/X"], "var": frame("raw/var"), "varm": under("raw/varm")}
+        {"X": values["raw/X"], "var": raw_genes, "varm": matrices("raw/varm", raw_genes.index)}
         if "raw/X" in values
         else None
     )
@@ -180,8 +190,8 @@ def to_anndata(query: Query, epoch: int) -> "anndata.AnnData":
         obs,
         genes if len(genes) else None,
         uns,
-        obsm=under("obsm"),
-        varm=under("varm"),
+        obsm=matrices("obsm", obs.index),
+        varm=matrices("varm", genes.index),
         layers=under("layers"),
         raw=raw,
     )

@@ -29,6 +29,8 @@ class Items:
     """The dimensions along which each item lies at a place of its own."""
     moving: frozenset[str] = frozenset()
     """The columns whose values differ from one epoch to the next."""
+    thrifty = False
+    """Whether a shuffle may mix less to fetch less. For released transforms, seeds forbid it."""
     copies = 1
     """How many sets of numbers the items of a row have, of which most rows use only the first."""
 
@@ -127,6 +129,7 @@ class Layer(Items):
         super().__init__(below.table)
         self.below, self.span, self.tiled = below, below.span, below.tiled
         self.noun, self.moving, self.copies = below.noun, below.moving, below.copies
+        self.thrifty = below.thrifty
 
     @cached_property
     def columns(self) -> Mapping[str, Column]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.memory import Allocate, cast
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.statistics import Scale
@@ -48,16 +49,20 @@ class Cast(Layer):
     ) -> Mapping[str, Held]:
         def read_column(name: str) -> Held:  # singly, so that few are held in both dtypes
             values = self.below.read(ids, [name], visit, region)[name]
-            return converted(values, self._cast) if name in self._names else values
+            return (
+                converted(values, partial(self._cast, visit.empty))
+                if name in self._names
+                else values
+            )
 
         return dict(zip(names, gather(read_column, names), strict=True))
 
-    def _cast(self, values: Values) -> Values:
+    def _cast(self, empty: Allocate, values: Values) -> Values:
         if isinstance(values, Csr):
             return replace(values, data=values.data.astype(self._dtype, copy=False))
         if values.dtype.hasobject:
             return each_object(values, partial(replace, dtype=self._dtype))
-        return values.astype(self._dtype, copy=False)
+        return cast(values, self._dtype, empty)
 
 
 class Encoded(Layer):

@@ -130,29 +130,49 @@ class ArrayFrames(Frames):
         decoded = min(cost.decoded_bytes / each, slab_bytes)
         return Cost(own + cost.row_bytes / each, cost.chunk_rows, slab_bytes, decoded)
 
-    def _places(self, boxes: Boxes) -> Iterator[tuple[Ints, Region]]:
-        """Each distinct place, with the positions of the patches that lie there."""
-        order = np.lexsort(boxes.origins.T)
-        moves = np.flatnonzero(np.diff(boxes.origins[order], axis=0).any(axis=1)) + 1
-        for at in np.split(order, moves):
-            yield at, boxes.region(boxes.origins[at[0]].tolist(), self.shape)
+    def _places(self, name: str, boxes: Boxes) -> Iterator[tuple[Ints, Region]]:
+        """Patches that one call reads: at one place in many frames, or in a strip of one."""
+        origins, last = boxes.origins, self.dims[-1]
+        order, side = np.lexsort(origins.T), boxes.size[last]
+        moves = np.flatnonzero(np.diff(origins[order], axis=0).any(axis=1)) + 1
+        steps = np.diff(np.column_stack([boxes.wholes, origins]), axis=0)
+        ends = np.flatnonzero(
+            steps[:, :-1].any(axis=1) | (steps[:, -1] > side) | (steps[:, -1] < 1)
+        )
+        has_last = self.items.columns[name].dims.count(last) == 1 and boxes.shape[last] == side
+        in_strips = has_last and len(ends) < len(moves)
+        groups = np.split(np.arange(len(order)), ends + 1) if in_strips else np.split(order, moves)
+        for at in groups:
+            region = boxes.region(origins[at[0]].tolist(), self.shape)
+            if in_strips:
+                stop = min(int(origins[at[-1], -1]) + side, self.shape[-1])
+                region = {**region, last: range(int(origins[at[0], -1]), stop)}
+            yield at, region
 
     def needs(self, name: str, boxes: Boxes, visit: Visit) -> list[Need]:
         return [
             need
-            for at, region in self._places(boxes)
+            for at, region in self._places(name, boxes)
             for need in self.items.needs(_distinct(boxes.wholes[at])[0], [name], visit, region)
         ]
 
     def read(self, name: str, boxes: Boxes, visit: Visit) -> Values:
         column, whole = self.items.columns[name], None
         sides = {axis: n for dim, n in boxes.shape.items() for axis in last_axes(column, dim)}
-        for at, region in self._places(boxes):
-            ids, order = _distinct(boxes.wholes[at])
+        for at, region in self._places(name, boxes):
+            wholes, own = boxes.wholes[at], sides
+            shifts = boxes.origins[at, -1] - boxes.origins[at[0], -1]  # not 0 in a strip
+            if shifts[-1]:
+                (axis,), wholes = last_axes(column, self.dims[-1]), wholes[:1]
+                own = {**sides, axis: sides[axis] + shifts[-1]}
+            ids, order = _distinct(wholes)
             values = value_ops.take(self.items.read(ids, [name], visit, region)[name], order)
             patches = value_ops.dense(values)
-            if any(patches.shape[axis] != length for axis, length in sides.items()):
-                patches = self._padded(name, patches, boxes.wholes[at], sides)
+            if any(patches.shape[axis] != length for axis, length in own.items()):
+                patches = self._padded(name, patches, wholes, own)
+            if shifts[-1]:
+                steps = shifts[:, None] + np.arange(sides[axis])
+                patches = np.moveaxis(patches[0].take(steps, axis), axis - 1, 0)
             if whole is None:
                 empty = np.ma.masked_all if np.ma.isMaskedArray(patches) else np.empty
                 whole = empty((len(boxes.wholes), *patches.shape[1:]), patches.dtype)

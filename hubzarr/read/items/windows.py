@@ -84,12 +84,13 @@ class Windows(Layer):
         anchors: Anchors,
         offsets: Mapping[str, Offsets],
         masks: Mapping[str, str],
+        thrifty: bool,
     ) -> None:
         """``masks`` are the columns that say what was padded, each with the column it is for."""
         super().__init__(below)
         self.noun, self._anchors, self._offsets, self._masks = "window", anchors, offsets, masks
         self._every = tuple(sorted({0}.union(*set(offsets.values()))))
-        self._rows = anchors.rows
+        self._rows, self.thrifty = anchors.rows, thrifty
         # From one position to the next, there are about so many rows of the table, and ticks.
         self._spacing = _usual_step(self._rows) if anchors.thinned else 1
         self._pace = 1 if anchors.ticks is None else _usual_step(anchors.ticks)

@@ -35,12 +35,13 @@ def _finished(
     offsets: Mapping[str, Offsets],
     masks: Mapping[str, str],
     *step: Any,
+    thrifty: bool = False,
 ) -> Query:
     if query.sparse and any(query.items.columns[name].encoding == "csr" for name in offsets):
         raise UsageError(
             "A batch of windows has three axes, so it cannot be sparse. Pass sparse=False."
         )
-    windows = query.over(Windows(query.items, anchors, offsets, masks), [*masks])
+    windows = query.over(Windows(query.items, anchors, offsets, masks, thrifty), [*masks])
     return windows.holding(Runs.of([0], [len(anchors)]), "window", *step)
 
 
@@ -121,7 +122,7 @@ def at_offsets(
     if taken := masks.keys() & query.items.columns.keys():
         raise UsageError(f"There is a column {taken.pop()!r} already, so edge='pad' cannot add it.")
     where = digest(anchors.firsts, anchors.counts)
-    return _finished(query, anchors, offsets, masks, offsets, stride, pads, where)
+    return _finished(query, anchors, offsets, masks, offsets, stride, pads, where, thrifty=True)
 
 
 def _in_time(

@@ -58,7 +58,7 @@ class HubTree(ListedTree):
         self.commit = commit
         self._expected: dict[str, File] = {}
         self._links: Memo[Link] = Memo(capacity=50_000)
-        self._disk = cache
+        self._disk, self.cached = cache, cache is not None
         self._copies: Memo[CheckedFile | None] = Memo(capacity=200_000)
         sharing.volunteer()  # workers come and go, but the process that starts them stays
 
