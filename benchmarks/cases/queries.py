@@ -89,7 +89,5 @@ def run(session: Session) -> list[Table]:
         for call, by_offset in (("window(6)", False), ("window(offsets=range(6))", True)):
             row, most_mb = f"An epoch of `{call}`, shuffled", 2 * 256 + _SAMPLE_MB
             epoch = measure(row, column, "weather_windows", most_mb, repo=repo, by_offset=by_offset)
-            # A released seed fixes the order of window(6), which then warns of what it costs.
-            most = 1.5 if by_offset or times == 1 else 6
-            table.add(f"{row}: bytes fetched", column, epoch.fetched / stored, "x", at_most=most)
+            table.add(f"{row}: bytes fetched", column, epoch.fetched / stored, "x", at_most=1.5)
     return [table]

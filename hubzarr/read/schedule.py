@@ -35,7 +35,7 @@ _THRIFTY_TO_REACH = 2.5  # or at least this, so that an epoch fetches 1.4 times 
 _MOST_LISTED_BLOCKS = 2**20  # of patches that overlap; more of them share a longer block
 _LONGEST_BLOCK = 2**16
 _DENSE = 16  # patches overlap so that they hold this many times the bytes of their frame
-_SORTING_BYTES = 24  # for each item of a pool, which tells only in a long one
+_SORTING_BYTES = 48  # for each item of a pool, which tells only in a long one
 
 
 @dataclass(frozen=True)
