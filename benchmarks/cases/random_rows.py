@@ -15,8 +15,8 @@ def run(session: Session) -> list[Table]:
         f"{count:,} random rows",
         "From opening to the last row. Both get all the row numbers at once, sorted.",
     )
-    # tensorstore has the best of 32 to 256 requests at once.
-    for link, requests, target in ((FAR, 256, 1.5), (NEAR, 256, 0.8)):
+    # tensorstore has the best of 64, 128 and 256 requests at once.
+    for link, requests, target in ((FAR, 256, 1.5), (NEAR, 128, 0.8)):
         for kind in (WEATHER, TILES):
             workload, column = session.workload(kind), f"{kind.name}, {link.name}"
             picked = np.random.default_rng(0).choice(workload.rows, count, replace=False)

@@ -18,10 +18,10 @@ _TARGETS = {  # in order, and shuffled
     (FAR, WEATHER): (2, 1.5),
     (FAR, TILES): (1.3, 1.2),
 }
-# The best of blocks of 0.5 to 32 MiB, with up to 256 MB of rows and 256 requests in flight.
+# The best of five to seven sizes of block, with up to 256 MiB of rows and 256 requests in flight.
 _TUNED = {
     (NEAR, WEATHER): {"megabytes": 8, "depth": 8, "requests": 32},
-    (NEAR, TILES): {"megabytes": 8, "depth": 8, "requests": 32},
+    (NEAR, TILES): {"megabytes": 2, "depth": 16, "requests": 32},
     (FAR, WEATHER): {"megabytes": 32, "depth": 4, "requests": 256},
     (FAR, TILES): {"megabytes": 8, "depth": 32, "requests": 256},
 }

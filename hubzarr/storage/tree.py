@@ -84,8 +84,9 @@ class Tree(ABC):
     """
 
     remote = False
-    cached = False  # whether what is fetched stays on disk
     """Whether a read mostly waits, so that many should be under way at once."""
+    cached = False
+    """Whether what is fetched stays on disk."""
     commit: str | None = None
     """The version that it reads, in a place that has versions, once that is known."""
 
