@@ -13,12 +13,12 @@ import os
 import queue
 import threading
 import time
-import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from functools import partial
 from typing import Any, Generic, TypeVar
+
+from hubzarr._common.forking import Forkable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,28 +27,6 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 MAX_THREADS = 96
 _LONGEST_HALT_SECONDS = 10  # for a wait that is not marked, such as on a dead disk
 _POLL_SECONDS = 0.05
-
-_forkable: "weakref.WeakSet[Forkable]" = weakref.WeakSet()
-
-
-class Forkable:
-    """State that holds threads, locks or sockets, and so starts afresh in a forked child."""
-
-    def __init__(self) -> None:
-        self.reset()
-        _forkable.add(self)
-
-    def reset(self) -> None:
-        raise NotImplementedError
-
-
-def _reset_all() -> None:
-    for state in list(_forkable):
-        state.reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_all)
 
 
 class _Pool(Forkable):
@@ -260,60 +238,3 @@ class Crew(Forkable):
                 *_, task = self._tasks.get()
             task()
             del task  # an idle thread must not pin a result
-
-
-class Memo(Forkable, Generic[R]):
-    """A cache that computes each value once, however many threads ask. It pickles empty."""
-
-    def __init__(self, capacity: float = float("inf")) -> None:
-        self._capacity = capacity
-        self._values: OrderedDict[Hashable, tuple[R, int]] = OrderedDict()
-        super().__init__()
-
-    def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._pending: dict[Hashable, Future[R]] = {}
-        self._weight = sum(weight for _, weight in self._values.values())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Memo, (self._capacity,)
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._values
-
-    def get(
-        self, key: Hashable, compute: Callable[[], R], weigh: Callable[[R], int] = lambda _: 1
-    ) -> R:
-        with self._lock:
-            if key in self._values:
-                self._values.move_to_end(key)
-                return self._values[key][0]
-            other = self._pending.get(key)
-            if other is None:
-                mine = self._pending[key] = Future()
-        if other is not None:
-            try:
-                return result_of(other)
-            except CancelledError:  # the other thread was told to stop, but this one was not
-                return self.get(key, compute, weigh)
-        try:
-            value = compute()
-        except BaseException as error:
-            with self._lock:
-                del self._pending[key]
-            mine.set_exception(error)
-            raise
-        with self._lock:
-            del self._pending[key]
-            self._values[key] = value, (weight := weigh(value))
-            self._weight += weight
-            while self._weight > self._capacity and len(self._values) > 1:
-                self._weight -= self._values.popitem(last=False)[1][1]
-        mine.set_result(value)
-        return value
-
-    def discard(self, key: Hashable, value: R) -> None:
-        """Forget ``value``, unless another thread has replaced it already."""
-        with self._lock:
-            if key in self._values and self._values[key][0] is value:
-                self._weight -= self._values.pop(key)[1]

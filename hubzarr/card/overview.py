@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from itertools import compress, islice
 from typing import Any
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import ancestors, join
 from hubzarr._common.text import format_range
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, Ints, dtype_name
 from hubzarr.arrays.keeping import packages
 from hubzarr.arrays.spec import ArraySpec, parse_spec

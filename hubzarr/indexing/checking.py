@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hubzarr._common.batching import batches
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import ancestors, as_folder, basename, join, parent
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays.grid import Keys
 from hubzarr.arrays.spec import METADATA_FILES, NODE_FILES, parse_spec
 from hubzarr.indexing.corrections import corrected

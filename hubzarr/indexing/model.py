@@ -7,8 +7,9 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
+from hubzarr._common.memo import Memo
 from hubzarr._common.text import natural_key
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.runs import Runs
 from hubzarr.indexing.choices import Choices, SplitKey

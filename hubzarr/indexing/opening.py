@@ -5,8 +5,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import join
-from hubzarr._common.threads import Memo, gather, spawn
+from hubzarr._common.threads import gather, spawn
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Selection
 from hubzarr.arrays.spec import ArraySpec, parse_spec

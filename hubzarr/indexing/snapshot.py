@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import ancestors, as_folder, join, stem
-from hubzarr._common.threads import CORES, Memo, gather
+from hubzarr._common.threads import CORES, gather
 from hubzarr.errors import DataError, StaleIndexError, UsageError
 from hubzarr.indexing import choices
 from hubzarr.indexing.building import build_entries

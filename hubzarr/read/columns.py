@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import join
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.cf_attributes import holds_bytes

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from hubzarr._common import jsonio
+from hubzarr._common.memo import Memo
 from hubzarr._common.memory import require_memory
-from hubzarr._common.threads import Memo
 from hubzarr.arrays.dtypes import TEXT, Array, DType, Ints, item_bytes
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import DataError, warn

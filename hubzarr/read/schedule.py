@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hubzarr import limits
+from hubzarr._common.memo import Memo
 from hubzarr._common.text import format_size
-from hubzarr._common.threads import Memo
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import as_ints, ceil_div, distinct, spread
 from hubzarr.arrays.runs import Runs

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from itertools import compress
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.text import listed
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays.comparing import misplaced, same_values
 from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import DataError, UnknownNameError

@@ -8,8 +8,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import join
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.grid import Indices
 from hubzarr.arrays.runs import Runs

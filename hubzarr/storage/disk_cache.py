@@ -22,8 +22,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hubzarr._common.forking import Forkable
+from hubzarr._common.memo import Memo
 from hubzarr._common.text import parse_size
-from hubzarr._common.threads import Forkable, Memo, waiting
+from hubzarr._common.threads import waiting
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.runs import Runs
 from hubzarr.arrays.steps import crc32c

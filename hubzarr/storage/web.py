@@ -13,9 +13,10 @@ import numpy as np
 
 from hubzarr import limits
 from hubzarr._common import jsonio
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import is_safe
 from hubzarr._common.text import without_secrets
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays.grid import Keys
 from hubzarr.errors import DataError, HubError
 from hubzarr.storage import transport

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from hubzarr._common.threads import Forkable
+from hubzarr._common.forking import Forkable
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Grid, Selection
 from hubzarr.errors import HubzarrError

@@ -10,9 +10,10 @@ import numpy as np
 from hubzarr import limits
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import ancestors, as_folder, basename, join
 from hubzarr._common.text import listed
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.arrays.grid import Keys
 from hubzarr.arrays.spec import METADATA_FILES, NODE_FILES, is_array, parse_spec

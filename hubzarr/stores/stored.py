@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.memo import Memo
+from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Ints, Unsupported
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.grid import by_number

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.forking import Forkable
 from hubzarr._common.memory import Allocate, transient
-from hubzarr._common.threads import Forkable
 from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.storage.recycling import Recycler
 from hubzarr.storage.spool import Spool

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.memory import transient
-from hubzarr._common.threads import Memo
 from hubzarr.arrays import steps
 from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, Ints

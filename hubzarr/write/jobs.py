@@ -10,9 +10,10 @@ from typing import Any
 
 from hubzarr import limits
 from hubzarr._common.batching import batches
+from hubzarr._common.memo import Memo
 from hubzarr._common.progress import byte_bar
 from hubzarr._common.text import format_size, without_secrets
-from hubzarr._common.threads import Memo, spawn
+from hubzarr._common.threads import spawn
 from hubzarr.errors import DataError, HubError, HubzarrError, needs
 from hubzarr.storage import scratch
 from hubzarr.storage.changes import Put

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.text import clip
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.arrays.comparing import lost, may_lose, misplaced
 from hubzarr.arrays.dtypes import Array, DType
 from hubzarr.indexing.agreement.claims import Claim, Claims, Kind

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.memo import Memo
+from hubzarr._common.threads import gather
 from hubzarr.arrays import label_sets
 from hubzarr.arrays.comparing import misplaced
 from hubzarr.arrays.dtypes import Array

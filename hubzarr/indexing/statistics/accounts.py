@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from hubzarr._common.jsonio import Json
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.memo import Memo
+from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.histograms import BINS, Histogram
 from hubzarr.arrays.statistics import MOST_LABELS, Tally

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from hubzarr._common import jsonio
 from hubzarr._common.batching import batches
 from hubzarr._common.jsonio import Json
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.memo import Memo
+from hubzarr._common.threads import gather
 from hubzarr.errors import DataError
 from hubzarr.indexing.fields import checked, count, digest, each, items, mapping, require
 from hubzarr.stores.record import FORMAT_VERSION

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from urllib.parse import quote
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import ancestors, as_folder, basename, join, parent, stem
 from hubzarr._common.text import counted
-from hubzarr._common.threads import Memo
 from hubzarr.arrays.spec import METADATA_FILES
 from hubzarr.errors import DataError, warn
 from hubzarr.indexing.model import Entry, Index

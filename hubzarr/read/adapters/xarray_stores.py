@@ -7,8 +7,8 @@ from typing import Any
 import xarray as xr
 from xarray.core import indexing  # what xarray's guide to backends says to use
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import ancestors, basename, parent
-from hubzarr._common.threads import Memo
 from hubzarr.errors import UsageError
 from hubzarr.read.adapters.xarray_decoding import Lazy, attributes, decode
 from hubzarr.read.table import Part, Table

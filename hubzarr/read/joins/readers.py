@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hubzarr._common.threads import Memo
+from hubzarr._common.memo import Memo
 from hubzarr.arrays import dtypes, label_sets
 from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.grid import Indices, as_ints

@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hubzarr._common import jsonio
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import ancestors, as_folder, basename, join, parent, split_glob, stem
-from hubzarr._common.threads import Memo
 from hubzarr.arrays.spec import NODE_FILES
 from hubzarr.errors import HubError, UnreachableError, warn
 from hubzarr.storage.bucket import journal

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hubzarr import limits
 from hubzarr._common import jsonio, paths
-from hubzarr._common.threads import Memo
+from hubzarr._common.memo import Memo
 from hubzarr.arrays.spec import METADATA_FILES
 from hubzarr.errors import DataError
 from hubzarr.storage.hashes import File, changed

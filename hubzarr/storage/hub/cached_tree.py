@@ -8,7 +8,7 @@ from typing import BinaryIO, Self
 from huggingface_hub import constants
 
 from hubzarr._common import jsonio
-from hubzarr._common.threads import Memo
+from hubzarr._common.memo import Memo
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import DataError, HubError, UnreachableError, warn
 from hubzarr.storage import transport

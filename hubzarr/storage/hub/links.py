@@ -10,7 +10,7 @@ from huggingface_hub import constants
 
 from hubzarr import limits
 from hubzarr._common import jsonio
-from hubzarr._common.threads import Memo
+from hubzarr._common.memo import Memo
 from hubzarr._common.version import VERSION
 from hubzarr.errors import DataError, HubError, UnreachableError
 from hubzarr.storage import transport

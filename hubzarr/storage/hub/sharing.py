@@ -16,8 +16,10 @@ import time
 from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple
 
+from hubzarr._common.forking import Forkable
+from hubzarr._common.memo import Memo
 from hubzarr._common.open_files import share_of_open_files
-from hubzarr._common.threads import Forkable, Memo, waiting
+from hubzarr._common.threads import waiting
 
 _FRESH_SECONDS = 1800  # half the life of a link
 _PATIENCE_SECONDS = 5.0

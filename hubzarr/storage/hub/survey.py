@@ -11,8 +11,9 @@ from urllib.parse import quote, urlencode
 
 from hubzarr._common import jsonio
 from hubzarr._common.jsonio import Json
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import basename, parent
-from hubzarr._common.threads import Memo, gather
+from hubzarr._common.threads import gather
 from hubzarr.errors import HubzarrError, warn
 from hubzarr.storage import assets
 from hubzarr.storage.hashes import File

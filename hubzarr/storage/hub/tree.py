@@ -7,8 +7,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from hubzarr._common.memo import Memo
 from hubzarr._common.paths import join, parent, split_glob
-from hubzarr._common.threads import Later, Memo
+from hubzarr._common.threads import Later
 from hubzarr.arrays.frames import Buffer
 from hubzarr.arrays.ranges import ByteRange, cut_large, plan_ranges
 from hubzarr.arrays.runs import Runs

@@ -12,8 +12,9 @@ from typing import Any
 from urllib.parse import urljoin
 
 from hubzarr import limits
+from hubzarr._common.forking import Forkable
 from hubzarr._common.open_files import share_of_open_files
-from hubzarr._common.threads import Forkable, result_of, run_apart, waiting
+from hubzarr._common.threads import result_of, run_apart, waiting
 from hubzarr.storage.transport.curl import Transfers
 from hubzarr.storage.transport.exchange import Attempt, Exchange, Reply
 from hubzarr.storage.transport.pace import Pace

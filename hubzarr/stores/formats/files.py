@@ -12,7 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hubzarr._common.threads import Memo, under_lock
+from hubzarr._common.memo import Memo
+from hubzarr._common.threads import under_lock
 from hubzarr.storage import scratch
 from hubzarr.storage.blobs import read_blobs
 from hubzarr.storage.tree import Blob, Tree
