@@ -21,6 +21,7 @@ from support.network import flip_bits
 from support.stores import REPO, requests_of, sample_arrays, write_store
 
 ARRAYS = sample_arrays(1000)
+MOST_AT_ONCE = engine._MOST_AT_ONCE  # before a fixture turns second requests off
 
 
 @pytest.fixture
@@ -63,6 +64,7 @@ def test_refusals_halve_the_connections_once_a_round_and_answers_restore_them():
 
 
 def test_a_straggler_is_asked_for_again_while_it_still_hangs(uploaded, monkeypatch):
+    monkeypatch.setattr(engine, "_MOST_AT_ONCE", MOST_AT_ONCE)
     monkeypatch.setattr(engine, "STALL_SECONDS", 600)
     uploaded.faults.append(Fault("stall", "cdn", "image/c/3", wait=600))
 
