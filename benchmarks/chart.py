@@ -6,7 +6,6 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.cases.pack import MEASURED, PEER, PURE
 from benchmarks.cases.stream import HEADLINE
 from benchmarks.report import Table, number
 
