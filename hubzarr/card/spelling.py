@@ -16,7 +16,8 @@ def format_value(value: Any) -> str:
         if isinstance(value, np.datetime64):
             return format_date(value.astype("M8[s]") if unit in ("h", "m") else value)
         if unit not in ("Y", "M", "as"):  # which NumPy cannot divide by a microsecond
-            return format_duration(float(value / np.timedelta64(1, "us")))
+            step = np.ones((), np.int64).astype(value.dtype) / np.timedelta64(1, "us")
+            return format_duration(float(value.view(np.int64) * step))  # as floats never overflow
     if isinstance(value, float | np.floating):
         return format_number(float(value))
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
