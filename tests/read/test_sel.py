@@ -19,7 +19,7 @@ def data(tmp_path_factory):
     columns = {
         "row": np.arange(8),
         "date": DATES,
-        "lead": (DATES - DATES[2]) + pd.Timedelta(1, "ns") * (np.arange(8) == 7),
+        "lead": (DATES - DATES[2]) + (np.arange(8) // 7).astype("m8[ns]"),
         "level": np.array([0.1, 5, 0.1, np.nan, -2, 7, 3, 3], "f4"),
         "id": BIG + np.arange(8),
         "code": np.array([b"ab", b"cd"] * 4),

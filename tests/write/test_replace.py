@@ -111,9 +111,7 @@ def test_the_advice_for_a_lost_shard_brings_its_rows_back(archive, tmp_path):
     assert all("restore" in message and "overwrite" not in message for message in messages)
     shutil.move(tmp_path / "copy", shard)
     hubzarr.index(archive)
-    assert (
-        hubzarr.load(archive)["time"].tolist() == pd.date_range("2024", periods=4).values.tolist()
-    )
+    np.testing.assert_array_equal(hubzarr.load(archive)["time"], pd.date_range("2024", periods=4))
 
 
 def test_the_flag_is_not_advised_for_one_store_if_it_would_shorten_another(tmp_path):
