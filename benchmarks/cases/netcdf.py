@@ -13,6 +13,7 @@ import xarray as xr
 
 import hubzarr
 from benchmarks import jobs
+from benchmarks.cases.pack import PURE
 from benchmarks.jobs import Job, Run
 from benchmarks.report import Table
 from benchmarks.session import Session
@@ -51,14 +52,16 @@ def run(session: Session) -> list[Table]:
                 hubzarr.pack(folder / each / "000.nc", folder / f"{each}-model", preview=False)
             results = session.repeat(
                 {
+                    PURE: partial(_once, session, "ours.pack", folder, stats=False),
                     "hubzarr": partial(_once, session, "ours.pack", folder),
                     "xarray": partial(_once, session, "xarray.pack", folder),
                 }
             )
             for contender, runs in results.items():
                 table.add(contender, kind.name, runs.seconds, "s")
-            ratio = results["xarray"].seconds / results["hubzarr"].seconds
-            table.add("Speed against xarray", kind.name, ratio, "x", at_least=1.5)
+            for contender in (PURE, "hubzarr"):
+                ratio = results["xarray"].seconds / results[contender].seconds
+                table.add(f"Speed against xarray: {contender}", kind.name, ratio, "x", at_least=1.5)
             table.add("Peak memory, xarray", kind.name, results["xarray"].megabytes, "MB")
             ours = results["hubzarr"].megabytes
             table.add("Peak memory, hubzarr", kind.name, ours, "MB", at_most=500)
@@ -110,16 +113,17 @@ def _repeat_months(months: list[Path], times: int) -> None:
             file["time"].units = _epoch(number)
 
 
-def _once(session: Session, contender: str, folder: Path) -> Run:
+def _once(session: Session, contender: str, folder: Path, **options: Any) -> Run:
     def arguments(months: str) -> dict[str, Any]:
         given = {"source": f"{folder}/{months}/*.nc", "target": folder / f"{months}-packed"}
         layout = {"like": folder / f"{months}-model/000.zarr", "columns": _COLUMNS}
-        return given | ({} if contender == "ours.pack" else layout)
+        return given | (options if contender == "ours.pack" else layout)
 
     os.sync()  # or this run would pay for writing back the files of an earlier one
     result = jobs.run(Job(contender, arguments("months"), arguments("warm")), session.hub)
     _check(sorted(folder.glob("months/*.nc")), sorted(folder.glob("months-packed/*.zarr")))
-    shutil.rmtree(folder / "months-packed")
+    for packed in [*folder.glob("*-packed")]:
+        shutil.rmtree(packed)
     return result
 
 
