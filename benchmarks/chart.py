@@ -6,12 +6,13 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks.cases.pack import MEASURED, PEER, PURE
 from benchmarks.cases.stream import HEADLINE
 from benchmarks.report import Table, number
 
 _PANELS = {
     "stream": ("An epoch of {} on the far link: seconds", HEADLINE),
-    "pack": ("Packing {}: seconds", ("hubzarr, no statistics", "hubzarr", "tensorstore")),
+    "pack": ("Packing {}: seconds", (PURE, MEASURED, PEER)),
 }
 
 

@@ -132,11 +132,12 @@ class ZarrArray(StoredArray):
         failures: dict[int, Exception] = {}
 
         def deliver(asked: Ints, found: list[int], contents: list[Buffer]) -> None:
+            absent[positions := asked[found]] = False
+
             def decode() -> dict[int, Exception]:
                 visit.check()
-                return self._decode(ids, asked[found].tolist(), contents, mine, target)
+                return self._decode(ids, positions.tolist(), contents, mine, target)
 
-            absent[asked[found]] = False
             failures.update(decoders.run(visit.stamp, decode))
 
         try:

@@ -1,12 +1,12 @@
 """Lay uploads out within a repo's limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hubzarr._common.threads import CORES, gather
 from hubzarr.arrays.grid import ceil_div
 from hubzarr.card.repo_files import has_preview
-from hubzarr.indexing.choices import CHOICES_FILE, Choices, SplitKey
+from hubzarr.indexing.choices import CHOICES_FILE, Choices
 from hubzarr.indexing.model import PAGE_FOLDER
 from hubzarr.indexing.ordering import ORDER_FILE
 from hubzarr.indexing.snapshot import Snapshot
@@ -16,10 +16,8 @@ from hubzarr.write.draft_arrays import DraftArray
 from hubzarr.write.layout import fit
 from hubzarr.write.measuring.keeping import are_wanted
 from hubzarr.write.options import Options
-from hubzarr.write.statistics import ledger_paths
+from hubzarr.write.statistics import Chosen, ledger_paths
 from hubzarr.write.uploads import StoreUpload
-
-Chosen = Mapping[SplitKey, Choices]
 
 _PAGE_BYTES = 250_000
 

@@ -50,7 +50,7 @@ def describe(overview: Overview, split: Split) -> Findings:
 def _axis(labels: Array, units: str, is_extent: bool) -> str:
     units = f" {units}" if units and units != "1" else ""
     if len(labels) <= (1 if is_extent else _MAX_LISTED) or labels.dtype.kind not in "iufMm":
-        return some_of([*map(format_value, labels)], _MAX_LISTED) + units
+        return some_of([*labels], _MAX_LISTED) + units
     ends = f"{format_value(labels[0])} to {format_value(labels[-1])}{units}"
     if labels.dtype.kind in "iuf":
         steps = np.diff(labels.astype(np.float64))

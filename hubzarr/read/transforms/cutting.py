@@ -9,7 +9,7 @@ import numpy as np
 
 from hubzarr._common.text import listed, plural
 from hubzarr.arrays.dtypes import Array
-from hubzarr.arrays.grid import as_ints
+from hubzarr.arrays.grid import as_ints, as_key
 from hubzarr.errors import RowIndexError, UnknownNameError, UsageError, warn
 from hubzarr.indexing.schema import Column
 from hubzarr.read.dimensions import Dimension
@@ -71,7 +71,7 @@ def select(query: Query, epoch: int, key: Any) -> Query:
 
 def _pick(key: Any, length: int | None, dim: str) -> Pick:
     if isinstance(key, range) and (not key or 0 <= key[0] <= key[-1] < (length or 0)):
-        key = slice(key.start, key.stop, key.step) if key else slice(0)
+        key = as_key(key) if key else slice(0)
     try:
         if isinstance(key, slice):
             key.indices(0)
