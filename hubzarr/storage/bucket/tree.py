@@ -82,11 +82,15 @@ class BucketTree(HubTree):
         return retried(attempt)
 
     def datasets_within(self) -> set[str]:
+        return self._within
+
+    @cached_property
+    def _within(self) -> set[str]:
         indexed = {parent(path) for path in self._all if basename(path) == INDEX_FILE} - {""}
         return {f for f in indexed if not any(join(f, name) in self._all for name in NODE_FILES)}
 
     def _list(self) -> dict[str, File]:
-        passed = self.datasets_within() | {STAGE, JOURNAL}
+        passed = self._within | {STAGE, JOURNAL}
         return {p: file for p, file in self._all.items() if passed.isdisjoint((p, *ancestors(p)))}
 
     def _version_of(self, path: str) -> str:
