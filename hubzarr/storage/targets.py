@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from hubzarr._common.paths import is_safe
 from hubzarr._common.text import without_secrets
 from hubzarr.errors import DataError, UsageError
-from hubzarr.storage import urls
+from hubzarr.storage import urls, web
 from hubzarr.storage.bucket import tree as bucket
 from hubzarr.storage.bucket.remote import BucketAddress
 from hubzarr.storage.bucket.repo import BucketRepo
@@ -138,6 +138,8 @@ def open_places(source: object, token: Token = None) -> list[Place]:
         return hub.places(address, revision, path)
     if not text.startswith(_WEB):
         return urls.places(text)
+    if matches := web.matches(text):
+        return matches
     if urlsplit(text).path.lower().endswith((".zip", ".json")):
         return [open_file(text)]
     return [Place(WebTree(text), "", without_secrets(text).rstrip("/"), None)]

@@ -14,13 +14,13 @@ import numpy as np
 from hubzarr import limits
 from hubzarr._common import jsonio
 from hubzarr._common.memo import Memo
-from hubzarr._common.paths import is_safe
+from hubzarr._common.paths import as_folder, glob, is_safe, join, split_glob
 from hubzarr._common.text import without_secrets
 from hubzarr._common.threads import gather
 from hubzarr.arrays.grid import Keys
 from hubzarr.errors import DataError, HubError
 from hubzarr.storage import transport
-from hubzarr.storage.tree import Tree, is_litter
+from hubzarr.storage.tree import Place, Tree, is_litter
 
 _MOST_PROBES = 5_000_000
 
@@ -135,3 +135,28 @@ class WebTree(Tree):
     def _probe(self, folder: str, names: list[str]) -> list[tuple[str, int]]:
         sizes = gather(lambda name: self._ask_size(folder + name), names, 16)
         return [(name, size) for name, size in zip(names, sizes, strict=True) if size is not None]
+
+
+def matches(url: str) -> list[Place]:
+    """What a URL with wildcards matches in the server's index pages."""
+    parts = urlsplit(url)
+    top, pattern = split_glob(parts.path)
+    if "*" not in pattern:
+        return []
+    tree, folders = WebTree(parts._replace(path=f"{top}/").geturl()), {""}
+
+    def names_in(path: str) -> list[str]:
+        files, below = tree.listdir(as_folder(path)) if path in folders else ([], [])
+        folders.update(join(path, name) for name in below)
+        return files + below
+
+    def place(path: str) -> Place:
+        own = WebTree(tree._url(path))
+        size = None if path in folders else own.size("")
+        return Place(own, "", join(tree.label(""), path), size, matched=True)
+
+    if not (found := [*filter(None, glob(unquote(pattern), names_in))]):
+        raise DataError(
+            f"Nothing that {tree.label('')} lists matches {pattern!r}. Give the URL of each file."
+        )
+    return gather(place, found, 16)

@@ -19,6 +19,7 @@ from hubzarr.storage.tree import Place
 from hubzarr.stores.archive import ZipTree
 from hubzarr.stores.discovery import find_in_zip, find_stores
 from hubzarr.stores.formats import finding, kinds
+from hubzarr.stores.formats.files import Unzipped
 from hubzarr.stores.parquet_references import ParquetReferenceTree, parquet_document
 from hubzarr.stores.references import ReferenceTree, holds_references
 from hubzarr.stores.scanning import Scanner
@@ -132,6 +133,11 @@ def _names(sources: Sequence[Source]) -> list[str]:
 def _unsuffixed(source: Source) -> str:
     if isinstance(source.tree, ParquetReferenceTree):
         return re.sub(r"(?i)(?<=[^/])\.parq(uet)?$", "", source.location)
+    if isinstance(source.tree, Unzipped):  # the members of all downloads are often named alike
+        archive = kinds.without_suffix(stem(source.tree.label("")))
+        others = (path for path, _ in source.tree.walk("") if path != source.path)
+        member = kinds.without_suffix(source.path).replace("/", "_")
+        return f"{archive}_{member}" if any(map(kinds.has_suffix, others)) else archive
     return kinds.without_suffix(source.location) if source.convert else source.location
 
 

@@ -1,5 +1,6 @@
-"""Put the files of one call together as xarray would: by their times, and variable by variable."""
+"""Put the files of one call together as xarray would: by coordinate, and variable by variable."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from hubzarr.indexing.schema import Schema
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.sources import Source, width_for
 from hubzarr.stores.store import Store
+from hubzarr.write.broadcasting import broadcast
 
 
 class _File(NamedTuple):
@@ -46,15 +48,36 @@ def combine(sources: Sequence[Source]) -> Sequence[Source]:
         return _File(source, store := source.convert(), describe(store))
 
     files = gather(opened, sources, width_for(sources))
-    if all(file.schema.is_timed and file.schema.extent for file in files):
-        periods: dict[object, list[_File]] = {}
-        for file in sorted(files, key=lambda file: file.schema.extent or ()):
-            periods.setdefault((file.schema.dim, file.schema.extent), []).append(file)
+    for like in {(*file.schema.columns,): file.schema for file in files}.values():
+        files = [_like(file, like) for file in files]
+    if periods := _periods(files):
         taken = {source.name for source in sources}
-        files = [file for period in periods.values() for file in _merged(period, taken)]
+        merged = [file for period in periods for file in _merged(period, taken)]
+        files = merged + [file for file in files if not file.schema.count]
     return [
         replace(file.source, convert=partial(lambda store: store, file.store)) for file in files
     ]
+
+
+def _like(file: _File, other: Schema) -> _File:
+    store = broadcast(file.store, other)
+    return file if store is file.store else _File(file.source, store, describe(store))
+
+
+def _periods(files: Sequence[_File]) -> list[list[_File]]:
+    """The files that have rows, by the range of their coordinate; none if that gives no order."""
+    periods: dict[tuple[tuple[float, float], str], list[_File]] = {}
+    for file in (file for file in files if file.schema.count):
+        if file.schema.extent is None:
+            return []
+        periods.setdefault((file.schema.extent, file.schema.dim), []).append(file)
+    ranges, schemas = sorted(periods), [file.schema for file in files]
+    # Numbers that start anew in each file only count its rows.
+    apart = all(a[1] < b[0] for (a, _), (b, _) in itertools.pairwise(ranges))
+    if not apart and not all(schema.is_timed for schema in schemas):
+        return []
+    falls = any(s.columns[s.coordinate].descending for s in schemas if s.coordinate)
+    return [periods[key] for key in (reversed(ranges) if falls else ranges)]
 
 
 def _merged(files: list[_File], taken: set[str]) -> list[_File]:

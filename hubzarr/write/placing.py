@@ -19,6 +19,7 @@ from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.repo import Repo
 from hubzarr.stores.record import FORMAT_VERSION, SUFFIX, ZIP_FOLDER, Record
 from hubzarr.stores.sources import Source
+from hubzarr.write.broadcasting import broadcast
 from hubzarr.write.drafts import Draft, draft_of, row_dim_of
 from hubzarr.write.growing.appending import append
 from hubzarr.write.growing.updating import update
@@ -84,11 +85,14 @@ def _splits(
     }
 
 
-def _in_format(version: int | None, source: Source, draft: Draft, options: Options) -> Draft:
-    """A store takes the format of the split that it joins, so that a row means the same in both."""
-    if version is None or version == draft.format_version or draft.origin is None:
+def _like(member: Entry | None, source: Source, draft: Draft, options: Options) -> Draft:
+    """A store takes the form of the split that it joins, so that a row means the same in both."""
+    if member is None or draft.origin is None:
         return draft
-    return draft_of(source, replace(draft.origin, format_version=version), options)
+    store, version = broadcast(draft.origin, member.schema), member.schema.format_version
+    if store is draft.origin and version == draft.format_version:
+        return draft
+    return draft_of(source, replace(store, format_version=version), options)
 
 
 def _add(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options) -> list[StoreUpload]:
@@ -107,13 +111,11 @@ def _add(drafts: Mapping[Source, Draft], snapshot: Snapshot, options: Options) -
         (*split, _name(options.name or s.name)) for s, split in splits.items() if options.overwrite
     }
     staying = {entry.key[:2]: entry for entry in snapshot.entries if entry.key not in replaced}
-    versions = {
-        split: staying[split].schema.format_version for split in {*splits.values()} & staying.keys()
-    }
     for source, split in splits.items():
         name = _name(options.name or source.name)
-        draft = _in_format(versions.get(split), source, drafts[source], options)
         old = existing.get((*split, name))
+        member = old if old and old.managed and not options.overwrite else staying.get(split)
+        draft = _like(member, source, drafts[source], options)
         position = old.position if old and old.position is not None else next_position[split]
         next_position[split] = max(next_position[split], position + 1)
         record = _record(source, draft, split, position, options)
@@ -150,9 +152,9 @@ def _beside(
 ) -> tuple[list[Entry], list[Draft], list[Record]]:
     """The stores of a split, the drafts in its format, and their records as its next store."""
     members = [entry for entry in snapshot.entries if entry.key[:2] == split]
-    version = members[0].schema.format_version if members else None
+    first = next(iter(members), None)
     position = max(((entry.position or 0) + 1 for entry in members), default=0)
-    fitting = [_in_format(version, source, draft, options) for source, draft in drafts.items()]
+    fitting = [_like(first, source, draft, options) for source, draft in drafts.items()]
     records = [
         _record(s, d, split, position, options) for s, d in zip(drafts, fitting, strict=True)
     ]

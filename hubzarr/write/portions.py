@@ -118,8 +118,17 @@ def _by_coordinate(
             (rows,) = np.nonzero(holders == number)
             moves = Moves.of(rows, there[rows] - starts[number])
             found.setdefault(number, []).append(Portion(store, moves, apart))
-    for number in found:
-        _require_rows(entries[number], int(np.isin(ranks[number], brought).sum()))
+    for number, portions in found.items():
+        entry, count = entries[number], int(np.isin(ranks[number], brought).sum())
+        # A source with a store's name and its first row is that store, cut short or out of date.
+        itself = {id(opened[source]) for source in sources if _namesakes(source, [entry])}
+        if any(id(p.source) in itself and p.rows and p.rows.targets.min() == 0 for p in portions):
+            _require_rows(entry, count)
+        elif count < entry.rows:
+            warn(
+                f"The sources have {count:,} of the {entry.rows:,} rows of {entry.path}. "
+                "The others are not compared."
+            )
     return [(entries[number], portions) for number, portions in found.items()]
 
 

@@ -25,6 +25,7 @@ from hubzarr.stores.scanning import Scanner
 from hubzarr.stores.sources import Source
 from hubzarr.stores.store import Store
 from hubzarr.write import encoding
+from hubzarr.write.broadcasting import broadcast
 from hubzarr.write.growing.fitting import missing_value
 from hubzarr.write.portions import OTHER_SOURCE, Portion, portions_of_stores
 
@@ -54,10 +55,23 @@ def compare_with_sources(snapshot: Snapshot, scanner: Scanner, sources: Sequence
     shared = {path for _, some in found for p in some if p.rows for path in p.source.arrays}
     for entry, portions in found:
         store = snapshot.open(entry)
-        _require_same_arrays(store, [portion.source for portion in portions], shared)
-        _compare_store(store, entry.schema, portions)
-        compared += len(store.arrays)
+        portions = [p._replace(source=broadcast(p.source, entry.schema)) for p in portions]
+        given = [portion.source for portion in portions]
+        whole = _cover(portions, entry.rows)
+        _require_same_arrays(store, given, shared if whole else {*store.arrays})
+        _compare_store(store, entry.schema, portions, whole)
+        compared += len(store.arrays if whole else {path for s in given for path in s.arrays})
     return compared
+
+
+def _cover(portions: Sequence[Portion], count: int) -> bool:
+    """Whether they have all the rows of their store, and so must account for all its values."""
+    rest = Moves.block(count)
+    for portion in portions:
+        if portion.rows is None:
+            return True
+        rest = rest.then(portion.rows.unreached(count))
+    return not rest
 
 
 def _require_same_arrays(
@@ -89,7 +103,9 @@ def _coded(store: Store[ZarrArray], format_version: int) -> dict[str, _Coded]:
     }
 
 
-def _compare_store(store: Store[ZarrArray], schema: Schema, portions: Sequence[Portion]) -> None:
+def _compare_store(
+    store: Store[ZarrArray], schema: Schema, portions: Sequence[Portion], whole: bool
+) -> None:
     ours = _coded(store, schema.format_version)
     recipes = {r.array: r for r in schema.columns.values() if r.array is not None}
     rest = dict.fromkeys(recipes, Moves.block(schema.count))  # that no later portion has stood for
@@ -107,7 +123,7 @@ def _compare_store(store: Store[ZarrArray], schema: Schema, portions: Sequence[P
                 for run in () if path in apart else runs:
                     _compare_array(ours[path], theirs, run)
                 advance(theirs.array.spec.nbytes)
-    for path, rows in rest.items():  # of a variable that only some of the sources have
+    for path, rows in rest.items() if whole else ():  # of a variable that only some sources have
         spec, axis = store.arrays[path].spec, recipes[path].axis
         if rows and axis is not None:
             missing = missing_value(spec, recipes[path])

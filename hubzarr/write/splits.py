@@ -89,13 +89,13 @@ def settle(
         staying = [e for e in snapshot.entries if e.key[:2] == key and e.key not in gone]
         members = [Member.of_entry(entry, snapshot.open) for entry in staying]
         members += [Member.of_store(u.record.name, u.draft, u.draft.schema) for u in coming]
+        files = [u for u in coming if u.draft.origin and u.draft.origin.converted]
         settled = len(staying) if new.join == old.join else 0
         as_before = new.join == old.join == "exact" and all(map(_only_grows, coming))
         if not as_before or roundings(members, settled):
-            require_join(members, new.join, _way_out(members, options), settled)
+            require_join(members, new.join, _way_out(members, options, files), settled)
         if new.join == "inner":
             outcome.notes += _left_out(members)
-        files = [u for u in coming if u.draft.origin and u.draft.origin.converted]
         if new.join == "exact" and files:
             outcome.notes += _scalars(members, len(coming))
         if new.ranges:
@@ -107,7 +107,7 @@ def settle(
     return outcome
 
 
-def _way_out(members: Sequence[Member], options: Options) -> str:
+def _way_out(members: Sequence[Member], options: Options, files: Sequence[StoreUpload]) -> str:
     """Files for other variables of the same times belong in the same rows, which no join gives."""
     timed = [(m.schema.extent, m.schema.columns.keys()) for m in members if m.schema.extent]
     merges = not options.update and any(
@@ -115,6 +115,12 @@ def _way_out(members: Sequence[Member], options: Options) -> str:
         for (earlier, ours), (later, theirs) in itertools.pairwise(sorted(timed))
     )
     update = "pass --update, which puts the variables of one time into one row, or "
+    periods = [upload.draft.schema.extent for upload in files if upload.draft.schema.extent]
+    if not merges and len({*periods}) < len(periods):
+        return (
+            "if the files are levels, members or tiles of one dataset, pass "
+            "xarray.open_mfdataset(...) to hubzarr.upload; else upload it with --config NAME"
+        )
     return f"{update * merges}upload it with --config NAME"
 
 

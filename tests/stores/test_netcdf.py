@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import zipfile
 
 import fsspec
 import netCDF4
@@ -284,3 +285,76 @@ def test_any_other_file_is_told_what_it_looks_like(tmp_path, content, words):
         message = refusal("pack", tmp_path / source, tmp_path / "out")
         assert words in message
         assert "NetCDF, HDF5 or .h5ad" in message
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_files_go_by_any_coordinate_in_its_own_direction(tmp_path, way):
+    parts = [weather(steps=n).rename(time="year") for n in (3, 4, 5, 0)]
+    for name, part, first in zip("abcd", parts, (2010, 1990, 2020, 0), strict=True):
+        part["year"] = first + np.arange(part.sizes["year"])[::way]
+        part.to_netcdf(tmp_path / f"{name}.nc")
+
+    hubzarr.pack(tmp_path / "*.nc", tmp_path / "out", preview=False)
+
+    assert_reads_like(tmp_path / "out", sorted(tmp_path.glob("[abc].nc")))
+
+
+def test_numbers_that_start_anew_in_each_file_leave_the_order_of_names(tmp_path):
+    for name, steps in {"a": 5, "b": 3}.items():
+        part = weather(steps=steps).rename(time="sample").assign_coords(sample=range(steps))
+        part.to_netcdf(tmp_path / f"{name}.nc")
+
+    plan = hubzarr.pack(tmp_path / "*.nc", tmp_path / "out", dry_run=True)
+
+    assert [store.name for store in plan.stores] == ["a", "b"]
+
+
+def test_a_file_for_each_level_is_pointed_to_xarray(tmp_path):
+    for level in (500, 850):
+        weather().expand_dims(level=[level], axis=1).to_netcdf(tmp_path / f"{level}.nc")
+
+    assert "open_mfdataset" in refusal("pack", tmp_path / "*.nc", tmp_path / "out")
+
+
+def zipped(path, *members, method=zipfile.ZIP_DEFLATED):
+    path.parent.mkdir(exist_ok=True)
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for member in members:
+            archive.write(member, member.name)
+    return path
+
+
+def test_zips_as_the_cds_delivers_them(tmp_path):
+    paths = []
+    for name, start in {"jan.zip": "2020-01", "feb.zip": "2020-02"}.items():
+        (folder := tmp_path / start).mkdir()
+        weather(start).to_netcdf(folder / "data_instant.nc")
+        weather(start).rename(t2m="tp").to_netcdf(folder / "data_accum.nc", format=CLASSIC[0])
+        zipped(tmp_path / "cds" / name, *folder.iterdir())
+        paths += folder.iterdir()
+
+    plan = hubzarr.pack(tmp_path / "cds", out := tmp_path / "out", preview=False)
+
+    assert [store.name for store in plan.stores] == ["jan_data", "feb_data"]
+    assert_reads_like(out, paths)
+    with serving(tmp_path) as (url, _):
+        assert hubzarr.verify(out, source=f"{url}/c*/*.zip").compared_arrays == 10
+        assert "Nothing that" in refusal("verify", out, "--source", f"{url}/cds/*.nc")
+    (tmp_path / "cds/mar.zip").write_text("<html>Queued")
+    assert "mar.zip is no zip" in refusal("pack", tmp_path / "cds", out)
+
+
+def test_a_zip_that_is_named_as_netcdf_and_one_that_was_unpacked(tmp_path):
+    paths = [month(tmp_path / "era5/jan.nc", 1), month(tmp_path / "data.nc", 2, "NETCDF4")]
+    zipped(tmp_path / "era5/jan.zip", paths[0])
+    archive = zipped(tmp_path / "era5/feb.nc", paths[1], method=zipfile.ZIP_STORED)
+
+    with pytest.warns(hubzarr.HubzarrWarning, match="Zips beside .*jan.zip"):
+        plan = hubzarr.pack(tmp_path / "era5", out := tmp_path / "out", preview=False)
+
+    assert [store.name for store in plan.stores] == ["jan", "feb"]
+    assert_reads_like(out, paths)
+    content = bytearray(archive.read_bytes())
+    content[-200] ^= 1
+    archive.write_bytes(content)
+    assert "feb.nc/data.nc (BadZipFile: Bad CRC" in refusal("pack", archive, tmp_path / "other")

@@ -11,7 +11,7 @@ import hubzarr
 from hubzarr import HubzarrWarning
 from support.files import month
 from support.handmade import refusal
-from support.series import assert_loads, day, series
+from support.series import assert_holds, assert_loads, day, series
 
 pytestmark = pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
 
@@ -81,7 +81,6 @@ def test_verify_finds_rows_as_an_update_does(tmp_path, stores):
 
     hubzarr.verify(out, source=paths)
     assert "t2m differs" in problem(*paths[:4], paths[5])
-    assert "rows, but" in problem(*paths[1:])
     assert "'u' is in" in problem(*paths[:5])
     assert "lacks the row time=2024-01-09" in problem(*paths, written(day(9), tmp_path / "9.nc"))
     written(sources[5].isel(time=[0, 1, 3]), paths[5])
@@ -134,3 +133,64 @@ def test_a_scalar_that_differs_is_pointed_out(tmp_path):
         hubzarr.pack(tmp_path / "*.nc", out := tmp_path / "out", preview=False)
     hubzarr.index(out, join="position")
     assert hubzarr.load(out)["expver"].tolist() == ["0001", "0005"]
+
+
+def test_verify_takes_just_the_latest_files(tmp_path):
+    both = {"names": ["t2m", "u"]}
+    paths = [written(day(number, **both), tmp_path / f"{number}.nc") for number in (1, 2, 3)]
+    for path in paths:
+        hubzarr.pack(path, out := tmp_path / "out", update=True, preview=False)
+
+    with pytest.warns(HubzarrWarning, match="have 8 of the 12 rows"):
+        assert hubzarr.verify(out, source=paths[1:]).compared_arrays == 4
+    with pytest.warns(HubzarrWarning, match="have 4 of the 12 rows"):
+        assert hubzarr.verify(out, source=day(2)).compared_arrays == 3
+    assert "has 12 rows, but" in refusal("verify", out, "--source", paths[0])
+    written(day(3, version=1, **both), paths[2])
+    assert "[8, 0]" in refusal("verify", out, "--source", paths[2])
+
+
+def labelled(hours, label):
+    """As ERA5 comes: the label of a single hour is a scalar."""
+    labels = ("time", [label] * len(hours)) if len(hours) > 1 else label
+    return series(hours).assign_coords(expver=labels)
+
+
+@pytest.mark.parametrize(
+    ("cut", "how"), [(3, "update"), (3, "append"), (3, "overwrite"), (1, "update"), (1, "append")]
+)
+def test_a_scalar_goes_with_a_column(hub, tmp_path, cut, how):
+    parts = [labelled(range(cut), "0001"), labelled(range(cut, 4), "0005")]
+    paths = [written(part, tmp_path / f"{n}.nc") for n, part in enumerate(parts)]
+
+    for path in paths:
+        hubzarr.upload(path, "org/era5", preview=False, **{how: True})
+    hubzarr.pack(paths, tmp_path / "out", preview=False)
+
+    for target in ("org/era5", tmp_path / "out"):
+        xr.testing.assert_equal(hubzarr.open_xarray(target).load(), xr.concat(parts, "time"))
+        hubzarr.verify(target, source=paths)
+
+
+def test_a_scalar_that_differs_is_refused_with_a_way_out(tmp_path):
+    hubzarr.pack(labelled([0], "0001"), out := tmp_path / "out", update=True, preview=False)
+    later = labelled([1], "0005")
+
+    with pytest.raises(hubzarr.HubzarrError, match="give it the dimension 'time'"):
+        hubzarr.pack(later, out, update=True)
+    hubzarr.pack(later.assign_coords(expver=("time", ["0005"])), out, update=True, preview=False)
+
+    assert hubzarr.load(out)[:]["expver"].tolist() == ["0001", "0005"]
+
+
+@pytest.mark.parametrize("kind", ["U", "S"])
+def test_longer_strings_widen_their_column(tmp_path, kind):
+    def noted(hours, *notes):
+        return series(hours).assign(note=("time", np.array(notes, kind)))
+
+    sources = [noted([0, 1, 3], "a", "b", "c"), noted([1, 2], "longer", ""), noted([4], "d")]
+    for source in sources:
+        hubzarr.pack(source, out := tmp_path / "out", update=True, preview=False)
+
+    assert_holds(out, noted(range(5), "a", "longer", "", "c", "d"))
+    hubzarr.verify(out, source=sources)

@@ -1,28 +1,34 @@
 """A file in any tree, in the forms that other libraries take: a file object, or a path."""
 
+import errno
 import io
 import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from hubzarr._common.memo import Memo
+from hubzarr._common.paths import is_safe, join
 from hubzarr._common.threads import under_lock
 from hubzarr.storage import scratch
 from hubzarr.storage.blobs import read_blobs
-from hubzarr.storage.tree import Blob, Tree
+from hubzarr.storage.tree import Blob, ListedTree, Tree
+from hubzarr.stores.formats.computed import reading
 
 _BLOCK_BYTES = 2**18  # of a remote file, whose metadata comes in many small reads
-_DOWNLOAD_BYTES = 32 * 2**20
+_COPY_BYTES = 8 * 2**20  # at a time
+_KEPT_BYTES = 2 * 10**9
+_KEPT_COPIES = 8  # however large, since several jobs read at once
 
 _blocks: Memo[bytes] = Memo(capacity=64 * 2**20)
-_downloads: Memo["_Download"] = Memo(capacity=2 * 10**9)
+_copies: Memo["_Copy"] = Memo(capacity=_KEPT_BYTES)
 
 
 @dataclass(frozen=True)
@@ -63,20 +69,69 @@ class SourceFile:
         if location := self.tree.on_disk(self.path):
             yield location
         else:
-            download = _downloads.get(self.key, lambda: _Download(self), lambda _: self.size)
-            yield download.location
+            copy = self._copy()
+            yield copy.location
+
+    def _copy(self) -> "_Copy":
+        if isinstance(self.tree, Unzipped):
+            return self.tree.copy(self.path)
+        return _kept(
+            self.key, self.size, lambda out: shutil.copyfileobj(self.open(), out, _COPY_BYTES)
+        )
 
 
-class _Download:
-    """A copy in the temporary folder, for as long as it is referred to."""
+class Unzipped(ListedTree):
+    """The members of a zip. One is unpacked when it is read, since its reader jumps about in it."""
 
-    def __init__(self, file: SourceFile) -> None:
+    def __init__(self, archive: SourceFile) -> None:
+        self._archive = archive
+
+    @cached_property
+    def _zip(self) -> zipfile.ZipFile:
+        with reading(self._archive.label):
+            return zipfile.ZipFile(self._archive.open())
+
+    @cached_property
+    def sizes(self) -> Mapping[str, int]:
+        return {m.filename: m.file_size for m in self._zip.infolist() if is_safe(m.filename)}
+
+    def copy(self, path: str) -> "_Copy":
+        def unpack(out: IO[bytes]) -> None:
+            with reading(self.label(path)), self._zip.open(path) as member, _writing():
+                shutil.copyfileobj(member, out, _COPY_BYTES)
+
+        return _kept((self._archive.key, path), self.sizes[path], unpack)
+
+    def read(self, path: str, start: int, stop: int) -> bytes:
+        copy = self.copy(path)
+        with copy.location.open("rb") as stream:
+            stream.seek(start)
+            return stream.read(stop - start)
+
+    def label(self, path: str) -> str:
+        return join(self._archive.label, path)
+
+    def stamp(self, path: str, skim: bool) -> Hashable:
+        return self._archive.tree.stamp(self._archive.path, skim)
+
+
+def _writing() -> AbstractContextManager[None]:
+    return scratch.writing(scratch.temporary_folder(), "or set TMPDIR")
+
+
+def _kept(key: Hashable, size: int, write: Callable[[IO[bytes]], None]) -> "_Copy":
+    return _copies.get(key, lambda: _Copy(write), lambda _: min(size, _KEPT_BYTES // _KEPT_COPIES))
+
+
+class _Copy:
+    """A file in the temporary folder, for as long as it is referred to."""
+
+    def __init__(self, write: Callable[[IO[bytes]], None]) -> None:
         folder = Path(tempfile.mkdtemp(prefix="hubzarr-source-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self.location = folder / "file"
-        with scratch.writing(folder.parent, "or set TMPDIR"), self.location.open("wb") as out:
-            for start in range(0, file.size, _DOWNLOAD_BYTES):
-                out.write(file.read(start, min(start + _DOWNLOAD_BYTES, file.size)))
+        with _writing(), self.location.open("wb") as out:
+            write(out)
 
 
 class _Reader(io.RawIOBase):
@@ -92,8 +147,10 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
+        if (position := offset + (0, self._position, self._file.size)[whence]) < 0:
+            raise OSError(errno.EINVAL, "a position before the start of the file")
+        self._position = position
+        return position
 
     def readinto(self, buffer: Any, /) -> int:
         target, start = memoryview(buffer).cast("B"), self._position

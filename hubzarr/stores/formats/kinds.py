@@ -25,7 +25,7 @@ _DOWNLOAD = "Download it again."
 # What it starts with, what it is, and the way out.
 _KINDS: list[tuple[bytes, str, str]] = [
     (rb"CDF[\x01\x02\x05]", NETCDF3, ""),
-    (rb"PK", ZIP, "Only Zarr is read inside one, so unpack it."),
+    (rb"PK", ZIP, "No file in it is named as NetCDF or HDF5, so unpack it."),
     (rb"(\xef\xbb\xbf)?\s*\{", JSON, ""),
     (rb"\Z", "an empty file", "Restore it."),
     (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`."),
@@ -73,6 +73,10 @@ def looks(head: bytes) -> str:
 def has_suffix(path: str) -> bool:
     """Whether it is named as a NetCDF or an HDF5 file is."""
     return _SUFFIX.search(path) is not None
+
+
+def is_named_zip(path: str) -> bool:
+    return path.lower().endswith(".zip")
 
 
 def is_named_netcdf(path: str) -> bool:

@@ -96,6 +96,7 @@ def _extend(old: Draft, new: Draft, row_dim: str | int | None) -> Draft:
             f"{refusal}: in {step.label}, {step.schema.dim!r} is a scalar, and only an axis can be "
             f"extended. {_WAY_OUT}: it then joins the split."
         )
+    old = fitting.with_columns(old, new.schema)
     if found := next(fitting.differences(old, new), None):
         flags = fitting.flags_for_both(old, new)
         raise DataError(f"{refusal}: {found}. {_WAY_OUT} and with {flags}.")

@@ -1,7 +1,7 @@
 """Fit a source to a store: its meaning must agree, and its values take the store's encoding."""
 
 from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +23,7 @@ from hubzarr.indexing.schema import Schema
 from hubzarr.storage.tree import MemoryTree
 from hubzarr.stores.cells import ListedBlobs
 from hubzarr.stores.reading import Readable, ZarrArray
-from hubzarr.write import metadata
+from hubzarr.write import broadcasting, metadata
 from hubzarr.write.draft_arrays import DraftArray, Segment, same_bits
 from hubzarr.write.drafts import Draft, make_draft
 from hubzarr.write.recoding import InexactError, Recode, finer_units
@@ -96,7 +96,11 @@ def require_same_static(old: Draft, new: Draft, but: Container[str]) -> None:
         if name in but or name in compared:
             continue
         if name not in old.schema.static or not same_values(_static(old, name), _static(new, name)):
-            raise MisfitError(f"{name!r}, which has no rows, differs between them")
+            schema, remedy = new.schema, ""
+            may_label = schema.convention == "xarray" and not schema.is_one_step
+            if may_label and name in old.schema.static and not schema.static[name].shape:
+                remedy = f"If it labels the rows, give it the dimension {schema.dim!r}."
+            raise MisfitError(f"{name!r}, which has no rows, differs between them", remedy)
 
 
 def _static(draft: Draft, name: str) -> Array:
@@ -117,6 +121,12 @@ def fitted(old: DraftArray, recipe: Recipe, new: DraftArray, new_recipe: Recipe)
     if holds_bytes(spec.dtype) != holds_bytes(new.spec.dtype):
         raise MisfitError(f"one of {new.label} and {old.label} is text, the other bytes")
     if recipe.coding != new_recipe.coding or spec.dtype != new.spec.dtype:
+        if any(each.coding and each.coding.characters for each in (recipe, new_recipe)):
+            raise MisfitError(
+                f"{new.label} and {old.label} spell their strings in other ways, or with another "
+                "number of characters",
+                "Write both as arrays of characters of one length, or both as text.",
+            )
         convert = Recode(new_recipe.coding, recipe.coding, spec.dtype)
     alike = all(new.spec.document[key] == spec.document[key] for key in ("chunk_grid", "codecs"))
     (segment,) = new.segments
@@ -198,6 +208,47 @@ def rewritten(old: DraftArray, values: Array, attrs: Json, reason: str) -> Draft
     return DraftArray(old.label, spec, [Segment(source, False)], reason, old.axis)
 
 
+def with_columns(old: Draft, like: Schema) -> Draft:
+    """The store with a value in each row, for its scalars that are columns in a source."""
+    arrays, version = dict(old.arrays), old.format_version
+    if not (scalars := broadcasting.repeated(old, like)):
+        return old
+    for path, rows in scalars.items():
+        codecs = metadata.default_codecs(rows.spec.dtype, version)
+        codecs = metadata.with_checksum(codecs) if version > 1 else codecs
+        spec = parse_spec(rows.spec.document | {"codecs": codecs}, rows.label)
+        arrays[path] = DraftArray(rows.label, spec, [Segment(rows, False)], "it becomes a column")
+    return make_draft(replace(old, arrays=arrays), old.schema.dim)
+
+
+def with_room(old: Draft, sources: Sequence[Draft], name: str, widens: bool) -> Draft | None:
+    """The store with a column rewritten to hold the sources' values, if it has times or strings."""
+    recipe = old.schema.columns[name]
+    if recipe.coding and recipe.coding.units:
+        return _refined(old, sources, recipe.coding.units)
+    with suppress(InexactError):
+        if widens and old.arrays[recipe.paths["array"]].spec.dtype.kind in "SU":
+            return _widened(old, sources, name)
+    return None
+
+
+def _widened(old: Draft, sources: Sequence[Draft], name: str) -> Draft:
+    recipe = old.schema.columns[name]
+    array = old.arrays[path := recipe.paths["array"]]
+    any_width = np.dtype(array.spec.dtype.kind)
+    widths = [
+        Recode(theirs.coding, recipe.coding, any_width)(draft.arrays[path].read()).dtype
+        for draft in sources
+        if (theirs := draft.schema.columns.get(name))
+    ]
+    values = array.read().astype(np.result_type(array.spec.dtype, *widths))
+    wide = rewritten(array, values, array.spec.attrs, "the new strings are longer")
+    wide = with_fill(wide, array.spec.fill.astype(values.dtype))
+    old = replace(old, arrays={**old.arrays, path: wide})
+    column = make_draft(old, old.schema.dim).schema.columns[name]
+    return replace(old, schema=replace(old.schema, columns=old.schema.columns | {name: column}))
+
+
 def with_far_dates(old: Draft, sources: Sequence[Draft]) -> Draft:
     """The store with its dates as cftime's, if a source has any that datetime64 cannot hold."""
     columns = dict(old.schema.columns)
@@ -209,7 +260,7 @@ def with_far_dates(old: Draft, sources: Sequence[Draft]) -> Draft:
     return replace(old, schema=replace(old.schema, columns=columns))
 
 
-def refined(old: Draft, sources: Sequence[Draft], units: str) -> Draft:
+def _refined(old: Draft, sources: Sequence[Draft], units: str) -> Draft:
     """The store with its times in units that suit the sources. Bounds follow their coordinate."""
     columns, arrays = dict(old.schema.columns), dict(old.arrays)
     codings = {n: r.coding for n, r in columns.items() if r.coding and r.coding.units == units}

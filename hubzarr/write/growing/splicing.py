@@ -42,6 +42,7 @@ class Splice:
     staying: Moves  # where its own go
     arrivals: Sequence[Arrival]  # of those that bring a value for one place, the last counts
     scratch: str = ""  # a folder, if any rows are to be compared
+    widens: bool = False  # whether strings may get another dtype, which an append never gives them
 
     @cached_property
     def added(self) -> Moves:
@@ -67,14 +68,15 @@ def spliced(old: Draft, splice: Splice, row_dim: str | int | None) -> tuple[Draf
     while waiting:
         name = waiting.pop()
         owner = next(draft for draft in (old, *sources) if name in draft.schema.columns)
-        path, coding = recipes[name].paths["array"], owner.schema.columns[name].coding
+        path = recipes[name].paths["array"]
         try:
             arrays[path], changes[name] = _column(name, owner, owner is old, splice)
         except InexactError as error:
-            small = owner.arrays[path].spec.nbytes <= _LARGEST_REWRITE
-            if not (coding and coding.units and small and owner is old) or name in refined:
+            sizes = (d.arrays[path].spec.nbytes for d in (old, *sources) if path in d.arrays)
+            first_try = owner is old and name not in refined and max(sizes) <= _LARGEST_REWRITE
+            if not (roomier := first_try and fitting.with_room(old, sources, name, splice.widens)):
                 raise fitting.cannot_hold(name, owner.arrays[path], error) from None
-            before, old = old.schema.columns, fitting.refined(old, sources, coding.units)
+            before, old = old.schema.columns, roomier
             again = {n for n, recipe in old.schema.columns.items() if recipe is not before[n]}
             refined |= again
             waiting += sorted(again - {*waiting})

@@ -217,7 +217,7 @@ class _Update:
             Arrival(self.drafts[source], Moves.of(taken, there))
             for (source, taken), there in zip(rows, places, strict=True)
         ]
-        return Splice(count, staying, arrivals, self.snapshot.repo.scratch)
+        return Splice(count, staying, arrivals, self.snapshot.repo.scratch, widens=True)
 
     def _way(self, own: Ints, brought: Sequence[Ints]) -> int:
         """As the store's rows run, else the split's, else the source's. Times are always sorted."""

@@ -48,6 +48,7 @@ def prepared(old: Draft, sources: Sequence[Draft], lenders: Sequence[Draft]) -> 
     """The store with the arrays without rows that it lacks. Refuses what does not agree."""
     first: dict[str, Draft] = {}  # to bring each new column
     for draft in (*sources, *lenders):
+        old = fitting.with_columns(old, draft.schema)
         old = _with_static(old, draft, brings_rows=draft in sources)
         columns = sorted(draft.schema.columns.keys() - old.schema.columns.keys())
         for other in dict.fromkeys(first.setdefault(name, draft) for name in columns):
