@@ -53,14 +53,10 @@ def view(
     from hubzarr.card.overview import Overview  # these two are slow to import
     from hubzarr.card.page import render_page
 
-    name = os.path.abspath(os.path.expanduser(target))
-    if os.path.isfile(name):
-        snapshot, index = catalog.open_zip(name)
-    else:
-        snapshot, index = catalog.open_index(open_repo(target, revision, token))
+    snapshot, index = catalog.open_index(open_repo(target, revision, token))
     overview = Overview.for_reader(snapshot, index)
-    readme = None if os.path.isfile(name) else snapshot.tree.get("README.md")
-    page = render_page(overview, overview.repo_id or os.path.basename(name), readme)
+    name = overview.repo_id or os.path.basename(os.path.abspath(snapshot.repo.label))
+    page = render_page(overview, name, snapshot.tree.get("README.md"))
     with scratch.writing(os.fspath(output or scratch.temporary_folder())):
         path = Path(output or os.path.join(tempfile.mkdtemp(prefix="hubzarr-"), "view.html"))
         path.write_text(page, encoding="utf-8")

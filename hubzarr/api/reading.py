@@ -1,6 +1,5 @@
 """``load``, ``open_zarr``, ``open_xarray`` and ``serve``."""
 
-import os
 import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -47,7 +46,7 @@ def load(
     """Load one split of a Zarr dataset as rows.
 
     Args:
-        target: A folder, or ``"org/repo"``.
+        target: A folder, a zipped store, or ``"org/repo"``.
         config: By default the only one, else ``"default"``.
         split: By default the only one, else ``"train"``.
         streaming: Fetch rows as they are needed. Otherwise the files are first downloaded
@@ -162,7 +161,5 @@ def serve(
     from hubzarr.read.adapters.http import Server
     from hubzarr.read.adapters.site import Site
 
-    if os.path.isfile(path := os.path.expanduser(target)):
-        return Server(Site(*catalog.open_zip(path)), port)
     repo = open_repo(target, revision, token, cache=DiskCache.at(cache, cache_size))
     return Server(Site(*catalog.open_index(repo, index)), port)

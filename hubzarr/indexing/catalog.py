@@ -21,7 +21,6 @@ from hubzarr.indexing.parsing import parse_index
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import assets
-from hubzarr.storage.folder.repo import FolderRepo
 from hubzarr.storage.folder.tree import FolderTree
 from hubzarr.storage.repo import INDEX_FILE, Repo, Target
 from hubzarr.stores.discovery import find_stores
@@ -52,13 +51,6 @@ def open_index(
     return snapshot, parse_index(data, os.fspath(file), FolderTree(Path(file).parent).get)
 
 
-def open_zip(path: str) -> tuple[Snapshot, Index]:
-    """A zipped store on this machine, as the one store of its folder."""
-    folder, file = os.path.split(os.path.abspath(path))
-    snapshot = Snapshot.of(FolderRepo(folder))
-    return snapshot, build_index(snapshot, [file], skip=[*{*os.listdir(folder)} - {file}])
-
-
 def _own_index(snapshot: Snapshot) -> tuple[Snapshot, Index] | None:
     """Stores are read where stock readers find them, unless an upload is replacing them."""
     if snapshot.index is None:
@@ -87,14 +79,12 @@ def _open_cached(repo: Repo, patterns: Sequence[str]) -> tuple[Snapshot, Index]:
     return snapshot, index
 
 
-def build_index(
-    snapshot: Snapshot, patterns: Sequence[str] = (), skip: Sequence[str] = ()
-) -> Index:
+def build_index(snapshot: Snapshot, patterns: Sequence[str] = ()) -> Index:
     # A tree of its own, so that the listing does not travel with every pickle of a dataset.
     repo, tree, scanner = snapshot.repo, snapshot.tree.at(), Scanner()
-    if not (repo.atomic or skip) and tree.size(INDEX_FILE) is not None:  # it had none a moment ago
+    if not repo.atomic and tree.size(INDEX_FILE) is not None:  # it had none a moment ago
         raise StaleIndexError(f"{repo.label} began to change while it was opened. Open it again.")
-    sources = find_stores(scanner, tree, skip=skip)
+    sources = find_stores(scanner, tree)
     if patterns:
         wanted = {source for pattern in patterns for source in matching(pattern, sources)}
         sources = [source for source in sources if source in wanted]

@@ -14,6 +14,7 @@ from hubzarr.storage.bucket.remote import BucketAddress
 from hubzarr.storage.bucket.repo import BucketRepo
 from hubzarr.storage.disk_cache import DiskCache
 from hubzarr.storage.folder import tree as folder
+from hubzarr.storage.folder.lone_zip import LoneZipRepo
 from hubzarr.storage.folder.repo import FolderRepo
 from hubzarr.storage.hub import tree as hub
 from hubzarr.storage.hub.address import Address, Token, is_repo_id
@@ -67,16 +68,16 @@ def open_repo(
     create_pr: bool = False,
     cache: DiskCache | None = None,
 ) -> Repo:
-    """A repo that exists: a folder if there is one of that name, else one on the Hub."""
+    """A repo that exists: a folder or a zip if there is one of that name, else one on the Hub."""
     path = _local(text := _text(target))
-    if path and os.path.isdir(path):
+    is_zip = bool(path and path.lower().endswith(".zip") and os.path.isfile(path))
+    if path and (is_zip or os.path.isdir(path)):
+        what = f"{path} is a {'file' if is_zip else 'folder'}"
         if revision is not None:
-            raise UsageError(
-                f"{path} is a folder, which has no revision {revision!r}. Leave it out."
-            )
+            raise UsageError(f"{what}, which has no revision {revision!r}. Leave it out.")
         if create_pr:
-            raise UsageError(f"{path} is a folder, so there can be no pull request.")
-        return FolderRepo(path)
+            raise UsageError(f"{what}, so there can be no pull request.")
+        return LoneZipRepo(path) if is_zip else FolderRepo(path)
     if path and os.path.isfile(path):
         raise UsageError(
             f"{path} is a file. Give the folder that holds it, or run `hubzarr pack {path} DIR`."

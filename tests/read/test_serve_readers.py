@@ -1,6 +1,7 @@
 """Other libraries read what `serve` offers. For a browser, see tests/browser/."""
 
 import json
+import pickle
 import re
 import shutil
 import zipfile
@@ -72,11 +73,19 @@ def test_tensorstore_reads_stores_that_others_wrote(hub, tmp_path, zipping):
             assert_same(array.read().result(), values)
 
 
-def test_one_zip_is_served_alone(tmp_path):
+def test_one_zip_is_a_dataset_whatever_lies_beside_it(tmp_path):
     zarr.create_array(tmp_path / "b.zarr", data=np.arange(5))
     shutil.make_archive(tmp_path / "a.zarr", "zip", tmp_path / "b.zarr")
+    hubzarr.index(tmp_path, title="Both")
+    target, before = tmp_path / "a.zarr.zip", read_files(tmp_path)
 
-    with hubzarr.serve(tmp_path / "a.zarr.zip") as server:
+    assert_same(pickle.loads(pickle.dumps(hubzarr.load(target)))["data"], np.arange(5))
+    for change in (hubzarr.index, lambda path: hubzarr.remove(path, "a")):
+        with pytest.raises(hubzarr.HubzarrError, match="is a file"):
+            change(target)
+    assert read_files(tmp_path) == before
+    assert "Both" not in hubzarr.view(target, tmp_path / "page.html").read_text()
+    with hubzarr.serve(target) as server:
         assert server.stores == {"a.zarr.zip": f"{server.url}/a.zarr"}
         assert_same(by_tensorstore(f"{server.url}/a.zarr", "zarr3").read().result(), np.arange(5))
 
