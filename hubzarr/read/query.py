@@ -26,6 +26,7 @@ from hubzarr.read.items.base import Items
 from hubzarr.read.items.computed import Computed
 from hubzarr.read.items.converted import Cast
 from hubzarr.read.mapping import Map, Row, column_of
+from hubzarr.read.mixing import mixing_of
 from hubzarr.read.order import Arrangement, Order
 from hubzarr.read.outputs import Field, Output, pick
 from hubzarr.read.schedule import Budget, Scheduler
@@ -248,7 +249,7 @@ class Query:
         """A query of other items, which stays shuffled if this one is."""
         mixing = self.arrangement.mixing
         if mixing is not None:
-            mixing = self.scheduler.mixing(runs, mixing.seed[0], self.buffer_size)
+            mixing = mixing_of(self.scheduler, runs, mixing.seed[0], self.buffer_size)
         return self.arranged(Arrangement(runs, mixing), *step)
 
     def with_columns(self, names: str | Sequence[str]) -> "Query":

@@ -12,29 +12,20 @@ from hubzarr._common.text import format_size
 from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.grid import as_ints, ceil_div, distinct, spread
 from hubzarr.arrays.runs import Runs
-from hubzarr.errors import UsageError, warn
+from hubzarr.errors import UsageError
 from hubzarr.read.columns import Cost
 from hubzarr.read.items.base import Items
-from hubzarr.read.order import Mixing, Order
+from hubzarr.read.order import Order
 from hubzarr.read.table import Part
+
+USUAL_POOL_ITEMS = 2**17  # more would not mix better, and picking would miss the CPU's cache
 
 _READ_BYTES = 16 * 2**20
 _READ_ITEMS = 65_536
-_USUAL_POOL_ITEMS = 2**17  # more would not mix better, and picking would miss the CPU's cache
-_MOST_POOL_ITEMS = 2**21
-_BLOCKS_IN_A_POOL = 32
-_FEWEST_BLOCKS = 8
-_WORTHWHILE_BYTES = 2 * 10**6
 _MOST_BOUNDARIES = 2**20
 _NEAR_ENOUGH = 1.05  # a block may outgrow its target by this factor to reach a power of two
 _HEAVY_RATIO = 4  # a column is heavy unless the heaviest has more than this many times its bytes
-_DRAWN_TO_CHUNK = 1.5
 _OVERFETCH = 1.25  # a read may decode this many times what it holds
-_BLOCK_TO_REACH = 4  # a block is this many times as long as its windows reach into the next
-_THRIFTY_TO_REACH = 2.5  # or at least this, so that an epoch fetches 1.4 times its bytes
-_MOST_LISTED_BLOCKS = 2**20  # of patches that overlap; more of them share a longer block
-_LONGEST_BLOCK = 2**16
-_DENSE = 16  # patches overlap so that they hold this many times the bytes of their frame
 _SORTING_BYTES = 48  # for each item of a pool, which tells only in a long one
 
 
@@ -101,7 +92,7 @@ def block_rows(profile: Profile, target_bytes: float, in_order: bool) -> int:
     return int(chunks) * profile.step
 
 
-def _require_few(blocks: int) -> None:
+def require_few(blocks: int) -> None:
     if blocks > limits.STORE_BLOCKS:
         raise UsageError(
             f"This would cut a store into {blocks:,} blocks, past the limit of "
@@ -114,23 +105,13 @@ def split_large(cuts: Ints, item_bytes: float, most_bytes: float, part_items: in
     """Cut each block of more than ``most_bytes`` again, every ``part_items``."""
     lengths = np.diff(cuts)
     counts = np.where(lengths * item_bytes > most_bytes, -(-lengths // part_items), 1)
-    _require_few(int(counts.sum()))
+    require_few(int(counts.sum()))
     inner = np.repeat(cuts[:-1], counts) + spread(np.zeros_like(counts), counts) * part_items
     return np.append(inner, cuts[-1])
 
 
-def block_items(
-    pool_items: int, room_items: int, item_bytes: float, heavy: int, least_items: float
-) -> float:
-    """The items in a block of a shuffle, whose bulk lies in ``heavy`` columns."""
-    usual = pool_items / _BLOCKS_IN_A_POOL
-    # Every column of a block is a request, and small ones cost more CPU than their bytes.
-    worthwhile = min(_WORTHWHILE_BYTES * heavy / item_bytes, 2 * usual)
-    return max(usual, worthwhile, min(least_items, room_items / _FEWEST_BLOCKS))
-
-
 class Scheduler:
-    """Sizes the reads and shuffles of some columns, from what they cost in each store."""
+    """Sizes the reads of some columns, from what they cost in each store."""
 
     def __init__(self, items: Items, names: Sequence[str], budget: Budget) -> None:
         self.items, self.names, self.budget = items, names, budget
@@ -142,7 +123,7 @@ class Scheduler:
         other._profiles = self._profiles
         return other
 
-    def _profile(self, part: Part) -> Profile:
+    def profile(self, part: Part) -> Profile:
         return self._profiles.get(part.start, lambda: self._measure(part))
 
     def _measure(self, part: Part) -> Profile:
@@ -170,7 +151,7 @@ class Scheduler:
         return float((stop - first) / (high - low + 1))
 
     def require_room(self, part: Part) -> None:
-        needed = self._profile(part).slab_bytes
+        needed = self.profile(part).slab_bytes
         if needed > self.budget.total:
             worst = max(self.names, key=lambda name: self.items.cost(part, name).slab_bytes)
             raise UsageError(
@@ -180,13 +161,13 @@ class Scheduler:
                 "parts of rows with patches(), or upload again with smaller --chunks."
             )
 
-    def _cuts(self, part: Part, target_bytes: float, span: range, in_order: bool = False) -> Ints:
+    def cuts(self, part: Part, target_bytes: float, span: range, in_order: bool = False) -> Ints:
         """The items at the edges of a store's blocks, at least of those with rows in ``span``."""
-        profile = self._profile(part)
+        profile = self.profile(part)
         target_items = max(int(target_bytes / profile.item_bytes), 1)
         most_bytes = max(2 * target_bytes, self.budget.pool)
         if (seams := self.items.seams(part)) is not None:
-            _require_few((seams[-1] - seams[0]) // target_items)
+            require_few((seams[-1] - seams[0]) // target_items)
             chosen = np.searchsorted(seams, np.arange(seams[0], seams[-1], target_items))
             cuts = np.union1d(seams[chosen], seams[-1:])
         else:
@@ -195,7 +176,7 @@ class Scheduler:
             if in_order or len(rows) > limits.STORE_BLOCKS:  # a seed's order needs them all
                 low, high = max(span.start - part.start, 0), span.stop - part.start
                 rows = rows[low // step : ceil_div(high, step)]
-            _require_few(len(rows))
+            require_few(len(rows))
             edges = np.append(as_ints(rows), min(rows[-1] + step, part.stop))
             cuts = distinct(self.items.first_at(edges))
             if profile.items_per_row == 1:
@@ -217,10 +198,10 @@ class Scheduler:
             item = order.runs.at(np.array([position]))
             row = int(self.items.row_of(item)[0])
             part = self.items.table.part_at(row)
-            ahead = math.ceil(_READ_ITEMS / self._profile(part).items_per_row)
-            cuts = self._cuts(part, self.budget.read, range(row, row + ahead), in_order=True)
+            ahead = math.ceil(_READ_ITEMS / self.profile(part).items_per_row)
+            cuts = self.cuts(part, self.budget.read, range(row, row + ahead), in_order=True)
             if first:  # only the chunks of the first row, so that it arrives at once
-                step = self._profile(part).step
+                step = self.profile(part).step
                 edge = min(row + step - (row - part.start) % step, part.stop)
                 cuts, first = np.union1d(cuts, self.items.first_at(np.array([edge]))), False
             for stop in map(int, np.unique(order.runs.rank(cuts[cuts > item]))):
@@ -231,8 +212,8 @@ class Scheduler:
         """Items in an order of their own. The more a read has, the more chunks they share."""
         while position < len(runs):
             row = self.items.row_of(runs.at(np.array([position])))[0]
-            room = self.budget.pool / self._profile(self.items.table.part_at(row)).item_bytes
-            count = min(max(int(room), 1), _USUAL_POOL_ITEMS)
+            room = self.budget.pool / self.profile(self.items.table.part_at(row)).item_bytes
+            count = min(max(int(room), 1), USUAL_POOL_ITEMS)
             yield from self.reads_of(runs.slice(position, position + count).ids())
             position += count
 
@@ -246,12 +227,12 @@ class Scheduler:
         parts = [part for part, _ in self.items.table.divide(self.items.row_of(ascending))]
         for part in parts:
             self.require_room(part)
-        part = max(parts, key=lambda part: self._profile(part).item_bytes)
-        profile, jumps = self._profile(part), np.flatnonzero(np.diff(ascending) > 1) + 1
+        part = max(parts, key=lambda part: self.profile(part).item_bytes)
+        profile, jumps = self.profile(part), np.flatnonzero(np.diff(ascending) > 1) + 1
         held, copied = len(ids) * profile.item_bytes, 0.0
         if self.items.span > 1:
-            held = self._held_bytes(part, np.diff(jumps, prepend=0, append=len(ids)))
-            copied = self._held_bytes(part, np.ones(1, np.int64))  # a lone window needs no copy
+            held = self.held_bytes(part, np.diff(jumps, prepend=0, append=len(ids)))
+            copied = self.held_bytes(part, np.ones(1, np.int64))  # a lone window needs no copy
         if (
             held + copied > self.budget.reads
             and not at_once
@@ -266,7 +247,7 @@ class Scheduler:
         apart = np.minimum(apart, max(profile.heavy_slab_bytes, profile.decoded_bytes))
         decoded = max(len(ids) * profile.decoded_bytes, apart.sum())
         if decoded <= max(_OVERFETCH * held, 2 * self.budget.read):
-            yield Read(ids, held + _SORTING_BYTES * max(len(ids) - _USUAL_POOL_ITEMS, 0))
+            yield Read(ids, held + _SORTING_BYTES * max(len(ids) - USUAL_POOL_ITEMS, 0))
             return
         ascending, order = np.unique(ids, return_inverse=True)
         loads = np.diff(ascending, prepend=ascending[0] - 1) * profile.decoded_bytes
@@ -286,19 +267,19 @@ class Scheduler:
         """Rows that share their chunks are better read together, whatever they hold."""
         return self.items.span > 1 or len(ids) * profile.item_bytes > 2 * profile.slab_bytes
 
-    def _held_bytes(self, part: Part, lengths: Ints) -> float:
+    def held_bytes(self, part: Part, lengths: Ints) -> float:
         """What runs of so many items hold, where each has rows in common with its neighbours."""
-        costs = self._profile(part).costs
+        costs = self.profile(part).costs
         each = (costs[name].row_bytes * self.items.overhead(lengths, name) for name in self.names)
         return float(lengths.sum() * sum(each))
 
-    def _parts(self, runs: Runs) -> list[Part]:
+    def parts(self, runs: Runs) -> list[Part]:
         return self.items.table.parts(self.items.covered(runs.distinct()))
 
     def chunk_starts(self, runs: Runs) -> Ints:
         """The items at which a chunk of the main columns starts."""
-        parts = self._parts(runs)
-        steps = [self._profile(part).step for part in parts]
+        parts = self.parts(runs)
+        steps = [self.profile(part).step for part in parts]
         count = sum(part.entry.rows // step for part, step in zip(parts, steps, strict=True))
         coarser = max(ceil_div(count, _MOST_BOUNDARIES), 1)
         rows = [
@@ -307,103 +288,3 @@ class Scheduler:
         starts = self.items.first_at(np.concatenate([np.empty(0, np.int64), *rows]))
         seams = [found for found in map(self.items.seams, parts) if found is not None]
         return np.unique(np.concatenate([starts, *seams]))
-
-    def mixing(
-        self, runs: Runs, seed: int, buffer_size: int | None, drawn: int | None = None
-    ) -> Mixing:
-        """Size the blocks and pools of a shuffle of these items, or of so many ``drawn`` ones."""
-        parts, count = self._parts(runs), len(runs) if drawn is None else drawn
-        if not count or not parts:
-            return Mixing((seed,), np.empty(0, np.int64), 1)
-        profiles = [self._profile(part) for part in parts]
-        weights = [p.entry.rows * q.items_per_row for p, q in zip(parts, profiles, strict=True)]
-        item_bytes = float(np.average([q.item_bytes for q in profiles], weights=weights))
-        room_items = min(max(int(self.budget.pool / item_bytes), 1), _MOST_POOL_ITEMS)
-        if buffer_size is not None and min(buffer_size, count) > room_items:
-            warn(
-                f"max_memory leaves room to mix {room_items:,} {self.items.noun}s, "
-                f"not the buffer_size of {buffer_size:,}. Raise max_memory to mix more."
-            )
-        pool_items = min(buffer_size or _USUAL_POOL_ITEMS, room_items, count)
-        least_items = self._least_block(parts, item_bytes)
-        block = block_items(pool_items, room_items, item_bytes, profiles[0].heavy, least_items)
-        if thrifty := self._thrifty_block(parts, runs):
-            block = max(block, thrifty)
-        if drawn is not None or not runs.ascends:
-            # A block shares a chunk with each neighbour, so it must be longer than one.
-            chunk = profiles[0].step * profiles[0].items_per_row / self.items.copies
-            size = math.ceil(min(max(block, _DRAWN_TO_CHUNK * chunk), max(room_items, thrifty)))
-            if 2 * count > len(runs):
-                self._warn_of_refetching(parts, runs, size * self.items.copies)
-            pool_items = max(pool_items, min(_BLOCKS_IN_A_POOL * size, room_items))
-            return Mixing((seed,), np.empty(0, np.int64), pool_items, size)
-        if count > _MOST_LISTED_BLOCKS * block and _DENSE * profiles[0].decoded_bytes < item_bytes:
-            grain = math.ceil(block)
-            size = grain * ceil_div(min(count // _MOST_LISTED_BLOCKS, _LONGEST_BLOCK), grain)
-            _require_few(count // size)
-            pool_items = grain * max(pool_items // grain, 1)
-            return Mixing((seed,), np.empty(0, np.int64), pool_items, size, grain)
-        rows = self.items.covered(runs)
-        span = range(rows.starts[0], rows.stops[-1])
-        cuts = distinct(np.concatenate([self._cuts(p, block * item_bytes, span) for p in parts]))
-        typical = len(runs) / max(len(Order(runs).chunk_bounds(cuts)) - 1, 1)
-        if len(runs) > room_items and room_items < 2 * typical:
-            cause = "windows are so long" if thrifty else "chunks are so large"
-            way_out = "select fewer values" if thrifty else "upload again with smaller --chunks"
-            warn(
-                f"The {cause} beside max_memory that shuffle() holds one block at a time and "
-                f"mixes little. Raise max_memory, or {way_out}."
-            )
-        self._warn_of_refetching(parts, runs, (cuts[-1] - cuts[0]) / max(len(cuts) - 1, 1))
-        # However small the buffer, a batch should draw on many places.
-        blocks = 2 * _FEWEST_BLOCKS if buffer_size else _BLOCKS_IN_A_POOL
-        pool_items = max(pool_items, min(math.ceil(blocks * typical), room_items))
-        return Mixing((seed,), cuts, pool_items)
-
-    def _stored_bytes(self, part: Part, rows: float) -> float:
-        """At most what so many rows take as they are stored."""
-        profile = self._profile(part)
-        decoded = profile.decoded_bytes * profile.items_per_row
-        return rows * min(part.entry.bytes / part.entry.rows, decoded)
-
-    def _is_kept(self, parts: list[Part], runs: Runs) -> bool:
-        rows = len(self.items.covered(runs.distinct()))
-        return self._stored_bytes(parts[0], rows) <= self.budget.kept
-
-    def _thrifty_block(self, parts: list[Part], runs: Runs) -> float:
-        """Too many windows to hold at once may still share rows that are kept as stored."""
-        if not self.items.thrifty or self._is_kept(parts, runs):
-            return 0
-        first = self._profile(parts[0])
-        reach = ceil_div(self.items.span - 1, first.step)
-        rows = math.ceil(_THRIFTY_TO_REACH * reach) * first.step
-        fits = self._stored_bytes(parts[0], rows + reach * first.step) <= self.budget.kept
-        return rows * first.items_per_row + 0.5 if fits and rows else 0
-
-    def _warn_of_refetching(self, parts: list[Part], runs: Runs, block: float) -> None:
-        """A block fetches the rows that its windows reach, and the rest of its last chunks."""
-        table, first = self.items.table, self._profile(parts[0])
-        if not table.remote or table.cached or not self.names or self._is_kept(parts, runs):
-            return
-        lengths, rows = np.array([max(round(block), 1)]), max(block / first.items_per_row, 1)
-        times = self._held_bytes(parts[0], lengths) / (lengths[0] * first.item_bytes)
-        times += (first.step - 1) / rows * (self.items.span > 1 or rows < first.step / 2)
-        if times > 2:
-            by_offsets = self.items.span > 1 and not self.items.thrifty
-            warn(
-                f"Each shuffled epoch fetches its chunks about {times:.0f} times, since max_memory "
-                "holds too few neighbours. Load with cache=True to fetch them once, or raise "
-                f"max_memory.{' window(offsets=) mixes less to fetch less.' * by_offsets}"
-            )
-
-    def _least_block(self, parts: list[Part], item_bytes: float) -> float:
-        """The items that a block needs so that it does not mostly fetch its neighbours' bytes."""
-        first = self._profile(parts[0])
-        # The last windows of a block reach into the next one, and fetch whole chunks of it.
-        reach = ceil_div(self.items.span - 1, first.step) * first.step
-        overlap = _BLOCK_TO_REACH * reach * first.items_per_row
-        light_bytes = sum(
-            cost.row_bytes * part.entry.rows for part in parts for cost in self._profile(part).light
-        )
-        uncached = sum(cost.slab_bytes for cost in first.light) * (light_bytes > self.budget.cache)
-        return max(overlap, 2 * uncached / item_bytes)

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import hubzarr
-from hubzarr.read import coordinates, schedule, stretches
+from hubzarr.read import coordinates, mixing, stretches
 from support.producers import fetched, pack, rows_of, weather, write_ome, write_xarray
 from support.stores import write_store
 
@@ -270,7 +270,7 @@ def test_overlapping_patches_are_cut_from_strips(tmp_path, stride):
 
 
 def test_patches_in_too_many_blocks_are_shuffled_and_resumed(tmp_path, monkeypatch):
-    monkeypatch.setattr(schedule, "_MOST_LISTED_BLOCKS", 40)
+    monkeypatch.setattr(mixing, "_MOST_LISTED_BLOCKS", 40)
     source = write_store(tmp_path / "a.zarr", {"v": np.arange(3000).reshape(10, 300)}, chunk_rows=1)
     patches = rows_of(tmp_path, source).patches({"dim_1": 100}, stride=1)
     shuffled = patches.shuffle(0, buffer_size=64)

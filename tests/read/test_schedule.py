@@ -9,8 +9,9 @@ from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UsageError
 from hubzarr.read.columns import Cost
 from hubzarr.read.items.base import Items
+from hubzarr.read.mixing import block_items, mixing_of
 from hubzarr.read.order import Order
-from hubzarr.read.schedule import Budget, Profile, Scheduler, block_items, block_rows, split_large
+from hubzarr.read.schedule import Budget, Profile, Scheduler, block_rows, split_large
 from hubzarr.read.table import Part, Table
 
 ROWS, ROW_BYTES = 2000, 1000
@@ -93,7 +94,7 @@ def test_reads_in_order_start_with_one_chunk_and_end_between_chunks(position):
 
 def test_reads_of_a_shuffle_are_pools_that_about_fit_the_budget():
     schedule = scheduler()
-    mixing = schedule.mixing(EVERYTHING, seed=0, buffer_size=None)
+    mixing = mixing_of(schedule, EVERYTHING, seed=0, buffer_size=None)
     reads = list(schedule.reads(mixing.arrange(EVERYTHING, 0), 0))
 
     assert sorted(np.concatenate([read.ids for read in reads])) == list(range(ROWS))
@@ -103,16 +104,16 @@ def test_reads_of_a_shuffle_are_pools_that_about_fit_the_budget():
 
 
 def test_a_small_buffer_still_draws_on_many_blocks():
-    mixing = scheduler().mixing(EVERYTHING, seed=0, buffer_size=2)
+    mixing = mixing_of(scheduler(), EVERYTHING, seed=0, buffer_size=2)
 
     assert mixing.pool / np.diff(mixing.cuts).mean() >= 16
 
 
 def test_a_shuffle_warns_when_memory_keeps_it_from_mixing():
     with pytest.warns(UserWarning, match="room to mix 320 rows"):
-        scheduler().mixing(EVERYTHING, seed=0, buffer_size=321)
+        mixing_of(scheduler(), EVERYTHING, seed=0, buffer_size=321)
     with pytest.warns(UserWarning, match="mixes little"):
-        scheduler(chunk_rows=400).mixing(EVERYTHING, seed=0, buffer_size=None)
+        mixing_of(scheduler(chunk_rows=400), EVERYTHING, seed=0, buffer_size=None)
 
 
 def test_chunks_larger_than_the_budget_are_refused():

@@ -7,6 +7,7 @@ import numpy as np
 from hubzarr.arrays.dtypes import Array
 from hubzarr.arrays.grid import as_ints
 from hubzarr.arrays.runs import Runs
+from hubzarr.read.mixing import mixing_of
 from hubzarr.read.order import Arrangement, Draw
 from hubzarr.read.picks import Sequenced
 from hubzarr.read.query import Query, digest
@@ -29,12 +30,12 @@ def shuffle(query: Query, epoch: int, seed: int, buffer_size: int | None) -> Que
     arrangement, scheduler = query.arrangement, query.scheduler
     if arrangement.draw and not arrangement.shards:
         drawn = len(query.order(epoch))
-        mixing = scheduler.mixing(arrangement.runs, seed, buffer_size, drawn)
+        mixing = mixing_of(scheduler, arrangement.runs, seed, buffer_size, drawn)
         arrangement = replace(arrangement, mixing=mixing)
     else:
         runs = arrangement.members(epoch)
         runs = runs if runs.ascends else runs.sorted()
-        arrangement = Arrangement(runs, scheduler.mixing(runs, seed, buffer_size))
+        arrangement = Arrangement(runs, mixing_of(scheduler, runs, seed, buffer_size))
     return replace(query.arranged(arrangement, "shuffle", seed), buffer_size=buffer_size)
 
 
@@ -51,7 +52,7 @@ def select(query: Query, epoch: int, positions: Sequenced) -> Query:
 def sample(query: Query, population: Runs, weights: Array | None, count: int, seed: int) -> Query:
     """``weights`` has one for each of the sorted ``population``."""
     cumulative = None if weights is None else np.cumsum(np.trim_zeros(weights, "b"))
-    mixing = query.scheduler.mixing(population, seed, query.buffer_size, count)
+    mixing = mixing_of(query.scheduler, population, seed, query.buffer_size, count)
     arrangement = Arrangement(population, mixing, draw=Draw(population, cumulative, count, seed))
     chances = None if cumulative is None else digest(cumulative)
     return query.arranged(arrangement, "sample", count, seed, chances)

@@ -16,6 +16,7 @@ from hubzarr.read.items.crops import Crops, Foreground
 from hubzarr.read.items.frames import ArrayFrames, Frames, Sizes
 from hubzarr.read.items.image_frames import ImageFrames
 from hubzarr.read.items.patches import Patches, Pieces, Places
+from hubzarr.read.mixing import mixing_of
 from hubzarr.read.outputs import Field
 from hubzarr.read.query import Query
 from hubzarr.read.transforms.scanning import scan
@@ -79,7 +80,7 @@ def _finished(
         raise UsageError("Some rows have no foreground. Call crops() before sample().")
     runs, draw = pieces.of(wholes), replace(draw, expansions=(*draw.expansions, pieces.of))
     seed, drawn = arrangement.mixing.seed[0], len(draw.runs(0))
-    mixing = query.scheduler.mixing(runs, seed, query.buffer_size, drawn)
+    mixing = mixing_of(query.scheduler, runs, seed, query.buffer_size, drawn)
     return query.arranged(replace(arrangement, runs=runs, mixing=mixing, draw=draw), *step)
 
 
