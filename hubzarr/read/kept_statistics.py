@@ -38,16 +38,18 @@ def kept_statistics(
     along: bool | Collection[str] = False,
     rows: Runs | None = None,
 ) -> dict[str, Summary] | None:
-    """By column, of ascending ``rows`` or else all. None unless they are all ``covered``.
+    """By column, of ``rows`` that ``covered`` gave. Without them of all, if all are covered.
 
     A column of which none are kept is left out. Only with ``along``, which may name columns, do
     summaries have their channels, and counts of more than a few hundred labels. They describe
     the stores as they were indexed; ``Table.is_as_indexed`` tells whether that still holds.
     """
+    if rows is None and len(covered(table, table.rows)) < len(table.rows):
+        return None
     rows = table.rows if rows is None else rows
     names = [*(table.schema if names is None else names)]
     long = ({*names} if along else set()) if isinstance(along, bool) else along
-    if not 0 < len(rows) == len(covered(table, rows)):
+    if not len(rows):
         return None
     totals: dict[str, Summary | None] = {}
 

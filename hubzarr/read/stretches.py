@@ -24,7 +24,9 @@ _MOST_STEPS = 2**21  # that are held for their median
 _WAY_OUT = "Pass max_gap=math.inf, or take() fewer rows first"
 
 
-def stretches(table: Table, rows: Runs, max_gap: Any, may_thin: bool) -> tuple[Runs, bool]:
+def stretches(
+    table: Table, rows: Runs, moves: Ints, max_gap: Any, may_thin: bool
+) -> tuple[Runs, bool]:
     """Runs of positions in ``rows``, and whether those are thinned out, such as every sixth."""
     clock, runs = _clock(table, max_gap), len(rows.starts)
     lone = may_thin and 1 < runs == len(rows)
@@ -33,7 +35,7 @@ def stretches(table: Table, rows: Runs, max_gap: Any, may_thin: bool) -> tuple[R
     series = clock and _Series(clock, rows, thinned)
     if series and thinned and not lone and not series.is_regular:
         series, thinned = _Series(series.clock, rows, False), False
-    cuts = [np.empty(0, np.int64) if thinned else rows.offsets, rows.rank(_moves(table, rows))]
+    cuts = [np.empty(0, np.int64) if thinned else rows.offsets, rows.rank(moves)]
     if series and series.has_times:
         cuts += series.gaps(max_gap)
     elif thinned:
@@ -50,7 +52,7 @@ def stretches(table: Table, rows: Runs, max_gap: Any, may_thin: bool) -> tuple[R
     return Runs.of([0], [len(rows)]).cut(np.concatenate(cuts)), thinned
 
 
-def _moves(table: Table, rows: Runs) -> Ints:
+def moves_in(table: Table, rows: Runs) -> Ints:
     """The first row of each store that lies at another place than the one before."""
     parts = table.parts(rows) if table.split.choices.join == "position" else []
 
@@ -171,7 +173,7 @@ def _gap_size(max_gap: Any, coordinate: Coordinate) -> float:
         ) from None
 
 
-def ticks(table: Table, rows: Runs, offsets: set[int]) -> tuple[Runs, int]:
+def ticks(table: Table, rows: Runs, moves: Ints, offsets: set[int]) -> tuple[Runs, int]:
     """The times of the rows as ascending numbers, and the nanoseconds in one of those.
 
     The unit is the longest that measures the ``offsets`` too, so a regular series is one run.
@@ -182,14 +184,14 @@ def ticks(table: Table, rows: Runs, offsets: set[int]) -> tuple[Runs, int]:
         raise UsageError(f"{table.label} has no times along its rows. Give the offsets in rows.")
     clock.require_few(rows, "Finding the times of", "Call take() first")
     sign, blocks = -1 if clock.descending else 1, list[tuple[int, int, Runs]]()
-    unit, reach, moves = math.gcd(*offsets), max(offsets) - min(offsets), {*_moves(table, rows)}
+    unit, reach, moved = math.gcd(*offsets), max(offsets) - min(offsets), {*moves}
     before, last, shift = None, 0, 0
     for part, values in _by_store(clock, rows):
         ordinals = Ordinals.of(values)
         numbers, tick = (sign * ordinals.numbers, ordinals.tick or 1) if ordinals else (values, 0)
         if ordinals and before and part is not before:
             start = numbers[0].item() * tick
-            if part.start in moves or start + shift <= last:
+            if part.start in moved or start + shift <= last:
                 shift = last + 2 * reach - start
         if (
             not ordinals

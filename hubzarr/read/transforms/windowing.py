@@ -9,6 +9,7 @@ import numpy as np
 from hubzarr._common import jsonio
 from hubzarr._common.text import counted
 from hubzarr.arrays import bounds
+from hubzarr.arrays.dtypes import Ints
 from hubzarr.arrays.runs import Runs
 from hubzarr.errors import UsageError, warn
 from hubzarr.read import stretches
@@ -16,7 +17,8 @@ from hubzarr.read.items.windows import Anchors, Offsets, Windows
 from hubzarr.read.query import Query, digest
 
 
-def _series(query: Query, epoch: int) -> Runs:
+def _series(query: Query, epoch: int) -> tuple[Runs, Ints]:
+    """The rows, and those at which a store lies at another place than the one before."""
     arrangement = query.arrangement
     taken = arrangement.pinned and arrangement.pinned[1].mixing
     rows = arrangement.members(epoch)
@@ -26,7 +28,7 @@ def _series(query: Query, epoch: int) -> Runs:
             "window() needs consecutive rows. Call it once, before patches() and sample(), and "
             "before taking a part of a shuffled dataset."
         )
-    return rows.merged()
+    return rows.merged(), stretches.moves_in(query.table, rows)
 
 
 def _finished(
@@ -65,8 +67,8 @@ def of_size(
     query: Query, epoch: int, size: int, stride: int, pad: tuple[int, int], max_gap: Any
 ) -> Query:
     query = query.settled()
-    rows = _series(query, epoch)
-    found, thinned = stretches.stretches(query.table, rows, max_gap, size > 1)
+    rows, moves = _series(query, epoch)
+    found, thinned = stretches.stretches(query.table, rows, moves, max_gap, size > 1)
     anchors = _in_rows(rows, found, thinned, -pad[0], size - 1 - pad[1], stride)
     offsets = dict.fromkeys(query.output.sources, tuple(range(size)))
     where = jsonio.fingerprint(found.offsets.tolist())
@@ -109,13 +111,14 @@ def at_offsets(
     if unknown := parsed.keys() - query.schema.keys():
         raise UsageError(f"Choose the field {unknown.pop()!r} with select_columns() first.")
     query = query.settled([*parsed])
-    rows, offsets = _series(query, epoch), {name: found for name, (found, _) in parsed.items()}
+    rows, moves = _series(query, epoch)
+    offsets = {name: found for name, (found, _) in parsed.items()}
     every = {0}.union(*offsets.values())
     if kinds == {True}:
-        anchors, unit = _in_time(query, rows, every, stride, pads, max_gap)
+        anchors, unit = _in_time(query, rows, moves, every, stride, pads, max_gap)
         offsets = {name: tuple(o // unit for o in own) for name, own in offsets.items()}
     else:
-        found, thinned = stretches.stretches(query.table, rows, max_gap, len(every) > 1)
+        found, thinned = stretches.stretches(query.table, rows, moves, max_gap, len(every) > 1)
         before, after = (0, 0) if pads else (-min(every), max(every))
         anchors = _in_rows(rows, found, thinned, before, after, stride)
     masks = {f"{name}_is_pad": name for name in offsets} if pads else {}
@@ -126,11 +129,11 @@ def at_offsets(
 
 
 def _in_time(
-    query: Query, rows: Runs, offsets: set[int], stride: int, pads: bool, max_gap: Any
+    query: Query, rows: Runs, moves: Ints, offsets: set[int], stride: int, pads: bool, max_gap: Any
 ) -> tuple[Anchors, int]:
-    ticks, unit = stretches.ticks(query.table, rows, offsets)
+    ticks, unit = stretches.ticks(query.table, rows, moves, offsets)
     if pads:
-        found = stretches.stretches(query.table, rows, max_gap, True)[0]
+        found = stretches.stretches(query.table, rows, moves, max_gap, True)[0]
     else:
         kept = ticks
         for offset in sorted(offsets - {0}):
