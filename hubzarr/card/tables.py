@@ -155,15 +155,16 @@ def _arrays_table(arrays: Sequence[ArrayFacts], overview: Overview) -> pa.Table:
 
 
 def _summary(array: ArrayFacts) -> Summary | None:
-    """That of its store's column, if this one array holds all the values of that."""
+    """That of its store's column if this one array holds all of that, or else of its image."""
     if not array.column:
         return None
     recipe = array.store.schema.columns[array.column]
     lone_image = len(recipe.images) == 1 and recipe.images[0]
     holder = lone_image.levels[0] if lone_image else recipe.paths.get("data", recipe.array)
     with suppress(DataError):
-        if array.path == holder and (kept := array.store.statistics.get()):
-            return Summary.total(spans) if (spans := kept.spans(array.column)) else None
+        if kept := array.store.statistics.get():
+            spans = kept.spans(array.column) if array.path == holder else None
+            return Summary.total(spans) if spans else kept.image(array.path)
     return None
 
 

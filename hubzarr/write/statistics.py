@@ -70,7 +70,8 @@ def ledger_paths(uploads: Sequence[StoreUpload], snapshot: Snapshot) -> set[str]
             stored = sum(draft.arrays[path].stored_bytes for path in recipe.arrays)
             channels = math.prod(recipe.shape[at] or 0 for at in channels_of(recipe).values())
             size = _SUMMARY_BYTES + _CHANNEL_BYTES * channels
-            columns, along = columns + _SUMMARY_BYTES, along + size * (channels > 1)
+            columns += _SUMMARY_BYTES * max(len(recipe.images), 1)
+            along += size * (channels > 1)
             shards += size * (1 + stored // limits.GROWING_SHARD_BYTES) * draft.schema.can_grow
     sizes = (size + snapshot.sizes.get(LEDGER_FILE, 0) for size in (columns, along, shards))
     pages = sum(1 + 2 * size // PAGE_BYTES for size in sizes if size > AT_HAND_BYTES)

@@ -41,6 +41,7 @@ class StoreStatistics:
         edges: Sequence[int],
         columns: Mapping[str, Sequence[Summary]],
         patches: Mapping[str, Mapping[Patch, Summary]],
+        images: Mapping[str, Summary],
     ) -> "StoreStatistics":
         whole = {n: [_json(s.keeping(), _FEW_LABELS) for s in own] for n, own in columns.items()}
         along = [
@@ -48,9 +49,13 @@ class StoreStatistics:
             for name, spans in columns.items()
             if any(s.channels or len(s.tally.counts or ()) > _FEW_LABELS for s in spans)
         ]
+        head: Json = {"edges": [*edges], "columns": whole, "along": along}
+        if images:
+            brief = {path: Summary(s.keeping().uncounted().tally) for path, s in images.items()}
+            head["images"] = {path: _json(summary) for path, summary in brief.items()}
         return cls(
             {
-                "columns": [Posting.of({"edges": [*edges], "columns": whole, "along": along})],
+                "columns": [Posting.of(head)],
                 "along": [Posting.of({"spans": [*map(_json, columns[name])]}) for name in along],
                 "shards": [*map(Posting.of, _patches_json(patches))],
             }
@@ -75,6 +80,11 @@ class StoreStatistics:
                 spans = self.account["along"][longer.index(name)].load()["spans"]
             require(len(spans) == len(self.edges) - 1, "a span is missing")
             return each(_summary, spans)
+
+    def image(self, path: str) -> Summary | None:
+        """The figures of one array, where a column has several images."""
+        with checked(LEDGER_FILE, MENDING):
+            return optional(_summary, self._head.get("images", {}).get(path))
 
     def patches(self) -> dict[str, dict[Patch, Summary]]:
         """By column, the summaries of the chunks that are written, shard by shard."""

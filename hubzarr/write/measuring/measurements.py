@@ -53,7 +53,7 @@ class Measurement:
         return sum(sum(a.unread.values()) for own in self._arrays.values() for a in own)
 
     def statistics(self, advance: Advance) -> StoreStatistics:
-        entry, columns, patches = self.entry, {}, {}
+        entry, columns, patches, images = self.entry, {}, {}, dict[str, Summary]()
         grows = entry.managed and not entry.zips and entry.schema.can_grow
         gather(lambda a: a.read(advance), [a for own in self._arrays.values() for a in own], CORES)
         for name, recipe in entry.schema.columns.items():
@@ -61,8 +61,11 @@ class Measurement:
                 if gauging.is_small(recipe):
                     spans = self._by_rows(name)
                 elif arrays := self._arrays.get(name):
-                    parts = zip(*(array.spans() for array in arrays), strict=True)
-                    spans = [Summary.total(s.astype(recipe.dtype) for s in own) for own in parts]
+                    parts = [[s.astype(recipe.dtype) for s in array.spans()] for array in arrays]
+                    spans = [*map(Summary.total, zip(*parts, strict=True))]
+                    if len(recipe.images) > 1:
+                        paths = (gauge.path for gauge in self.gauges[name])
+                        images.update(zip(paths, map(Summary.total, parts), strict=True))
                 else:
                     continue
                 if all(map(is_storable, spans)):
@@ -70,7 +73,7 @@ class Measurement:
                     if grows and name in self._arrays:
                         counted = any(span.tally.counts is not None for span in spans)
                         patches[name] = self._arrays[name][0].patches(counted)
-        return StoreStatistics.of(self.edges, columns, patches)
+        return StoreStatistics.of(self.edges, columns, patches, images)
 
     def _by_rows(self, name: str) -> list[Summary]:
         schema = self.entry.schema
