@@ -1,5 +1,6 @@
 """Sizes, counts and names, as people write and read them."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -35,14 +36,20 @@ def plural(noun: str) -> str:
     return noun + ("es" if noun.endswith("ch") else "s")
 
 
-def format_number(value: float) -> str:
-    """Five figures, but all those of a whole number that is short enough."""
-    return f"{value:.0f}" if 1e5 <= abs(value) < 1e10 else f"{value + 0:.5g}"
+def format_number(value: float, figures: int = 5) -> str:
+    """So many figures, but all those of a whole number that is short enough."""
+    return f"{value:.0f}" if 10**figures <= abs(value) < 1e10 else f"{value + 0:.{figures}g}"
+
+
+def format_ends(low: float, high: float) -> tuple[str, str]:
+    """With more figures where five would not show how far apart they are."""
+    ratio = max(abs(low), abs(high)) / abs(high - low) if low != high else 1
+    figures = min(3 + int(math.log10(ratio)), 15) if 1e3 <= ratio < math.inf else 5
+    return format_number(low, figures), format_number(high, figures)
 
 
 def format_range(low: float, high: float) -> str:
-    ends = dict.fromkeys(map(format_number, (low, high)))
-    return " to ".join(ends)
+    return " to ".join(dict.fromkeys(format_ends(low, high)))
 
 
 def counted(count: int, noun: str) -> str:

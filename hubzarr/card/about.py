@@ -1,15 +1,15 @@
 """A dataset's licence, title, description and citation: given, or stated by its stores."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from hubzarr._common.text import clip, listed
 from hubzarr.card.licenses import IDS, license_id
+from hubzarr.card.overview import Overview, root_attributes
 from hubzarr.errors import UsageError
-from hubzarr.indexing.model import Entry
 
 About = Mapping[str, str]
 """Text by the name of its option. An empty one takes back what was given before."""
@@ -22,6 +22,8 @@ _ATTRIBUTES = {
 }
 _MAX_GIVEN = 50_000
 _MAX_STATED = 3000
+_IN_UNS = {f"uns/{name}": name for names in _ATTRIBUTES.values() for name in names}
+_MAX_READS = 8  # of texts that are stored differently: each upload pays for them again
 _BIBTEX = re.compile(r"@\w+\s*\{|@\w+\(.*=", re.DOTALL)
 
 
@@ -69,10 +71,9 @@ def _tidied(text: str, most: int) -> str:
     return clip("\n".join(text.strip().splitlines()), most)
 
 
-def stated_by(stores: Sequence[Entry]) -> About:
+def stated_by(overview: Overview) -> About:
     """What all the stores say alike in their attributes: one must not speak for another."""
-    roots = [{k.lower(): v for k, v in root_attributes(store).items()} for store in stores]
-    about = {}
+    roots, about = [*_attributes(overview)], {}
     for key, names in _ATTRIBUTES.items():
         texts = {next(filter(None, (_stated(root.get(n)) for n in names)), "") for root in roots}
         if key == "license":
@@ -82,9 +83,17 @@ def stated_by(stores: Sequence[Entry]) -> About:
     return about
 
 
-def root_attributes(store: Entry) -> dict[str, Any]:
-    root = store.arrays[""].metadata if "" in store.arrays else store.groups.get("", {})
-    return root.get("attributes") or {}
+def _attributes(overview: Overview) -> Iterator[dict[str, Any]]:
+    """Those of each store, in lower case. AnnData keeps its own as arrays, in ``uns``."""
+    texts: dict[str | None, object] = {}
+    for store in reversed([store for split in overview.stored for store in split.stores()]):
+        own = {name.lower(): value for name, value in root_attributes(store).items()}
+        for path in (path for path in store.schema.static if path.lower() in _IN_UNS):
+            if (key := store.contents(path)) not in texts and len(texts) < _MAX_READS:
+                values = overview.values(store, path)
+                texts[key] = None if values is None else values.tolist()
+            own.setdefault(_IN_UNS[path.lower()], texts.get(key))
+        yield own
 
 
 def _stated(value: object) -> str:

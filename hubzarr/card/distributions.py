@@ -23,6 +23,7 @@ _MAX_COLUMNS = 100
 _FEW_LABELS = 32
 _FEW_STEPS = 16  # are listed even if they have no labels
 _COLOURS = 4  # a longer axis with no name may well be the height of a small image
+_ALIKE = re.compile("(?i)time|step|lead|member|number|ensemble|realization")  # levels differ more
 _TELLING = ("cell.?type", "label|class", "tissue", "disease", "donor|patient", "assay", "organism")
 
 
@@ -68,7 +69,8 @@ def table_of(overview: Overview, split: Split, most: int) -> list[Line]:
     lines, room = [], most - len(ordered)
     for column, summary in ordered:
         lines.append(Line(column.name, False, column.units, cells_of(summary.statistics())))
-        fitting = ((dim, size) for dim, size in summary.channels.items() if 1 < size <= room)
+        fitting = [(dim, size) for dim, size in summary.channels.items() if 1 < size <= room]
+        fitting.sort(key=lambda pair: bool(_ALIKE.search(pair[0])))
         named = ((dim, _channel_names(overview, split, column, dim, size)) for dim, size in fitting)
         dim, names = next((pair for pair in named if pair[1]), ("", []))
         along, room = summary.keeping(dim or None), room - len(names)

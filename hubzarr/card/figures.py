@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hubzarr._common.text import clip, format_number, format_range
+from hubzarr._common.text import clip, format_ends, format_range
 from hubzarr.card.thumbnails import Scale, colour_map
 
 HALF, FULL = 360, 750  # the two widths
 LINE = 17  # of text
+_LETTER = 8  # a generous width
 
 
 @dataclass
@@ -43,18 +44,19 @@ class Figure:
         )
 
     def axis(self, y: float, left: str, middle: str, right: str, width: float = 0) -> None:
-        """Three labels below ``y``, with which the figure ends."""
+        """Three labels below ``y``, with which the figure ends. The middle one makes way."""
         width = width or self.width
+        letters = 2 * max(len(left), len(right)) + len(middle)
+        lower = LINE if middle and letters * _LETTER > width else 0
         self.text(0, y + 14, left, "faint")
-        self.text(width / 2, y + 14, middle, "faint middle")
+        self.text(width / 2, y + 14 + lower, middle, "faint middle")
         self.text(width, y + 14, right, "faint end")
-        self.height = int(y) + LINE + 1
+        self.height = int(y) + lower + LINE + 1
 
     def colour_bar(self, y: float, scale: Scale, units: str, width: float) -> None:
         self.png(colour_map(), 0, y, width, 8, "none")
-        self.axis(
-            y + 8, format_number(scale.low), clip(units, 16), format_number(scale.high), width
-        )
+        low, high = format_ends(*scale)
+        self.axis(y + 8, low, clip(units, 16), high, width)
 
 
 def printable(text: str) -> str:
@@ -77,7 +79,8 @@ def histogram(
             figure.box("bar", at * pitch, tall - height, max(pitch - 1, 1), height, tip)
     figure.box("rule", 0, tall, HALF, 1)
     middle = ", ".join(filter(None, (clip(units, 16), "bars on a log scale" * is_steep)))
-    figure.axis(tall, format_number(edges[0]), middle, format_number(lasts[-1]))
+    low, high = format_ends(edges[0], lasts[-1])
+    figure.axis(tall, low, middle, high)
     return figure
 
 

@@ -16,7 +16,6 @@ from hubzarr.arrays.dtypes import Array, Ints, dtype_name
 from hubzarr.arrays.keeping import packages
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.arrays.summaries import Summary
-from hubzarr.card.about import root_attributes
 from hubzarr.card.spreading import Cost
 from hubzarr.errors import DataError, HubError, HubzarrError, warn
 from hubzarr.indexing.conventions import anemoi
@@ -25,6 +24,7 @@ from hubzarr.indexing.model import Entry, Index, Split
 from hubzarr.indexing.ranges import offered
 from hubzarr.indexing.recipes import ColumnType, Image
 from hubzarr.indexing.snapshot import Snapshot
+from hubzarr.indexing.statistics.ledger import PAGE_BYTES
 from hubzarr.read.dataset import Dataset
 from hubzarr.read.kept_statistics import kept_statistics
 from hubzarr.read.query import Query
@@ -35,7 +35,7 @@ from hubzarr.stores.store import Store
 
 _PREVIEW_MEMORY = 512 * 10**6
 _SMALL_BYTES = 5 * 10**6
-_INNER_JOIN_BYTES = 32 * 10**6  # to leave out the genes that it drops, those of all are fetched
+_LEDGER_BYTES = 32 * 10**6  # for long lists of labels, or to leave out the genes that a join drops
 _READERS = 8
 
 Lengths = tuple[int | str | None, ...]
@@ -50,7 +50,8 @@ class Overview:
     ) -> None:
         self.repo_id = repo.label if repo.remote else None
         self.is_on_web = repo.remote and repo.git_like
-        self.revision: str | None = None  # which a card leaves out, since branches are merged
+        for_main = repo.revision == "main" or str(repo.revision).startswith("refs/pr/")
+        self.revision = None if for_main else repo.revision  # a pull request's card gets merged
         self.is_current = True  # or the statistics would describe what the stores once were
         self.root = repo.uri if repo.remote else "."
         self.splits, self.stored = offered(index), index.splits  # ranges share their stores
@@ -101,9 +102,11 @@ class Overview:
             with suppress(DataError):
                 kept = filter(None, (store.statistics.get() for store in split.stores()))
                 size = sum(item.size for each in kept for item in each.account["along"])
-            if size > _INNER_JOIN_BYTES and split.choices.join == "inner":
+            if size > _LEDGER_BYTES and split.choices.join == "inner":
                 wanted = [n for n in names if not table.alignment.axes(table.first.entry, n)]
-            along = size <= _SMALL_BYTES and split.convention != "anndata"
+            along = wanted if size <= _SMALL_BYTES and split.convention != "anndata" else []
+            if not along and min(size, split.store_count * PAGE_BYTES) <= _LEDGER_BYTES:
+                along = [n for n in wanted if table.schema[n].encoding == "categorical"]
             return kept_statistics(table, wanted, along) or {}
 
         key = split.key, split.digest, *names
@@ -221,6 +224,11 @@ def images_of(stores: Iterable[Entry], name: str) -> list[tuple[Entry, Image]]:
     """The images of a column, each with its store."""
     recipes = ((store, store.schema.columns.get(name)) for store in stores)
     return [(store, i) for store, recipe in recipes if recipe for i in recipe.images if i]
+
+
+def root_attributes(store: Entry) -> dict[str, Any]:
+    root = store.arrays[""].metadata if "" in store.arrays else store.groups.get("", {})
+    return root.get("attributes") or {}
 
 
 def variables_of(split: Split) -> list[str]:

@@ -45,7 +45,7 @@ _LEGEND_WIDTH = 170
 
 
 def render_page(overview: Overview, title: str, readme: bytes | None = None) -> str:
-    about = about_of(readme, stated_by([store for s in overview.stored for store in s.stores()]))
+    about = about_of(readme, stated_by(overview))
     page = render(
         "page.html",
         title=title,

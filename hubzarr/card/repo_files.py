@@ -103,7 +103,7 @@ def viewer_files(
         elif viewer is not None and bool(viewer) != bool(configs):
             notes.append(f"README.md sets `viewer: {str(viewer).lower()}` itself, so that stays.")
 
-    credits = settle(card, old, new, about or {}, stated_by(stores))
+    credits = settle(card, old, new, about or {}, stated_by(overview))
     notes += credits.notes
     values = credits.yaml | _describe(overview, card, old, new)
     values |= {"configs": configs, "viewer": viewer}

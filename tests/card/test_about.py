@@ -1,9 +1,12 @@
 """The card's licence, title, description and citation."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import zarr
-from huggingface_hub import DatasetCard
+from huggingface_hub import DatasetCard, hf_hub_download
 
 import hubzarr
 from hubzarr import HubzarrWarning
@@ -137,3 +140,38 @@ def test_a_bad_flag_is_refused_before_any_work(flag, value, cause, store, out, m
 
     assert (result.exit_code, out.exists()) == (1, False)
     assert cause in result.stderr
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_anndata_speaks_through_uns(tmp_path, out):
+    anndata = pytest.importorskip("anndata")
+
+    def cells(name, **uns):
+        anndata.AnnData(np.ones((2, 2), "f4"), uns=uns).write_zarr(tmp_path / f"{name}.zarr")
+        return tmp_path / f"{name}.zarr"
+
+    shared = {"citation": "Publication: P", "License": "CC BY 4.0", "description": np.arange(2)}
+    hubzarr.pack(cells("a", title="Lung", **shared), out)
+    assert (card(out).data.license, card(out).data.pretty_name) == ("cc-by-4.0", "Lung")
+    assert "Publication: P" in hubzarr.view(out, tmp_path / "page.html").read_text()
+
+    hubzarr.pack(cells("b", title="Gut", **shared), out)
+    assert (card(out).data.license, card(out).data.pretty_name) == ("cc-by-4.0", None)
+    assert "```text\nPublication: P\n```" in card(out).text
+    assert not hubzarr.index(out).changed
+
+
+def test_the_snippets_of_a_branch_read_that_branch(hub, store, tmp_path):
+    def snippets(revision):
+        path = hf_hub_download(REPO, "README.md", repo_type="dataset", revision=revision)
+        return "".join(re.findall(r"(?s)```python\n(.*?)```", Path(path).read_text()))
+
+    hubzarr.upload(store(), REPO)
+    other = write_store(tmp_path / "b.zarr", {"x": np.full(3, 7)})
+    hubzarr.upload(other, REPO, name="a", overwrite=True, revision="next/1")
+    exec(snippets("next/1"), found := {})
+    assert found["row"]["x"] == found["group"]["x"][0] == 7
+
+    hubzarr.upload(other, REPO, create_pr=True)
+    hubzarr.index(REPO, title="Merged later", revision="refs/pr/1")
+    assert snippets("refs/pr/1") == snippets("main")

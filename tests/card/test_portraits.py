@@ -159,3 +159,19 @@ def test_the_stock_snippet_reads_little(hub, tmp_path):
     assert (names["first"] == values[0]).all()
     assert 0 < fetched(hub) < 2 * values[0].nbytes
     assert f"`https://huggingface.co/datasets/{REPO}/resolve/main/a%20b.zarr`" in card
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "expected"),
+    [
+        ("lon", np.r_[170.0:180, -180:-170], "170 to -171, 20 values 1 apart"),
+        ("lon", np.r_[350:360, 0:10], "350 to 9, 20 values 1 apart"),
+        ("lon", np.array([5.0, -170, 100, 20]), "-170 to 100, 4 values"),
+        ("lat", 47.3701 + np.arange(9) / 1e4, "47.3701 to 47.3709, 9 values 0.0001 apart"),
+        ("lead", pd.to_timedelta(range(1, 21), "h"), "1 hour to 20 hours, 20 values 1 hour apart"),
+    ],
+)
+def test_an_axis_shows_its_true_ends(name, labels, expected, tmp_path, out):
+    data = xr.Dataset({"v": (("time", name), np.ones((1, len(labels))))}, {name: labels})
+    hubzarr.pack(write_xarray(tmp_path / "a.zarr", data), out, preview=False)
+    assert [*facts(out).values()] == [expected]

@@ -11,8 +11,11 @@ import xarray as xr
 import zarr
 
 import hubzarr
+from hubzarr.card.figures import Figure
 from hubzarr.card.info import format_info
 from hubzarr.card.spelling import format_share, format_value
+from hubzarr.card.thumbnails import Scale
+from support.handmade import plate, write_files
 from support.producers import write_xarray
 from support.stores import write_store
 
@@ -134,3 +137,42 @@ def test_spelling():
     assert [*map(format_value, values)] == ["2020-01-02 10:00", "-6 hours", "2 months"]
     shares = [format_share(part, 10**6) for part in (0, 1, 10**6 - 1, 10**6)]
     assert shares == ["0%", "<0.1%", ">99.9%", "100%"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_atlas_counts_hundreds_of_cell_types(tmp_path, out):
+    anndata = pytest.importorskip("anndata")
+    types = pd.Categorical([*map(str, range(600)), *["T"] * 700])
+    anndata.AnnData(obs={"cell_type": types}).write_zarr(tmp_path / "a.zarr")
+    hubzarr.pack(tmp_path / "a.zarr", out, preview=False)
+
+    assert re.search(r"cell_type:\*\* T \(700\), .* and 593 more", card(out))
+    assert len(hubzarr.info(out)["splits"][0]["statistics"]["obs/cell_type"]["counts"]) == 601
+
+
+def test_a_forecast_lists_levels_rather_than_members(tmp_path, out):
+    values = np.arange(12.0).reshape(2, 3, 2)
+    data = xr.Dataset({"z": (("time", "number", "level"), values)}, {"level": [850, 500]})
+    hubzarr.pack(write_xarray(tmp_path / "a.zarr", data), out, preview=False)
+    assert shown(out)["↳ level 500"][:4] == figures(values[..., 1])
+
+
+def test_each_image_of_a_plate_has_its_own_figures(tmp_path, out):
+    files = plate("A", "12", "0") | {"A/2/0/0/0/0": bytes(range(16))}
+    hubzarr.pack(write_files(tmp_path / "plate.zarr", files), out)
+
+    rows = pq.read_table(out / "viewer/arrays.parquet").to_pylist()
+    finest = [row for row in rows if row["count"] is not None]
+    assert [(row["path"], row["max"]) for row in finest] == [("A/1/0/0", 1), ("A/2/0/0", 15)]
+    for row in finest:
+        values = zarr.open_array(out / "plate.zarr" / row["path"])[...]
+        expected = values.size, values.max(), values.mean(), values.std()
+        assert (row["count"], row["max"], row["mean"], row["std"]) == pytest.approx(expected)
+
+
+def test_units_make_way_for_long_numbers():
+    def lines(low):
+        (figure := Figure("")).colour_bar(0, Scale(low, 21.0), "mg m^-3", 170)
+        return len({place["y"] for tag, place, *_ in figure.marks if tag == "text"})
+
+    assert (lines(0.0), lines(0.00054792)) == (1, 2)

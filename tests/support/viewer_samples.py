@@ -44,7 +44,9 @@ class SampleOverview(Overview):
 
     def __init__(self, splits, repo_id="org/repo"):
         uri = f"hf://datasets/{repo_id}"
-        repo = SimpleNamespace(label=repo_id, remote=bool(repo_id), uri=uri, git_like=True)
+        repo = SimpleNamespace(
+            label=repo_id, remote=bool(repo_id), uri=uri, git_like=True, revision=None
+        )
         super().__init__(repo, Index(splits), None)
 
     def batch(self, split, names, rows):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hubzarr._common.paths import basename
-from hubzarr._common.text import format_number, format_range
+from hubzarr._common.text import format_range
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Array
 from hubzarr.card.overview import Overview, coordinate_of, variables_of
@@ -33,8 +33,8 @@ def describe(overview: Overview, split: Split) -> Findings:
     found = gather(lambda path: overview.labels(split, *axes[path]), paths, _MAX_DIMS)
     for path, labels in zip(paths, found, strict=True):
         if labels is not None and len(labels):
-            is_extent = basename(path).lower() in (*_GEOGRAPHIC, "x", "y")
-            yield Fact(_GEOGRAPHIC.get(path.lower(), path), _axis(labels, static[path], is_extent))
+            text = _axis(labels, static[path], basename(path).lower())
+            yield Fact(_GEOGRAPHIC.get(path.lower(), path), text)
     curved = [p for p in static if basename(p).lower() in _GEOGRAPHIC and p not in axes]
     for path in curved[:_MAX_DIMS] if not split.labels.get() else ():
         degrees = overview.values(store, path)
@@ -47,16 +47,23 @@ def describe(overview: Overview, split: Split) -> Findings:
         yield Fact("Variables", some_of(variables, _MAX_LISTED))
 
 
-def _axis(labels: Array, units: str, is_extent: bool) -> str:
-    units = f" {units}" if units and units != "1" else ""
-    if len(labels) <= (1 if is_extent else _MAX_LISTED) or labels.dtype.kind not in "iufMm":
+def _axis(labels: Array, units: str, name: str) -> str:
+    units, kind = f" {units}" if units and units != "1" else "", labels.dtype.kind
+    most = 1 if name in (*_GEOGRAPHIC, "x", "y") else _MAX_LISTED
+    if len(labels) <= most or kind not in "iufMm":
         return some_of([*labels], _MAX_LISTED) + units
-    ends = f"{format_value(labels[0])} to {format_value(labels[-1])}{units}"
-    if labels.dtype.kind in "iuf":
-        steps = np.diff(labels.astype(np.float64))
-        if not ((steps > 0).all() or (steps < 0).all()):
-            low, high = np.fmin.reduce(labels), np.fmax.reduce(labels)
-            ends = f"{format_value(low)} to {format_value(high)}{units}"
-        elif np.allclose(steps, steps.mean(), rtol=0.01, atol=0):
-            return f"{ends}, {len(labels):,} values {format_number(abs(steps.mean()))} apart"
-    return f"{ends}, {len(labels):,} values"
+    numbers = (labels - labels[0] if kind in "Mm" else labels).astype(np.float64)
+    steps, ends, apart = np.diff(numbers), labels[[0, -1]], ""
+    if _GEOGRAPHIC.get(name) == "Longitude" and _are_even(around := (steps + 180) % 360 - 180):
+        steps = around  # a grid may cross the date line, or Greenwich
+    if _are_even(steps):
+        step = labels[1] - labels[0] if kind in "Mm" else steps.mean()
+        apart = f" {format_value(abs(step))} apart"
+    elif not ((steps > 0).all() or (steps < 0).all()):
+        ends = np.array([np.fmin.reduce(labels), np.fmax.reduce(labels)])
+    spelled = format_range(*ends.tolist()) if kind == "f" else " to ".join(map(format_value, ends))
+    return f"{spelled}{units}, {len(labels):,} values{apart}"
+
+
+def _are_even(steps: Array) -> bool:
+    return bool(steps.all()) and np.allclose(steps, steps.mean(), rtol=0.01, atol=0)
