@@ -81,7 +81,8 @@ def make_plan(
         rows_added=sum(store.rows_added for store in stores),
         rows_replaced=sum(store.rows_replaced for store in stores),
         rows_skipped=sum(store.rows_skipped for store in stores),
-        bytes_down=sum(map(costs.bytes_down, uploads)),
+        bytes_down=sum(map(costs.bytes_down, uploads))
+        + costs.preview_bytes(uploads, snapshot, options),
         room_rows=room[0],
         room_until=room[1],
     )

@@ -179,3 +179,14 @@ def test_an_upload_to_another_split_is_no_rival(hub, send):
 
     assert_loads(REPO, NEW)
     assert_loads(REPO, day(9), split="test")
+
+
+@pytest.mark.parametrize("cut", [None, 240])
+def test_the_plan_counts_what_the_preview_reads_behind_an_insert(hub, tmp_path, cut):
+    parts = [noise(4, 480)] if cut is None else [noise(4, cut), noise(cut, 480)]
+    hubzarr.upload([saved(p, tmp_path / f"{n}.zarr", 2) for n, p in enumerate(parts)], REPO)
+    hub.requests.clear()
+
+    plan = hubzarr.upload(saved(noise(0, 4), tmp_path / "early.zarr", 2), REPO, update=True)
+
+    assert plan.bytes_down == pytest.approx(moved(hub)[0], rel=0.3)

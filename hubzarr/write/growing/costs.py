@@ -8,7 +8,11 @@ import numpy as np
 from hubzarr import limits
 from hubzarr._common.text import counted, format_size
 from hubzarr.arrays.times import NANOSECONDS
+from hubzarr.card.sample import MAX_ROWS
+from hubzarr.card.spreading import Cost, affordable
 from hubzarr.indexing.model import Entry
+from hubzarr.indexing.ordering import falls
+from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.write.draft_arrays import DraftArray
 from hubzarr.write.options import Options
 from hubzarr.write.shapes import chunks_in_shard
@@ -25,6 +29,32 @@ def bytes_down(upload: StoreUpload) -> int:
     arrays = upload.draft.arrays.values() if upload.moves else ()
     used = (array.used(each)[1] for array in arrays for each in array.segments if each.rewritten)
     return upload.tally.compared_bytes + sum(int(sizes.sum()) for sizes in used)
+
+
+def preview_bytes(uploads: Sequence[StoreUpload], snapshot: Snapshot, options: Options) -> int:
+    """About how much the preview reads again, of the rows that inserted ones push back."""
+    if options.preview is False or not any(p.startswith("viewer/preview") for p in snapshot.sizes):
+        return 0
+    inserts = [u for u in uploads if u.by_coordinate and u.tally and u.tally.added]
+    total = 0.0
+    for split, upload in {u.key[:2]: u for u in reversed(inserts)}.items():  # the first of each
+        stores, schema = [e for e in snapshot.entries if e.key[:2] == split], upload.draft.schema
+        behind = upload.tally.shifted if upload.tally else 0
+        if own := schema.extent:
+            others, down = [e for e in stores if e.key != upload.key], bool(falls(stores))
+            behind += sum(e.rows for e in others if e.extent and (e.extent > own) != down)
+        if not behind:
+            continue
+        costs = []
+        for recipe in schema.columns.values():
+            spec = upload.draft.arrays[recipe.paths["array"]].spec
+            depth = 1 if recipe.axis is None else spec.chunks[recipe.axis]
+            costs.append(Cost(depth, spec.nbytes // schema.count * depth))
+        rows = sum(entry.rows for entry in stores)
+        count = min(math.ceil(MAX_ROWS * behind / rows), behind)
+        share = affordable(range(behind), count, costs)[1] / sum(c.bytes / c.rows for c in costs)
+        total += min(share, behind) / rows * sum(entry.bytes for entry in stores)
+    return int(total)
 
 
 def cost_warnings(upload: StoreUpload) -> Iterator[str]:
