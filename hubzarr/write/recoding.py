@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,8 +46,7 @@ class Recode:
             values = self.source.decode(flat, wanted) if self.source else flat
             with np.errstate(all="ignore"):
                 encoded = self._encode(values)
-                back = self.target.decode(encoded.copy()) if self.target else encoded
-                wrong = self._wrong(values, back)
+                wrong = self.misses(values, encoded)
         except OverflowError:
             raise InexactError("a time out of its range") from None
         except UnicodeError as error:
@@ -81,7 +80,9 @@ class Recode:
             encoded[missing] = np.nan if self.dtype.kind == "f" else np.iinfo(np.int64).min
         return encoded.view(self.dtype)
 
-    def _wrong(self, values: Array, back: Array) -> Array:
+    def misses(self, values: Array, encoded: Array) -> Array:
+        """Where what the target stores does not stand for the source's decoded values."""
+        back = self.target.decode(encoded.copy()) if self.target else encoded
         wrong = differing(values, back)
         if values.dtype.kind != "f" or back.dtype.kind != "f":
             return wrong
@@ -95,6 +96,8 @@ class Recode:
             )
             rounding = 4 * np.finfo(np.float64).eps * size
             wrong &= ~(np.abs(values - back) <= rounding) & (back.astype(values.dtype) != values)
+            if values.dtype == np.float32:  # in which xarray scales a file's values
+                wrong &= replace(self.target, decoded="<f4").decode(encoded.copy()) != values
         return wrong
 
 

@@ -28,6 +28,7 @@ from hubzarr.write import encoding
 from hubzarr.write.broadcasting import broadcast
 from hubzarr.write.growing.fitting import missing_value
 from hubzarr.write.portions import OTHER_SOURCE, Portion, portions_of_stores
+from hubzarr.write.recoding import Recode
 
 _READ_BYTES = 64 * 2**20
 
@@ -183,9 +184,12 @@ def _compare_array(mine: _Coded, other: _Coded, run: _Run | None) -> None:
     for box in _selections(ours, theirs, shifts, shape):
         here, there = ([range(*side) for side in (box + at[:, None]).tolist()] for at in shifts)
         own, read = gather(lambda pair: pair[0].read(pair[1]), ((ours, here), (theirs, there)))
+        stored = own
         if not stored_alike:
-            own, read = _decoded(own, mine.coding), _decoded(read, other.coding)
-        if (wrong := differing(own, read)).any():
+            own, read = _decoded(own.copy(), mine.coding), _decoded(read, other.coding)
+        if (wrong := differing(own, read)).any() and not stored_alike and own.dtype.kind == "f":
+            wrong = Recode(other.coding, mine.coding, stored.dtype).misses(read, stored)
+        if wrong.any():
             at = np.unravel_index(wrong.argmax(), wrong.shape)
             index = [int(side[0] + k) for side, k in zip(here, at, strict=True)]
             raise mismatch(f"the value at {index}", own[at], read[at])

@@ -1,6 +1,7 @@
 """Series of NetCDF files through appends, updates and ``verify``, judged by xarray."""
 
 import warnings
+from functools import partial
 
 import h5py
 import numpy as np
@@ -194,3 +195,34 @@ def test_longer_strings_widen_their_column(tmp_path, kind):
 
     assert_holds(out, noted(range(5), "a", "longer", "", "c", "d"))
     hubzarr.verify(out, source=sources)
+
+
+def test_what_xarray_decoded_with_a_float32_scale_goes_back(tmp_path):
+    packing = {"scale_factor": np.float32(0.01), "add_offset": np.float32(273.15)}
+    encoding = {"t2m": {"dtype": "i2", "_FillValue": -32768, **packing}}
+    (series(range(40)) * 1.37 + 250).to_netcdf(path := tmp_path / "a.nc", encoding=encoding)
+    hubzarr.pack(path, out := tmp_path / "out", preview=False)
+    mended = xr.load_dataset(path)
+    mended.t2m[3, 0], mended.t2m[4] = np.nan, mended.t2m[5]
+
+    plan = hubzarr.pack(mended, out, update=True, preview=False)
+
+    assert (mended.t2m.dtype, plan.rows_replaced, plan.rows_skipped) == ("f4", 2, 38)
+    np.testing.assert_allclose(hubzarr.load(out)[:]["t2m"], mended.t2m, rtol=2e-7)
+    hubzarr.verify(out, source=mended)
+    mended.t2m[7] += 0.001
+    for call in (
+        partial(hubzarr.verify, out, mended),
+        partial(hubzarr.pack, mended, out, update=True),
+    ):
+        with pytest.raises(hubzarr.HubzarrError, match=r"\[7, 0\]|cannot hold"):
+            call()
+
+
+def test_a_first_file_of_one_hour_leaves_its_times_room_to_grow(tmp_path):
+    for hours in ([0], range(1, 600)):
+        path = written(series(hours), tmp_path / "now.nc")
+        hubzarr.pack(path, out := tmp_path / "out", update=True, preview=False)
+
+    assert_holds(out, series(range(600)))
+    assert xr.open_zarr(out / "now.zarr").time.encoding["chunks"] == (512,)
