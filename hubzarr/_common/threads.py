@@ -8,6 +8,7 @@ at exit ours are first brought to rest: whatever may block for long goes inside 
 
 import atexit
 import contextlib
+import heapq
 import itertools
 import os
 import queue
@@ -22,6 +23,7 @@ from hubzarr._common.forking import Forkable
 
 T = TypeVar("T")
 R = TypeVar("R")
+_Task = Callable[[], None]
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 MAX_THREADS = 96
@@ -29,24 +31,12 @@ _LONGEST_HALT_SECONDS = 10  # for a wait that is not marked, such as on a dead d
 _POLL_SECONDS = 0.05
 
 
-class _Pool(Forkable):
-    """Daemon threads, started as tasks need them, up to ``MAX_THREADS``."""
+class _Watch(Forkable):
+    """Knows which of our threads are busy, so as to bring them to rest."""
 
     def reset(self) -> None:
-        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._threads = self._unfinished = 0
         self._busy: set[int] = set()
         self.halted = False
-
-    def submit(self, task: Callable[[], None]) -> None:
-        with self._lock:
-            self._unfinished += 1
-            grow = self._threads < min(self._unfinished, MAX_THREADS)
-            self._threads += grow
-        self._tasks.put(task)
-        if grow:
-            self.run_apart(self._work)
 
     def run_apart(self, loop: Callable[[], None]) -> None:
         """Give a loop a thread of its own, which comes to rest at exit as the others do."""
@@ -59,15 +49,6 @@ class _Pool(Forkable):
                 self._busy.discard(threading.get_ident())
 
         threading.Thread(target=run, name="hubzarr", daemon=True).start()
-
-    def _work(self) -> None:
-        while True:
-            with self.waiting():
-                task = self._tasks.get()
-            task()
-            del task  # an idle thread must not pin a result
-            with self._lock:
-                self._unfinished -= 1
 
     def _get_busy(self) -> None:
         # In this order, either `halt` sees the thread or the thread sees the halt.
@@ -96,7 +77,7 @@ class _Pool(Forkable):
 
 
 class _LastExitHook:
-    """Halts the pool when ``atexit`` lets go of its hooks, as any of them may still read data."""
+    """Halts the threads when ``atexit`` lets go of its hooks, as any may still read data."""
 
     exiting = False  # multiprocessing also drops the hooks, uncalled, in a child that it starts
 
@@ -105,12 +86,63 @@ class _LastExitHook:
 
     def __del__(self) -> None:
         if self.exiting:
-            _pool.halt()
+            _watch.halt()
 
 
-_pool = _Pool()
-waiting, run_apart = _pool.waiting, _pool.run_apart
+_watch = _Watch()
+waiting, run_apart = _watch.waiting, _watch.run_apart
 atexit.register(_LastExitHook())
+
+
+class Pool(Forkable):
+    """Up to so many daemon threads, started as tasks need them.
+
+    A task goes to the oldest idle thread, so that few threads do all the work: the allocator
+    keeps, for each thread, as much memory as it has ever used.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self._most = threads
+        super().__init__()
+
+    def reset(self) -> None:
+        self._lock, self._arrivals = threading.Lock(), itertools.count()
+        self._inboxes: list[queue.SimpleQueue[_Task]] = []
+        self._idle: list[int] = []  # a heap
+        self._backlog: list[tuple[int, int, _Task]] = []  # a heap
+
+    def submit(self, task: _Task, priority: int = 0) -> None:
+        """Of the tasks that have to wait, the one with the lowest ``priority`` goes first."""
+        with self._lock:
+            if self._idle:
+                self._inboxes[heapq.heappop(self._idle)].put(task)
+                return
+            heapq.heappush(self._backlog, (priority, next(self._arrivals), task))
+            if (number := len(self._inboxes)) == self._most:
+                return
+            self._inboxes.append(queue.SimpleQueue())
+        run_apart(partial(self._work, number))
+
+    def run(self, function: Callable[[], R], priority: int = 0) -> R:
+        future: Future[R] = Future()
+        self.submit(partial(_settle, future, function), priority)
+        return result_of(future)
+
+    def _work(self, number: int) -> None:
+        inbox = self._inboxes[number]
+        while True:
+            with self._lock:
+                if self._backlog:
+                    inbox.put(heapq.heappop(self._backlog)[-1])
+                else:
+                    heapq.heappush(self._idle, number)
+            with waiting():
+                task = inbox.get()
+            task()
+            del task  # an idle thread must not pin a result
+
+
+_pool = Pool(MAX_THREADS)
 
 
 def result_of(future: Future[R]) -> R:
@@ -133,7 +165,7 @@ def under_lock(function: Callable[[], R]) -> R:
     future: Future[R] = Future()
     run_apart(lambda: _settle(future, function))
     while not wait([future], _POLL_SECONDS).done:
-        if _pool.halted:
+        if _watch.halted:
             raise CancelledError
     return future.result()
 
@@ -212,29 +244,3 @@ def gather(function: Callable[[T], R], items: Sequence[T], width: int = 64) -> l
         return results
     finally:
         results = []  # cancelled helpers linger in the queue and must not pin the results
-
-
-class Crew(Forkable):
-    """A few threads that are kept for one kind of work, and do the lowest priority number first."""
-
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-        super().__init__()
-
-    def reset(self) -> None:
-        self._tasks: queue.PriorityQueue[tuple[int, int, Callable[[], None]]]
-        self._tasks, self._numbers = queue.PriorityQueue(), itertools.count()
-
-    def run(self, priority: int, function: Callable[[], R]) -> R:
-        future: Future[R] = Future()
-        if (number := next(self._numbers)) < self._threads:
-            run_apart(self._work)
-        self._tasks.put((priority, number, partial(_settle, future, function)))
-        return result_of(future)
-
-    def _work(self) -> None:
-        while True:
-            with waiting():
-                *_, task = self._tasks.get()
-            task()
-            del task  # an idle thread must not pin a result

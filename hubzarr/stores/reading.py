@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hubzarr._common.memory import require_memory
-from hubzarr._common.threads import CORES, Crew, gather, result_of
+from hubzarr._common.threads import CORES, Pool, gather, result_of
 from hubzarr.arrays.codecs import Filler, FlatCodec, serializer
 from hubzarr.arrays.documents import v3_array
 from hubzarr.arrays.dtypes import Array, Ints
@@ -46,9 +46,8 @@ class Readable(Protocol):
 
 
 # The earliest read is decoded first, so that reads end one after another and the next requests go
-# out meanwhile. With small chunks, a second thread loses more to the GIL than it wins. The threads
-# are always the same, since glibc keeps megabytes for each one that has run Blosc.
-_small_decoders, _large_decoders = Crew(1), Crew(CORES)
+# out meanwhile. With small chunks, a second thread loses more to the GIL than it wins.
+_small_decoders, _large_decoders = Pool(1), Pool(CORES)
 
 
 class ZarrArray(StoredArray):
@@ -138,7 +137,7 @@ class ZarrArray(StoredArray):
                 visit.check()
                 return self._decode(ids, positions.tolist(), contents, mine, target)
 
-            failures.update(decoders.run(visit.stamp, decode))
+            failures.update(decoders.run(decode, visit.stamp))
 
         try:
             self.fetch(ids[wanted], partial(deliver, wanted), visit)
