@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.statistics import TILE_VALUES
 
 BINS = 32
 _DIGITS, _FINEST = 53, -1074  # of a float64
@@ -32,7 +33,7 @@ class Histogram:
         while (size := _bin(high, exponent) - (first := _bin(low, exponent)) + 1) > BINS:
             exponent += max(size.bit_length() - BINS.bit_length() - 1, 1)
         with np.errstate(invalid="ignore"):
-            counts = _count(_bins(values, exponent, first, nans > 0))
+            counts = _count(_bins(values.reshape(-1), exponent, first, nans > 0))
         counts[0] -= nans
         counts[size - 1] += counts[size:].sum()  # a tiny negative value may scale to zero
         return cls(exponent, first, tuple(counts[:size].tolist()))
@@ -74,18 +75,24 @@ def _bin(value: float, exponent: int) -> int:
 
 def _bins(values: Array, exponent: int, first: int, has_nans: bool) -> Array:
     """The bin of each value, from the first, as a byte. NaN goes into the first."""
+    bins = np.empty(len(values), np.uint8)
     if values.dtype.kind != "f":
-        wrapped: Array = (values >> exponent).astype(np.uint8) - np.uint8(first % 256)
-        return wrapped.ravel()
-    if values.dtype.itemsize >= 4 and abs(exponent) < 100:
-        scaled = values * values.dtype.type(2.0**-exponent)
-    else:
-        scaled = np.ldexp(values.astype(np.float64), -exponent)
-    np.floor(scaled, out=scaled)
-    scaled -= first
-    if has_nans:
-        np.fmax(scaled, 0, out=scaled)
-    return np.ravel(scaled.astype(np.uint8))
+        np.right_shift(values, exponent, out=bins, casting="unsafe")
+        bins -= np.uint8(first % 256)
+        return bins
+    is_exact = values.dtype.itemsize >= 4 and abs(exponent) < 100  # to scale by multiplying
+    scratch = np.empty(min(len(values), TILE_VALUES), values.dtype.type if is_exact else np.float64)
+    for start in range(0, len(values), TILE_VALUES):
+        scaled = scratch[: len(tile := values[start : start + TILE_VALUES])]
+        if is_exact:
+            np.multiply(tile, 2.0**-exponent, out=scaled)
+        else:
+            np.ldexp(tile.astype(np.float64), -exponent, out=scaled)
+        np.floor(scaled, out=scaled)
+        if has_nans:
+            np.fmax(scaled, first, out=scaled)
+        np.subtract(scaled, first, out=bins[start : start + len(tile)], casting="unsafe")
+    return bins
 
 
 def _count(bins: Array) -> Ints:
@@ -93,7 +100,10 @@ def _count(bins: Array) -> Ints:
     if len(bins) < _PAIRS_FROM:
         return np.bincount(bins, minlength=BINS + 1)
     even = len(bins) // 2 * 2
-    pairs = np.bincount(bins[:even].view(np.uint16), minlength=256 * (BINS + 1))
-    table = pairs.reshape(BINS + 1, 256)[:, : BINS + 1]
+    pairs, table = bins[:even].view(np.uint16), np.zeros((BINS + 1, 256), np.int64)
+    for start in range(0, len(pairs), TILE_VALUES):
+        tile = pairs[start : start + TILE_VALUES]
+        table += np.bincount(tile, minlength=table.size).reshape(table.shape)
+    table = table[:, : BINS + 1]
     counts: Ints = table.sum(0) + table.sum(1) + np.bincount(bins[even:], minlength=BINS + 1)
     return counts

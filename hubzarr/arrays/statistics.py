@@ -1,5 +1,6 @@
 """Figures of some values, which merge into those of all the values together."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from hubzarr.arrays.dtypes import Array
+from hubzarr.arrays.dtypes import Array, Ints
 
 MOST_LABELS = 100_000
+TILE_VALUES = 2**17  # as float64 they stay in the CPU's cache from one pass to the next
+_LONG_ROW = 1024
 _MOST_CHARACTERS = 10**6  # of all labels together: longer texts are data, not labels
 
 
@@ -50,30 +53,15 @@ class Tally:
         steps = 1 if axis is None else values.shape[axis]
         table = values if axis is None else np.moveaxis(values, axis, 0)
         table = table.reshape(steps, values.size // max(steps, 1))
-        data, absent, kind = np.ma.getdata(table), _absent(table), values.dtype.kind
-        missing = np.zeros(steps, np.int64) if absent is None else np.count_nonzero(absent, axis=1)
-        tally = cls(data.shape[1] - missing, missing)
+        data, kind = np.ma.getdata(table), values.dtype.kind
+        least, most, absent = _bounds(table) if kind in "biufMm" else (None, None, _absent(table))
+        missing = np.zeros(steps, np.int64) if absent is None else _count_true(absent)
+        count, mean, squares, counts = data.shape[1] - missing, None, None, None
+        if kind in "biuf":
+            mean, squares = _moments(data, absent)
         if kind in "OSUb" or (labels and kind in "iu"):
-            present = data.ravel() if absent is None else data[~absent]
-            tally = replace(tally, counts=_counted(present))
-        if kind not in "biufMm":
-            return tally
-        low, high = _extremes(values.dtype)
-        lows, highs = (data if absent is None else np.where(absent, e, data) for e in (high, low))
-        tally = replace(tally, min=lows.min(1, initial=high), max=highs.max(1, initial=low))
-        if kind in "Mm":
-            return tally
-
-        def total(terms: Array) -> Any:
-            if absent is not None:
-                np.putmask(terms, absent, 0)
-            return terms.sum(axis=1)
-
-        with np.errstate(invalid="ignore", over="ignore"):
-            wide = data.astype(np.float64)
-            mean = total(wide) / np.maximum(tally.count, 1)
-            wide -= mean[:, None]
-            return replace(tally, mean=mean, squares=total(np.square(wide, out=wide)))
+            counts = _counted(data.ravel() if absent is None else data[~absent])
+        return cls(count, missing, least, most, mean, squares, counts)
 
     @classmethod
     def of_groups(cls, data: Array, groups: Array, steps: int) -> "Tally":
@@ -159,6 +147,52 @@ class Scale:
         if np.ma.isMaskedArray(values):
             return np.ma.MaskedArray(scores, np.ma.getmaskarray(values))
         return scores
+
+
+def _bounds(table: Array) -> tuple[Array, Array, Array | None]:
+    """The least and the greatest value of each row, and which values are missing."""
+    data, (low, high) = np.ma.getdata(table), _extremes(table.dtype)
+    least = data.min(1, initial=high)  # which is NaN or NaT if any value is
+    if not (np.ma.is_masked(table) or (least != least).any()):
+        return least, data.max(1, initial=low), None
+    absent = _absent(table)
+    assert absent is not None
+    return np.where(absent, high, data).min(1), np.where(absent, low, data).max(1), absent
+
+
+def _count_true(table: Array) -> Ints:
+    if table.shape[1] < _LONG_ROW:
+        return np.asarray(np.count_nonzero(table, axis=1))
+    return np.array([*map(np.count_nonzero, table)], np.int64)  # with an axis it is far slower
+
+
+def _moments(data: Array, absent: Array | None) -> tuple[Array, Array]:
+    """The mean of each row, and the sum of the squared distances from it.
+
+    They are taken a tile at a time, in float64, and by no routine whose order of additions
+    depends on the machine, as that of BLAS does.
+    """
+    steps, size = data.shape
+    width = min(size, TILE_VALUES) or 1
+    height, starts = TILE_VALUES // width, range(0, size, width)
+    counts = np.tile(np.diff([*starts, size]).astype(np.float64), (steps, 1))
+    if absent is not None:
+        for at, left in enumerate(starts):
+            counts[:, at] -= _count_true(absent[:, left : left + width])
+    (sums, squares), divisors = np.zeros((2, *counts.shape)), np.maximum(counts, 1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for top, (at, left) in itertools.product(range(0, steps, height), enumerate(starts)):
+            tile = (rows := slice(top, top + height)), slice(left, left + width)
+            wide = data[tile].astype(np.float64)
+            if absent is not None:
+                np.putmask(wide, absent[tile], 0)
+            wide -= (np.add.reduce(wide, 1, out=sums[rows, at]) / divisors[rows, at])[:, None]
+            if absent is not None:
+                np.putmask(wide, absent[tile], 0)
+            np.add.reduce(np.square(wide, out=wide), 1, out=squares[rows, at])
+        mean = sums.sum(1) / np.maximum(counts.sum(1), 1)
+        shifts = np.where(counts > 0, sums / divisors - mean[:, None], 0)
+        return mean, (squares + counts * shifts**2).sum(1)
 
 
 def _absent(values: Array) -> Array | None:

@@ -1,5 +1,7 @@
 """Summaries against NumPy, however the values are cut up, and after a trip through the ledger."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -19,7 +21,7 @@ DRAWS = {
 
 
 def kept(summary):
-    return StoreStatistics.of([0, 1], {"x": [summary]}, {}).spans("x", along=True)[0]
+    return StoreStatistics.of([0, 1], {"x": [summary]}, {}, {}).spans("x", along=True)[0]
 
 
 @pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
@@ -39,6 +41,22 @@ def test_parts_merge_into_what_numpy_gives(draw):
         expected = np.histogram(present, total.histogram.edges)[0]
         assert total.histogram.counts == tuple(expected)
         assert 16 <= len(expected) <= 32
+
+
+@pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
+@pytest.mark.parametrize("shape", [(2, 300_001), (301, 1999)])
+def test_more_values_than_a_tile_holds(draw, shape):
+    values = draw(np.random.default_rng(0), math.prod(shape)).reshape(shape)
+    values = np.ma.masked_where(np.arange(values.size).reshape(shape) < 140_000, np.sort(values))
+    for each in (values.data, values):
+        found, numbers = Summary.of(each, {"a": 0}), np.ma.masked_invalid(each).astype("f8")
+        figures = found.statistics("a")
+        np.testing.assert_array_equal(figures.count, numbers.count(1))
+        np.testing.assert_array_equal(figures.min, numbers.min(1).filled(np.nan))
+        np.testing.assert_allclose(figures.mean, numbers.mean(1).filled(np.nan), rtol=1e-9)
+        np.testing.assert_allclose(figures.std, numbers.std(1).filled(np.nan), rtol=1e-7)
+        if np.ptp(present := numbers.compressed()):
+            assert found.histogram.counts == tuple(np.histogram(present, found.histogram.edges)[0])
 
 
 def test_infinity_is_a_value_with_no_bin():
