@@ -51,7 +51,7 @@ class ChunkCodec(ABC):
     def standard(self) -> list[Json]:
         """The standard v3 codecs that read these very bytes, or raise ``NonStandardError``."""
 
-    def filler(self) -> Filler | None:
+    def filler(self, verify: bool = True) -> Filler | None:
         """A shortcut that decodes chunks straight into C-ordered memory, if there is one."""
         return None
 
@@ -136,10 +136,11 @@ class FlatCodec(ChunkCodec):
             value = steps.encode(codec, value)
         return bytes(steps.as_buffer(value))
 
-    def filler(self) -> Filler | None:
+    def filler(self, verify: bool = True) -> Filler | None:
         if self.checksummed:
-            fill, checked = self._body.filler(), steps.without_crc32c
-            return None if fill is None else lambda data, out: fill([*map(checked, data)], out)
+            fill = self._body.filler()
+            body = steps.without_crc32c if verify else lambda d: memoryview(d)[: -steps.CRC_BYTES]
+            return None if fill is None else lambda data, out: fill([*map(body, data)], out)
         if self.axes is not None or self.stored != dtypes.native(self.stored):
             return None
         return {"": _fill_raw, "blosc": _fill_blosc, "zstd": self._fill_zstd}.get(str(self._only))

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from hubzarr._common.memo import Memo
 from hubzarr._common.memory import transient
+from hubzarr._common.threads import CORES, Pool
 from hubzarr.arrays import steps
 from hubzarr.arrays.comparing import differing
 from hubzarr.arrays.dtypes import Array, Ints
@@ -26,6 +27,10 @@ from hubzarr.write import encoding
 
 _COPY_BYTES = {False: 2 * 2**20, True: 32 * 2**20}  # at a time: in the CPU's cache, or in flight
 _COPY_CHUNKS = 2048
+_DEAR_BYTES = 2**20
+
+# A preview asks all stores at once, and reckons only with the size of our chunks.
+_dear_readers = Pool(CORES)
 
 
 class Encoded(NamedTuple):
@@ -33,10 +38,12 @@ class Encoded(NamedTuple):
 
     sizes: Sequence[int]
     parts: Sequence[Buffer]
+    values: Sequence[Array] = ()  # of all of them, if they are still at hand
 
-    def apart(self) -> Sequence[Buffer]:
+    def apart(self) -> Sequence[Buffer | Array]:
+        """Each chunk, as its values if that saves decoding it."""
         if len(self.parts) == len(self.sizes):
-            return self.parts
+            return self.values or self.parts
         whole = memoryview(self.parts[0] if len(self.parts) == 1 else b"".join(self.parts))
         ends = itertools.accumulate(self.sizes, initial=0)
         return [whole[start:stop] for start, stop in itertools.pairwise(ends)]
@@ -82,9 +89,14 @@ class DraftArray:
 
     def read(self, selection: Selection | None = None, visit: Visit = ONCE) -> Array:
         wanted = [range(size) for size in self.spec.shape] if selection is None else list(selection)
-        if self._source_chunks != self.spec.chunks:
-            # A cache is sized for our chunks, and the source's may be far longer.
-            visit = Visit(transient=visit.transient)
+        if self._source_chunks == self.spec.chunks:
+            return self._read(wanted, visit)
+        # A cache is sized for our chunks, and the source's may be far longer.
+        read = partial(self._read, wanted, Visit(transient=visit.transient))
+        is_dear = self.segments[-1].source.spec.chunk_bytes > _DEAR_BYTES
+        return _dear_readers.run(read) if is_dear and not visit.transient else read()
+
+    def _read(self, wanted: Sequence[Indices], visit: Visit) -> Array:
         if (whole := self.segments[0]).rows is None:
             values = whole.source.read(wanted, visit)
             return whole.convert(values) if whole.convert else values
@@ -218,7 +230,8 @@ class DraftArray:
     def _encoded_anew(self, ids: Ints, scratch: Path) -> Iterator[Encoded]:
         chunks = encoding.encode(self, ids, self._source_chunks, self.axis)
         for ready in encoding.in_order(chunks, scratch):
-            yield Encoded([*map(len, ready)], ready)
+            values = [each.values for each in ready if each.values is not None]
+            yield Encoded([len(each.data) for each in ready], [each.data for each in ready], values)
 
     @property
     def _source_chunks(self) -> Shape:

@@ -4,13 +4,13 @@ import math
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hubzarr._common.threads import CORES, gather
 from hubzarr.arrays.codecs import FlatCodec
-from hubzarr.arrays.dtypes import Ints, item_bytes
+from hubzarr.arrays.dtypes import Array, Ints, item_bytes
 from hubzarr.arrays.grid import Shape, boxed, ceil_div, padded
 from hubzarr.arrays.keeping import can_encode
 from hubzarr.arrays.spec import ArraySpec
@@ -27,8 +27,15 @@ _DEAR_BYTES = 16 * 2**20
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[tuple[int, bytes]]:
-    """The position and the bytes of each chunk, in the order that suits chunks of ``source``."""
+class Chunk(NamedTuple):
+    """A chunk that was encoded anew."""
+
+    data: bytes
+    values: Array | None = None  # if they are still at hand, as a view of far more
+
+
+def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[tuple[int, Chunk]]:
+    """Each chunk with its position, in the order that suits chunks of ``source``."""
     spec, codec = array.spec, array.spec.codec
     if not isinstance(codec, FlatCodec) or not can_encode(codec):
         raise DataError(
@@ -39,17 +46,19 @@ def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[tup
     for block in blocks(spec, ids, source, axis):
         positions = iter(block.tolist())
         for batch, box in boxed(spec.grid, ids[block], _DECODE_BYTES // spec.chunk_bytes):
-            yield from ((next(positions), data) for data in _encode_box(array, codec, batch, box))
+            yield from ((next(positions), each) for each in _encode_box(array, codec, batch, box))
 
 
-def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) -> list[bytes]:
+def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) -> list[Chunk]:
     spec, values = array.spec, array.read(box, Visit(transient=True))
     corner = np.array([side.start for side in box], np.int64)
     low, high = ((ends - corner).tolist() for ends in spec.grid.boxes(ids))
 
-    def encode_chunk(at: int) -> bytes:
+    def encode_chunk(at: int) -> Chunk:
         cell: Any = (*map(slice, low[at], high[at]), ...)
-        return codec.encode(padded(values[cell], spec.chunks, spec.fill))
+        data = codec.encode(padded(values[cell], spec.chunks, spec.fill))
+        # The last one is still held when the next box is read, and must not pin this one.
+        return Chunk(data, None if at == len(ids) - 1 or spec.dtype.hasobject else values[cell])
 
     return gather(encode_chunk, range(len(ids)), CORES if spec.chunk_bytes > _PARALLEL_BYTES else 1)
 
@@ -92,24 +101,24 @@ def estimate(array: Readable, ids: Ints, source: Shape) -> int:
     # Even steps might all hit the same tile, and the middle is more typical than the start.
     places = (np.arange(count) + (0.5 + np.arange(count) * _GOLDEN) % 1) / count
     chosen = np.arange(count) if count == len(ids) else np.searchsorted(ends, places * ends[-1])
-    size = sum(len(data) for at in chosen for _, data in encode(array, ids[[at]], source, 0))
+    size = sum(len(each.data) for at in chosen for _, each in encode(array, ids[[at]], source, 0))
     return round(size * int(ends[-1]) / int(values[chosen].sum()))
 
 
-def in_order(chunks: Iterator[tuple[int, bytes]], scratch: Path) -> Iterator[list[bytes]]:
+def in_order(chunks: Iterator[tuple[int, Chunk]], scratch: Path) -> Iterator[list[Chunk]]:
     """Chunks by their positions. One that comes too early waits on disk, and gives none yet."""
     waiting: dict[int, tuple[int, int]] = {}
     due = 0
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(scratch)) as spool:
-        for position, data in chunks:
+        for position, chunk in chunks:
             if position != due:
-                waiting[position] = spool.seek(0, 2), spool.write(data)
+                waiting[position] = spool.seek(0, 2), spool.write(chunk.data)
                 yield []
                 continue
-            yield [data]
+            yield [chunk]
             while (due := due + 1) in waiting:
                 offset, size = waiting.pop(due)
                 spool.seek(offset)
-                yield [spool.read(size)]
+                yield [Chunk(spool.read(size))]
                 if not waiting:
                     spool.truncate(0)

@@ -89,7 +89,7 @@ def test_zips_labels_and_unwritten_chunks(tmp_path, out):
 
 @pytest.mark.parametrize("kind", ["zarr", "h5ad"])
 def test_cells(tmp_path, out, kind, monkeypatch):
-    monkeypatch.setattr(meters, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr(meters, "_BLOCK_ENTRIES", 1)
     data = cells()
     data.X.data[3] = np.nan
     getattr(data, f"write_{kind}")(source := tmp_path / f"a.{kind}")

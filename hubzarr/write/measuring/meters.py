@@ -15,13 +15,14 @@ from hubzarr.arrays.grid import Shape, ceil_div
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.summaries import Summary
 from hubzarr.errors import DataError, HubzarrError
+from hubzarr.storage.recycling import Recycler
 from hubzarr.write.measuring.gauges import Entries, Gauge, UnmeasurableError
 
 Spans = dict[int, Summary]
 """Of the chunks that are written, by the number of the span of rows."""
 
-_BLOCK_VALUES = 2**18  # more leave the CPU's cache, and fewer cost more calls, which hold the GIL
-_BLOCK_LABELS = 2**20  # their counts are dear to merge
+_BLOCK_VALUES = 2**20  # with fewer, too much of the time goes to Python
+_BLOCK_ENTRIES = 2**18  # of a sparse matrix, each of which takes several temporary numbers
 _VALUES_IN_CHANNEL = 64  # of a block, or merging it would cost more than summing it up
 _WAITING_VALUES = 2**22
 
@@ -45,10 +46,12 @@ class Meter(ABC):
         self.low, high = spec.grid.boxes(ids)
         self.extents = high - self.low
         self.channels = channels_in(gauge, spec)
-        least = _BLOCK_LABELS if gauge.labels and spec.dtype.kind in "iu" else _BLOCK_VALUES
-        self._block = max(least, _VALUES_IN_CHANNEL * math.prod(self.channels.values()))
+        self._block = max(_BLOCK_VALUES, _VALUES_IN_CHANNEL * math.prod(self.channels.values()))
         self._kinds = self._kind_of_each().tolist()
-        self._waiting: dict[int, dict[int, Buffer]] = {}
+        self._waiting: dict[int, dict[int, Buffer | Array]] = {}
+        # Whoever passes the chunks on has made or checked their checksums.
+        self._fill = spec.codec.filler(verify=False) if spec.grid.regular else None
+        self._memory = Recycler(2 * self._block * spec.dtype.itemsize)
         self._seen, self._held, self._failed = 0, 0, False
 
     def _kind_of_each(self) -> Ints:
@@ -68,12 +71,13 @@ class Meter(ABC):
     @abstractmethod
     def _spans(self) -> Spans: ...
 
-    def add(self, chunks: Sequence[Buffer]) -> None:
+    def add(self, chunks: Sequence[Buffer | Array]) -> None:
+        """Each is given as it is stored, or as its values."""
         size = math.prod(self.spec.chunks)
         stacked, most = max(self._block // size, 1), max(_WAITING_VALUES, self._block) // size
         for position, data in enumerate(chunks, self._seen):
             alike = self._waiting.setdefault(kind := self._kinds[position], {})
-            alike[position] = data
+            alike[position] = data.copy() if isinstance(data, np.ndarray) else data
             self._held += 1
             if len(alike) == stacked:
                 self._flush([kind])
@@ -95,30 +99,36 @@ class Meter(ABC):
             except (UnmeasurableError, Unsupported):
                 self._failed = True
 
-    def _stack(self, chunks: dict[int, Buffer]) -> Array:
+    def _stack(self, chunks: dict[int, Buffer | Array]) -> Array:
         spec, extents = self.spec, self.extents[next(iter(chunks))].tolist()
         inside: Any = (..., *map(slice, extents))
-        if spec.grid.regular and (fill := spec.codec.filler()):
-            stack = np.empty((len(chunks), *spec.chunks), spec.dtype)
+        stack = self._memory.empty(
+            (len(chunks), *(spec.chunks if self._fill else extents)), spec.dtype
+        )
+        todo = dict(enumerate(chunks.items()))
+        if self._fill:
+            stored = {at: data for at, (_, data) in todo.items() if isinstance(data, Buffer)}
+            places = stack.reshape(len(stack), -1).view("u1")
             with suppress(Exception):  # the long way finds which chunk is at fault
-                fill(
-                    [*chunks.values()],
-                    [row.data for row in stack.reshape(len(stack), -1).view("u1")],
-                )
-                return np.asarray(stack[inside])
-        stack = np.empty((len(chunks), *extents), spec.dtype)
-        for at, (position, data) in enumerate(chunks.items()):
-            try:
-                values = spec.codec.decode(data, spec.grid.cell_shape(int(self.ids[position])))
-            except (HubzarrError, MemoryError, Unsupported):
-                raise
-            except Exception as error:  # codecs raise whatever they like
-                raise DataError(
-                    f"The chunk at {self.low[position].tolist()} of {self.label} is damaged: "
-                    f"{error}. Restore it or write it again."
-                ) from None
-            stack[at, ...] = values[inside]
-        return stack
+                self._fill([*stored.values()], [places[at].data for at in stored])
+                todo = {at: each for at, each in todo.items() if at not in stored}
+        stack = stack[inside]
+        for at, (position, chunk) in todo.items():
+            stack[at, ...] = self._values(position, chunk)[inside]
+        return np.asarray(stack)
+
+    def _values(self, position: int, chunk: Buffer | Array) -> Array:
+        if isinstance(chunk, np.ndarray):
+            return np.asarray(chunk)
+        try:
+            return self.spec.codec.decode(chunk, self.spec.grid.cell_shape(int(self.ids[position])))
+        except (HubzarrError, MemoryError, Unsupported):
+            raise
+        except Exception as error:  # codecs raise whatever they like
+            raise DataError(
+                f"The chunk at {self.low[position].tolist()} of {self.label} is damaged: "
+                f"{error}. Restore it or write it again."
+            ) from None
 
 
 class _DenseMeter(Meter):
@@ -187,7 +197,7 @@ class _SparseMeter(Meter):
     ) -> None:
         super().__init__(gauge, label, spec, ids)
         self._entries, self._found = entries, Spans()
-        self._block = max(_BLOCK_VALUES, 16 * math.prod(self.channels.values()))
+        self._block = max(_BLOCK_ENTRIES, 16 * math.prod(self.channels.values()))
         self._read, self._read_from = np.empty(0, entries.indices.spec.dtype), 0
 
     def _traits(self) -> list[Ints]:
