@@ -25,12 +25,14 @@ def default_codecs(dtype: DType, format_version: int = FORMAT_VERSION) -> list[J
     zstd = {"name": "zstd", "configuration": {"level": 3, "checksum": False}}
     if dtype.kind in "OSUV" or dtype.itemsize == 1:
         return [serializer(dtype), zstd]
+    # Left to itself, Blosc takes tiny blocks at a low level, which costs both time and bytes.
+    level, block = (1, 2**18) if format_version > 1 else (3, 0)
     blosc = {
         "typesize": dtype.itemsize,
         "cname": "zstd",
-        "clevel": 2 if format_version > 1 else 3,  # twice as fast, for a few percent more bytes
+        "clevel": level,
         "shuffle": "shuffle",
-        "blocksize": 0,
+        "blocksize": block,
     }
     return [LITTLE_ENDIAN, {"name": "blosc", "configuration": blosc}]
 
