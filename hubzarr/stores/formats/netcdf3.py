@@ -63,7 +63,8 @@ def convert(file: SourceFile) -> Store[ZarrArray]:
                 attrs, dims = _attributes(variable), variable.dimensions
                 spec = conversion.spec(path, variable.shape, dtype, attrs, dims)
                 values: Values = _Variable(file, name)
-                if file.tree.remote and spec.nbytes <= _SMALL_BYTES:  # or it might cost a download
+                # Planning reads coordinates often, and opening the file again may cost a download.
+                if (name in dims or file.tree.remote) and spec.nbytes <= _SMALL_BYTES:
                     values = Sliced.of(np.asarray(variable[...]))
                 conversion.add_array(path, spec, values, "it is contiguous", chunked=False)
     return conversion.store([file.blob])
