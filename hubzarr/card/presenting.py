@@ -19,7 +19,7 @@ from hubzarr.stores.store import Store
 
 
 class Presenter:
-    """Makes the card and the tables. Stores not yet published are read from their sources."""
+    """Makes the card and the tables. ``unpublished`` has the stores that the repo lacks yet."""
 
     def __init__(
         self,

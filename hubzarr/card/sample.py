@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hubzarr._common.batching import batches
 from hubzarr._common.text import clip, format_size, listed, unique, without_secrets
 from hubzarr._common.threads import gather
 from hubzarr.arrays.dtypes import Ints
@@ -21,6 +22,7 @@ from hubzarr.indexing.model import Split
 MAX_ROWS = 100
 MAX_COLUMNS = 250  # each costs a request or more
 _READERS = 8
+_BYTES_AT_ONCE = 32 * 10**6  # of values, which dwarf the cells that are made of them
 
 
 @dataclass(frozen=True)
@@ -82,19 +84,19 @@ class _Sampler:
         self.rows, spent = affordable(span, min(count, len(span)), [c.cost for c in columns])
         self.budget -= spent
 
-        batch = self._batch([column.name for column in columns]) if columns else {}
-        columns = [column for column in columns if column.name in batch]
-        images, kept = self._draw([c for c in columns if c.kind.encoding == "image"], batch)
-        self.rows = self.rows[kept]
-        cells: list[Cells] = []
-        for column in columns:
-            name, dims = column.name, column.kind.dims
-            if column.kind.encoding != "image":
-                rows = batch[name] if len(kept) == len(batch[name]) else batch[name][kept]
-                cells += to_cells(name, self._north_up(name, rows, dims), dims, scales.get(name))
-            elif name in images:
-                cells.append(Cells(name, "image", images[name]))
-        return cells
+        images = self._draw([column for column in columns if column.kind.encoding == "image"])
+        cells = {name: [Cells(name, "image", pngs)] for name, pngs in images.items()}
+        arrays = ((c, c.cost.of(self.rows)[0]) for c in columns if c.kind.encoding != "image")
+        for some in batches(arrays, _BYTES_AT_ONCE):
+            cells |= self._cells(some, scales)
+        return [each for column in columns for each in cells.get(column.name, ())]
+
+    def _cells(
+        self, columns: Sequence[ColumnFacts], scales: Mapping[str, Scale]
+    ) -> dict[str, list[Cells]]:
+        dims = {column.name: column.kind.dims for column in columns}
+        batch = {n: self._north_up(n, rows, dims[n]) for n, rows in self._batch([*dims]).items()}
+        return {n: [*to_cells(n, rows, dims[n], scales.get(n))] for n, rows in batch.items()}
 
     def _north_up(self, name: str, rows: Any, dims: Sequence[str]) -> Any:
         for axis, dim in enumerate(dims if len(dims) > 1 and rows.dtype.kind in "biuf" else ()):
@@ -129,10 +131,10 @@ class _Sampler:
                 return {}
         return {name: rows for each in names for name, rows in self._batch([each]).items()}
 
-    def _draw(
-        self, columns: Sequence[ColumnFacts], batch: Mapping[str, Any]
-    ) -> tuple[dict[str, list[bytes | None]], Ints]:
-        """The thumbnails of lazy images, and the positions among the rows that have them."""
+    def _draw(self, columns: Sequence[ColumnFacts]) -> dict[str, list[bytes | None]]:
+        """The thumbnails of lazy images. Only the rows that can afford them are kept."""
+        batch = self._batch([column.name for column in columns]) if columns else {}
+        columns = [column for column in columns if column.name in batch]
         windows = {
             column.name: [*map(find_window, batch[column.name], self._displays(column.name))]
             for column in columns
@@ -147,7 +149,7 @@ class _Sampler:
             if sum(costs[column.name][kept].sum() for column in columns) <= self.budget:
                 break
 
-        drawn = {}
+        self.rows, drawn = self.rows[kept], {}
         for column in columns:
             try:
                 drawn[column.name] = _draw_all(column.name, [windows[column.name][k] for k in kept])
@@ -155,7 +157,7 @@ class _Sampler:
                 raise
             except HubzarrError as error:
                 self.leave_out([column.name], _reason(error))
-        return drawn, kept
+        return drawn
 
     def _displays(self, name: str) -> list[Display]:
         stores = self.split.stores()

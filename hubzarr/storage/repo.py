@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -109,6 +109,10 @@ class Repo(ABC):
     @abstractmethod
     def deliver(self, files: Sequence[tuple[File, Path]], run: str) -> list[Put]:
         """Make packed files ready for a commit. Their folder is removed afterwards."""
+
+    def with_delivered(self, files: Iterable[Put]) -> Tree | None:
+        """Its files as they will be with these, if they can be read ahead of the commit."""
+        return None
 
     def portable(self) -> "Repo":
         """The same repo, such that other machines can deliver to it."""

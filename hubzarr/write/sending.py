@@ -12,11 +12,14 @@ from hubzarr.card.about import About
 from hubzarr.card.presenting import Presenter
 from hubzarr.errors import HubzarrError
 from hubzarr.indexing.model import Entry, Key
+from hubzarr.indexing.opening import open_entry
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.changes import INLINE_BYTES, Put
 from hubzarr.storage.hashes import File
 from hubzarr.storage.repo import BlobsLostError, Repo
 from hubzarr.storage.retries import Retries
+from hubzarr.stores.reading import Readable
+from hubzarr.stores.store import Store
 from hubzarr.write.committing import Choose, StoreChange, commit_stores, require_valid_card
 from hubzarr.write.jobs import Workers
 from hubzarr.write.measuring.keeping import Measured
@@ -83,7 +86,6 @@ class Sender:
     ) -> list[File]:
         """Send and commit, again if the Hub drops files in between. Returns all that was sent."""
         changed = {upload.key: upload.tally.changed for upload in self._moving if upload.tally}
-        presenter = Presenter(preview, about, {u.key: u.draft for u in self._moving}, changed)
         retries, self._repo.title = Retries(_SENDINGS), _message(self._moving)
         if self._moving:
             require_valid_card(snapshot)
@@ -94,6 +96,7 @@ class Sender:
                 if changes or measured:
                     require_unchanged()
                     self._workers.prepare()
+                presenter = Presenter(preview, about, self._opened(changes), changed)
                 commit_stores(self._repo, changes, presenter, self._repo.title, choose, measured)
                 self._repo.unstage(self._name)
                 return self._sent
@@ -102,6 +105,14 @@ class Sender:
                 overtaken = not self._repo.atomic and snapshot.version != before
                 if not (overtaken or retries.again()):
                     raise
+
+    def _opened(self, changes: Sequence[StoreChange]) -> dict[Key, Store[Readable]]:
+        """The new shards if they can be read, since a source's chunks may be far dearer."""
+        tree = self._repo.with_delivered(put for each in changes for put in each.files.values())
+        return {
+            u.key: open_entry(self.entries[u.key], tree, u.draft.label, None) if tree else u.draft
+            for u in self._moving
+        }
 
     def _send(self, snapshot: Snapshot) -> list[StoreChange]:
         def found(file: File, commit: str | None) -> Put:

@@ -3,12 +3,14 @@
 import itertools
 import sys
 import zipfile
+from pathlib import Path
 
 import fsspec
 import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
+from huggingface_hub import hf_hub_download
 
 import hubzarr
 from hubzarr.write import jobs
@@ -209,6 +211,23 @@ def test_urls(hub, tmp_path, file_format):
             plan = hubzarr.pack(url, tmp_path / str(number), preview=False)
             assert "secret" not in str(plan)
             assert_reads_like(tmp_path / str(number), [path])
+
+
+def test_the_preview_of_a_folder_does_not_read_long_chunks_again(hub, tmp_path):
+    values = np.random.default_rng(0).random((200, 64, 64), "f4")
+    storage = {"v": {"chunksizes": (100, 64, 64), "zlib": True}}
+    xr.Dataset({"v": (("time", "y", "x"), values)}).to_netcdf(tmp_path / "a.nc", encoding=storage)
+
+    cost = []
+    for preview in (False, True):
+        with serving(tmp_path) as (web, sent):
+            hubzarr.pack(f"{web}/a.nc", tmp_path / str(preview), preview=preview)
+        cost.append(sum(sent))
+    hubzarr.upload(tmp_path / "a.nc", REPO)
+
+    assert cost[1] < 1.1 * cost[0]
+    from_source = hf_hub_download(REPO, name := "viewer/preview.parquet", repo_type="dataset")
+    assert Path(from_source).read_bytes() == (tmp_path / "True" / name).read_bytes()
 
 
 def test_a_dry_run_fetches_little_of_a_remote_file(tmp_path):

@@ -5,7 +5,7 @@ import hashlib
 import os
 import sys
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hubzarr._common.threads import CORES
@@ -20,6 +20,17 @@ from hubzarr.storage.repo import INDEX_FILE, MovedError, Repo
 from hubzarr.storage.tree import Tree
 
 _SCRATCH = "._hubzarr-scratch"  # listings pass over such names
+
+
+class _DeliveredTree(FolderTree):
+    """A folder, with files that still wait in its scratch read as if they were in place."""
+
+    def __init__(self, root: Path, waiting: Mapping[str, str]) -> None:
+        super().__init__(root)
+        self._waiting = {path: os.path.relpath(place, root) for path, place in waiting.items()}
+
+    def read(self, path: str, start: int, stop: int) -> bytes:
+        return super().read(self._waiting.get(path, path), start, stop)
 
 
 class FolderRepo(Repo):
@@ -53,6 +64,9 @@ class FolderRepo(Repo):
             Put(file, delivered=str(path.replace(waiting / uuid.uuid4().hex)))
             for file, path in files
         ]
+
+    def with_delivered(self, files: Iterable[Put]) -> Tree:
+        return _DeliveredTree(self.root, {p.path: p.delivered for p in files if p.delivered})
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
