@@ -100,7 +100,7 @@ class Transfers:
             handle.setopt(pycurl.NOBODY, 1)
         elif form is not None:
             handle.setopt(pycurl.POSTFIELDS, form)
-        handle.setopt(pycurl.HTTPHEADER, headers)
+        handle.setopt(pycurl.HTTPHEADER, headers or None)  # [] would keep the last ones
         handle.setopt(pycurl.HEADERFUNCTION, receiver.head.append)
         handle.setopt(pycurl.WRITEFUNCTION, receiver.write)
         handle.receiver = receiver
