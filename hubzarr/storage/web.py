@@ -3,7 +3,7 @@
 import html
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import filterfalse
@@ -20,7 +20,7 @@ from hubzarr._common.threads import gather
 from hubzarr.arrays.grid import Keys
 from hubzarr.errors import DataError, HubError
 from hubzarr.storage import transport
-from hubzarr.storage.tree import Place, Tree, is_litter
+from hubzarr.storage.tree import Blob, Place, Tree, is_litter
 
 _MOST_PROBES = 5_000_000
 
@@ -46,17 +46,27 @@ class WebTree(Tree):
         if start == stop:
             return b""
         span = transport.Span(start, stop, may_be_whole=True)
-        reply = transport.request("GET", self._url(path), self.label(path), span=span, follow=True)
-        self._accepted(reply, path)
+        self._accepted(self._get(path, span), path)
         return bytes(span.data)
+
+    def _get(self, path: str, span: transport.Span) -> transport.Reply:
+        return transport.request("GET", self._url(path), self.label(path), span=span, follow=True)
+
+    def content_id(self, blob: Blob) -> Hashable:
+        """A label lacks the query, which may be what chooses the file."""
+        return self._url(blob.path), blob.offset, blob.size
 
     def _ask_size(self, path: str) -> int | None:
         """Only a 404 means absent: taking any other failure for that would invent fill values."""
         reply = transport.request("HEAD", self._url(path), self.label(path), follow=True)
+        if reply.status in (403, 405):  # a signed link is good for GET alone
+            reply = self._get(path, transport.Span(0, 1, may_be_whole=True))
         if reply.status == 404:
             return None
-        length = self._accepted(reply, path).headers.get("Content-Length")
-        return len(self._page(path)) if length is None else int(length)
+        length = self._accepted(reply, path).headers.get("Content-Length", "")
+        if reply.status == 206:
+            length = reply.headers.get("Content-Range", "").partition("/")[2]
+        return int(length) if length.isdecimal() else len(self._page(path))
 
     def _page(self, path: str) -> bytes:
         url, label = self._url(path), self.label(path)

@@ -38,6 +38,9 @@ def find_sources(
         if held := finding.in_object(source):
             return [held]
         places = open_places(source, token)
+        # A server that goes by the query gives the same file for zarr.json below it.
+        if _query(source) and (file := finding.file_at_url(places[0])) and finding.is_taken(file):
+            places = [file]
         found = _in_places(scanner, places, follow_references)
         if not found:
             raise DataError(
@@ -50,11 +53,17 @@ def find_sources(
     given = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
     if not given:
         raise UsageError("No source was given. Name a Zarr store.")
-    found = [each for source in given for each in find(source)]
+    pairs = [(source, each) for source in given for each in find(source)]
+    found = [each for _, each in pairs]
     if all(isinstance(source, str | os.PathLike) for source in given):
-        distinct = {each.location: each for each in found}
-        found = [distinct[location] for location in sorted(distinct, key=natural_key)]
+        distinct = {(each.location, _query(source)): each for source, each in pairs}
+        found = sorted(distinct.values(), key=lambda each: natural_key(each.location))
     return [replace(each, name=name) for each, name in zip(found, _names(found), strict=True)]
+
+
+def _query(source: object) -> str:
+    """A location lacks it, since it may be secret. But it may also be what chooses the file."""
+    return str(source).partition("?")[2] if str(source).startswith(("http:", "https:")) else ""
 
 
 def _in_places(scanner: Scanner, places: Sequence[Place], trusted: bool) -> list[Source]:
@@ -63,6 +72,7 @@ def _in_places(scanner: Scanner, places: Sequence[Place], trusted: bool) -> list
         found = [each for place in places for each in _at(scanner, place, trusted)]
     except HubzarrError:  # only the server knows whether a URL is a folder or a file
         if not (file := finding.file_at_url(places[0])):
+            finding.require_if_named(places[0])
             raise
         places, found = [file], []
     # A wildcard also matches the groups inside a store, which are no stores of their own.

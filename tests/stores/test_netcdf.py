@@ -377,3 +377,16 @@ def test_a_zip_that_is_named_as_netcdf_and_one_that_was_unpacked(tmp_path):
     content[-200] ^= 1
     archive.write_bytes(content)
     assert "feb.nc/data.nc (BadZipFile: Bad CRC" in refusal("pack", archive, tmp_path / "other")
+
+
+@pytest.mark.parametrize("takes_head", [True, False], ids=["plain", "signed for GET"])
+def test_urls_that_differ_only_in_their_query(tmp_path, takes_head):
+    paths = [month(tmp_path / f"{number}.nc", number, "NETCDF4") for number in (1, 2)]
+
+    with serving(tmp_path, takes_head=takes_head) as (url, _):
+        urls = [f"{url}/subset.nc?file=/{path.name}" for path in paths]
+        hubzarr.pack([*urls, urls[0]], out := tmp_path / "out", preview=False)
+        hubzarr.verify(out, source=urls)
+        assert "There is no file at" in refusal("pack", f"{url}/3.nc", out)
+
+    assert_reads_like(out, paths)

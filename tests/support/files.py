@@ -60,15 +60,25 @@ def write_hdf5(path, **datasets):
 
 
 @contextlib.contextmanager
-def serving(folder, before_sending=lambda size: None):
-    """The URL of a folder on a server that takes ranges, and the size of each body that it sent."""
+def serving(folder, before_sending=lambda size: None, takes_head=True):
+    """The URL of a folder on a server that takes ranges, and the size of each body that it sent.
+
+    A query of ``?file=PATH`` chooses the file.
+    """
     sent = []
 
     class Ranges(http.server.SimpleHTTPRequestHandler):
         def __init__(self, *arguments):
             super().__init__(*arguments, directory=folder)
 
+        def do_HEAD(self):
+            self.path = self.path.rpartition("?file=")[2]
+            if not takes_head or "Range" in self.headers:  # others would give that range's length
+                return self.send_error(403 if not takes_head else 400)
+            return super().do_HEAD()
+
         def do_GET(self):
+            self.path = self.path.rpartition("?file=")[2]
             file = folder / self.path.partition("?")[0].lstrip("/")
             if "Range" not in self.headers or not file.is_file():
                 return super().do_GET()

@@ -108,6 +108,17 @@ def file_at_url(place: Place) -> Place | None:
     return None
 
 
+def is_taken(file: Place) -> bool:
+    return kinds.kind_of(_head(file)) in (kinds.HDF5, kinds.NETCDF3, kinds.ZIP)
+
+
+def require_if_named(place: Place) -> None:
+    """Say why a URL that is named as a file gives none, and not that it lists nothing."""
+    named = place.location.startswith(("http:", "https:")) and kinds.has_suffix(place.location)
+    if named and place.tree.size(place.path) is None:
+        raise DataError(f"There is no file at {place.location}. Check the URL.")
+
+
 def _head(file: Place) -> bytes:
     return file.tree.read(file.path, 0, min(file.size or 0, kinds.HEAD_BYTES))
 
