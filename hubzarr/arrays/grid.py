@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,16 @@ def padded(values: Array, shape: Shape, fill: Any) -> Array:
         whole = np.ma.MaskedArray(whole, np.ones(shape, bool))
     whole[tuple(map(slice, values.shape))] = values
     return whole
+
+
+@cache
+def scattered(count: int) -> Array:
+    """Places from 0 to 1 for a sample, one in each of so many equal parts.
+
+    Even steps might all hit the same tile or channel. Those of the golden ratio meet no period.
+    """
+    parts = np.arange(count)
+    return np.asarray((parts + (0.5 + parts * (5**0.5 - 1) / 2) % 1) / count)
 
 
 def outer_sum(terms: Sequence[Ints]) -> Ints:

@@ -1,4 +1,8 @@
-"""Histograms that add up exactly, in any order, with no range known beforehand."""
+"""Histograms that add up exactly, in any order, with no range known beforehand.
+
+They are only ever drawn, and counting costs more than all other statistics together. So of many
+values, a sample is counted.
+"""
 
 import itertools
 import math
@@ -7,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hubzarr.arrays.dtypes import Array, Ints
-from hubzarr.arrays.statistics import TILE_VALUES
+from hubzarr.arrays.grid import scattered
 
 BINS = 32
+EXACT_VALUES = 2**18  # up to so many are all counted
+_SAMPLE_VALUES = 2**15
 _DIGITS, _FINEST = 53, -1074  # of a float64
-_PAIRS_FROM = 2**14
 
 
 @dataclass(frozen=True)
@@ -23,20 +28,17 @@ class Histogram:
     counts: tuple[int, ...]
 
     @classmethod
-    def of(cls, values: Array, low: float, high: float, nans: int = 0) -> "Histogram | None":
-        """``low`` and ``high`` are the least and the greatest value, and so many are NaN."""
-        if not (math.isfinite(low) and math.isfinite(high)):
-            if not len(values := values[np.isfinite(values)]):
-                return None
-            low, high, nans = values.min().item(), values.max().item(), 0
+    def of(cls, values: Array, low: float, high: float) -> "Histogram":
+        """Of finite values, of which ``low`` and ``high`` are the least and the greatest."""
         exponent = 0 if values.dtype.kind != "f" else _finest(low, high)
         while (size := _bin(high, exponent) - (first := _bin(low, exponent)) + 1) > BINS:
             exponent += max(size.bit_length() - BINS.bit_length() - 1, 1)
-        with np.errstate(invalid="ignore"):
-            counts = _count(_bins(values.reshape(-1), exponent, first, nans > 0))
-        counts[0] -= nans
+        total, values = values.size, values.reshape(-1)
+        if total > EXACT_VALUES:
+            values = values.take((scattered(_SAMPLE_VALUES) * total).astype(np.intp))
+        counts = np.bincount(_bins(values, exponent, first), minlength=size)
         counts[size - 1] += counts[size:].sum()  # a tiny negative value may scale to zero
-        return cls(exponent, first, tuple(counts[:size].tolist()))
+        return cls(exponent, first, tuple(_scaled(counts[:size], total).tolist()))
 
     @property
     def edges(self) -> list[float]:
@@ -73,37 +75,24 @@ def _bin(value: float, exponent: int) -> int:
     return (above << max(-exponent, 0)) // (below << max(exponent, 0))
 
 
-def _bins(values: Array, exponent: int, first: int, has_nans: bool) -> Array:
-    """The bin of each value, from the first, as a byte. NaN goes into the first."""
-    bins = np.empty(len(values), np.uint8)
+def _bins(values: Array, exponent: int, first: int) -> Array:
+    """The bin of each value, from the first, as a byte."""
     if values.dtype.kind != "f":
-        np.right_shift(values, exponent, out=bins, casting="unsafe")
-        bins -= np.uint8(first % 256)
-        return bins
-    is_exact = values.dtype.itemsize >= 4 and abs(exponent) < 100  # to scale by multiplying
-    scratch = np.empty(min(len(values), TILE_VALUES), values.dtype.type if is_exact else np.float64)
-    for start in range(0, len(values), TILE_VALUES):
-        scaled = scratch[: len(tile := values[start : start + TILE_VALUES])]
-        if is_exact:
-            np.multiply(tile, 2.0**-exponent, out=scaled)
-        else:
-            np.ldexp(tile.astype(np.float64), -exponent, out=scaled)
-        np.floor(scaled, out=scaled)
-        if has_nans:
-            np.fmax(scaled, first, out=scaled)
-        np.subtract(scaled, first, out=bins[start : start + len(tile)], casting="unsafe")
-    return bins
+        wrapped: Array = (values >> exponent).astype(np.uint8) - np.uint8(first % 256)
+        return wrapped
+    if values.dtype.itemsize >= 4 and abs(exponent) < 100:
+        scaled = values * values.dtype.type(2.0**-exponent)
+    else:
+        scaled = np.ldexp(values.astype(np.float64), -exponent)
+    np.floor(scaled, out=scaled)
+    scaled -= first
+    return np.asarray(scaled.astype(np.uint8))
 
 
-def _count(bins: Array) -> Ints:
-    """Counting is the slowest step, so it takes two bytes at a time."""
-    if len(bins) < _PAIRS_FROM:
-        return np.bincount(bins, minlength=BINS + 1)
-    even = len(bins) // 2 * 2
-    pairs, table = bins[:even].view(np.uint16), np.zeros((BINS + 1, 256), np.int64)
-    for start in range(0, len(pairs), TILE_VALUES):
-        tile = pairs[start : start + TILE_VALUES]
-        table += np.bincount(tile, minlength=table.size).reshape(table.shape)
-    table = table[:, : BINS + 1]
-    counts: Ints = table.sum(0) + table.sum(1) + np.bincount(bins[even:], minlength=BINS + 1)
-    return counts
+def _scaled(counts: Ints, total: int) -> Ints:
+    """The counts of a sample as those of ``total`` values, which are known to reach both ends."""
+    if counts.sum() == total:
+        return counts
+    scaled: Ints = np.diff(counts.cumsum() * (total - 2) // counts.sum(), prepend=0)
+    np.add.at(scaled, [0, -1], 1)
+    return scaled

@@ -11,7 +11,7 @@ import numpy as np
 from hubzarr.arrays.dtypes import Array, Ints
 
 MOST_LABELS = 100_000
-TILE_VALUES = 2**17  # as float64 they stay in the CPU's cache from one pass to the next
+_TILE_VALUES = 2**17  # as float64 they stay in the CPU's cache from one pass to the next
 _LONG_ROW = 1024
 _MOST_CHARACTERS = 10**6  # of all labels together: longer texts are data, not labels
 
@@ -173,17 +173,19 @@ def _moments(data: Array, absent: Array | None) -> tuple[Array, Array]:
     depends on the machine, as that of BLAS does.
     """
     steps, size = data.shape
-    width = min(size, TILE_VALUES) or 1
-    height, starts = TILE_VALUES // width, range(0, size, width)
+    width = min(size, _TILE_VALUES) or 1
+    height, starts = _TILE_VALUES // width, range(0, size, width)
     counts = np.tile(np.diff([*starts, size]).astype(np.float64), (steps, 1))
     if absent is not None:
         for at, left in enumerate(starts):
             counts[:, at] -= _count_true(absent[:, left : left + width])
     (sums, squares), divisors = np.zeros((2, *counts.shape)), np.maximum(counts, 1)
+    scratch = np.empty((min(height, steps), width))
     with np.errstate(invalid="ignore", over="ignore"):
         for top, (at, left) in itertools.product(range(0, steps, height), enumerate(starts)):
             tile = (rows := slice(top, top + height)), slice(left, left + width)
-            wide = data[tile].astype(np.float64)
+            values = data[tile]
+            np.copyto(wide := scratch[: len(values), : values.shape[1]], values)
             if absent is not None:
                 np.putmask(wide, absent[tile], 0)
             wide -= (np.add.reduce(wide, 1, out=sums[rows, at]) / divisors[rows, at])[:, None]

@@ -115,11 +115,16 @@ def _histogram(values: Array, tally: Tally) -> Histogram | None:
     some = tally.count > 0
     if values.dtype.kind not in "iuf" or tally.min is None or tally.max is None or not some.any():
         return None
-    nans = int(tally.missing.sum())
+    low, high = tally.min[some].min().item(), tally.max[some].max().item()
     if isinstance(values, np.ma.MaskedArray):
-        nans -= int(np.ma.getmaskarray(values).sum())
         values = values.compressed()
-    return Histogram.of(values, tally.min[some].min().item(), tally.max[some].max().item(), nans)
+    if not (math.isfinite(low) and math.isfinite(high)):
+        if not len(values := values[np.isfinite(values)]):
+            return None
+        low, high = values.min().item(), values.max().item()
+    elif values.size > tally.count.sum():
+        values = values[values == values]
+    return Histogram.of(values, low, high)
 
 
 def _taken(tally: Tally, steps: Ints) -> Tally:

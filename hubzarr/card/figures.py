@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hubzarr._common.text import clip, format_ends, format_range
+from hubzarr.arrays.histograms import EXACT_VALUES
+from hubzarr.card.spelling import format_share
 from hubzarr.card.thumbnails import Scale, colour_map
 
 HALF, FULL = 360, 750  # the two widths
@@ -70,12 +72,14 @@ def histogram(
     """Bins of equal width. Edges that are ints stand for bins of whole numbers."""
     figure, tall, pitch = Figure(title, note), 64, HALF / len(counts)
     lasts = [edge - isinstance(edge, int) for edge in edges[1:]]
-    is_steep = sum(map(bool, counts)) > 2 and max(counts) > 0.8 * sum(counts)
+    total = sum(counts)
+    is_steep = sum(map(bool, counts)) > 2 and max(counts) > 0.8 * total
     heights = [math.log1p(count) if is_steep else count for count in counts]
     for at, count in enumerate(counts):
         if count:
             height = max(tall * heights[at] / max(heights), 1.5)
-            tip = f"{format_range(edges[at], lasts[at])}: {count:,}"
+            amount = f"about {format_share(count, total)}" if total > EXACT_VALUES else f"{count:,}"
+            tip = f"{format_range(edges[at], lasts[at])}: {amount}"
             figure.box("bar", at * pitch, tall - height, max(pitch - 1, 1), height, tip)
     figure.box("rule", 0, tall, HALF, 1)
     middle = ", ".join(filter(None, (clip(units, 16), "bars on a log scale" * is_steep)))

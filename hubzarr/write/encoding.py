@@ -11,7 +11,7 @@ import numpy as np
 from hubzarr._common.threads import CORES, gather
 from hubzarr.arrays.codecs import FlatCodec
 from hubzarr.arrays.dtypes import Array, Ints, item_bytes
-from hubzarr.arrays.grid import Shape, boxed, ceil_div, padded
+from hubzarr.arrays.grid import Shape, boxed, ceil_div, padded, scattered
 from hubzarr.arrays.keeping import can_encode
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.errors import DataError
@@ -24,7 +24,6 @@ _PARALLEL_BYTES = 2**15  # with smaller chunks, a second thread loses more to th
 _SPOOL_BYTES = 8 * 2**20
 _SAMPLE_CHUNKS, _SAMPLE_BYTES, _SAMPLE_SHARE = 16, 2**20, 1 / 64
 _DEAR_BYTES = 16 * 2**20
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Chunk(NamedTuple):
@@ -98,9 +97,8 @@ def estimate(array: Readable, ids: Ints, source: Shape) -> int:
     count = min(max(int(budget / cost), 1), _SAMPLE_CHUNKS, len(ids))
     low, high = spec.grid.boxes(ids)
     ends = np.cumsum(values := (high - low).prod(axis=1))
-    # Even steps might all hit the same tile, and the middle is more typical than the start.
-    places = (np.arange(count) + (0.5 + np.arange(count) * _GOLDEN) % 1) / count
-    chosen = np.arange(count) if count == len(ids) else np.searchsorted(ends, places * ends[-1])
+    places = scattered(count) * ends[-1]
+    chosen = np.arange(count) if count == len(ids) else np.searchsorted(ends, places)
     size = sum(len(each.data) for at in chosen for _, each in encode(array, ids[[at]], source, 0))
     return round(size * int(ends[-1]) / int(values[chosen].sum()))
 

@@ -55,8 +55,21 @@ def test_more_values_than_a_tile_holds(draw, shape):
         np.testing.assert_array_equal(figures.min, numbers.min(1).filled(np.nan))
         np.testing.assert_allclose(figures.mean, numbers.mean(1).filled(np.nan), rtol=1e-9)
         np.testing.assert_allclose(figures.std, numbers.std(1).filled(np.nan), rtol=1e-7)
-        if np.ptp(present := numbers.compressed()):
-            assert found.histogram.counts == tuple(np.histogram(present, found.histogram.edges)[0])
+        assert sum(found.histogram.counts) == numbers.count()
+
+
+@pytest.mark.parametrize("bands", [2, 7, 16, 64, 1024])
+def test_a_sampled_histogram_is_close_whatever_the_period_and_shows_both_ends(bands):
+    rng = np.random.default_rng(bands)
+    values = (rng.normal(size=(2**21 // bands, bands)) + rng.normal(size=bands) * 3).astype("f4")
+    values[5, 0], values[9, 1] = -40, 40
+
+    found = Summary.of(values, {}).histogram
+
+    exact = np.histogram(values, found.edges)[0]
+    assert sum(found.counts) == values.size
+    assert np.abs(found.counts - exact).max() < values.size / 100
+    assert min(found.counts[0], found.counts[-1]) > 0
 
 
 def test_infinity_is_a_value_with_no_bin():

@@ -59,8 +59,8 @@ def test_each_chunk_of_the_source_is_read_once(tmp_path, out, hub):
 def test_large_and_many_chunks_are_cut_and_stacked(tmp_path, out, monkeypatch):
     monkeypatch.setattr(meters, "_VALUES_IN_CHANNEL", 1)
     monkeypatch.setattr(meters, "_WAITING_VALUES", 700)
-    for block in (9, 500):
-        monkeypatch.setattr(meters, "_BLOCK_VALUES", block)
+    for block in (36, 2000):
+        monkeypatch.setattr(meters, "_BLOCK_BYTES", block)
         hubzarr.pack(chunked(air(0, 14), tmp_path / "a.zarr"), out / str(block), **QUIET)
         assert_kept(out / str(block), air(0, 14))
 

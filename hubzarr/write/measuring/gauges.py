@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hubzarr.arrays.cf import Coding
-from hubzarr.arrays.dtypes import Array, Ints
+from hubzarr.arrays.dtypes import Array, DType, Ints, item_bytes
 from hubzarr.arrays.summaries import Summary
 from hubzarr.errors import DataError
 from hubzarr.indexing.agreement.labels import UNNAMED
@@ -68,6 +68,13 @@ class Gauge:
             return self.coding.decode(stored) if self.coding else stored
         except (OverflowError, ValueError):
             raise UnmeasurableError from None
+
+    def value_bytes(self, stored: DType) -> int:
+        """About what one value takes while it is measured."""
+        if self.categories is not None:
+            return item_bytes(self.categories.dtype)
+        decoded = np.dtype(self.coding.decoded) if self.coding else stored
+        return max(item_bytes(decoded), item_bytes(stored), 4)
 
     def summary(self, values: Array) -> Summary:
         """Of decoded chunks, which are stacked on a first axis."""

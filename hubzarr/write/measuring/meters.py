@@ -15,13 +15,12 @@ from hubzarr.arrays.grid import Shape, ceil_div
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.arrays.summaries import Summary
 from hubzarr.errors import DataError, HubzarrError
-from hubzarr.storage.recycling import Recycler
 from hubzarr.write.measuring.gauges import Entries, Gauge, UnmeasurableError
 
 Spans = dict[int, Summary]
 """Of the chunks that are written, by the number of the span of rows."""
 
-_BLOCK_VALUES = 2**20  # with fewer, too much of the time goes to Python
+_BLOCK_BYTES = 2**23  # with fewer, too much of the time goes to Python
 _BLOCK_ENTRIES = 2**18  # of a sparse matrix, each of which takes several temporary numbers
 _VALUES_IN_CHANNEL = 64  # of a block, or merging it would cost more than summing it up
 _WAITING_VALUES = 2**22
@@ -46,12 +45,12 @@ class Meter(ABC):
         self.low, high = spec.grid.boxes(ids)
         self.extents = high - self.low
         self.channels = channels_in(gauge, spec)
-        self._block = max(_BLOCK_VALUES, _VALUES_IN_CHANNEL * math.prod(self.channels.values()))
+        values = _BLOCK_BYTES // gauge.value_bytes(spec.dtype)
+        self._block = max(values, _VALUES_IN_CHANNEL * math.prod(self.channels.values()))
         self._kinds = self._kind_of_each().tolist()
         self._waiting: dict[int, dict[int, Buffer | Array]] = {}
         # Whoever passes the chunks on has made or checked their checksums.
         self._fill = spec.codec.filler(verify=False) if spec.grid.regular else None
-        self._memory = Recycler(2 * self._block * spec.dtype.itemsize)
         self._seen, self._held, self._failed = 0, 0, False
 
     def _kind_of_each(self) -> Ints:
@@ -102,9 +101,7 @@ class Meter(ABC):
     def _stack(self, chunks: dict[int, Buffer | Array]) -> Array:
         spec, extents = self.spec, self.extents[next(iter(chunks))].tolist()
         inside: Any = (..., *map(slice, extents))
-        stack = self._memory.empty(
-            (len(chunks), *(spec.chunks if self._fill else extents)), spec.dtype
-        )
+        stack = np.empty((len(chunks), *(spec.chunks if self._fill else extents)), spec.dtype)
         todo = dict(enumerate(chunks.items()))
         if self._fill:
             stored = {at: data for at, (_, data) in todo.items() if isinstance(data, Buffer)}
