@@ -89,6 +89,11 @@ class FlatCodec(ChunkCodec):
             return None
         return str(self.chain[0]["id"]) if self.chain else ""
 
+    @cached_property
+    def _may_widen(self) -> bool:
+        """Whether a stage of decoding may be larger than the chunk, as filters can make it."""
+        return self.stored.kind == "O" or sum(step["id"] != "shuffle" for step in self.chain) > 1
+
     def require(self) -> None:
         _ = self._codecs
 
@@ -97,8 +102,7 @@ class FlatCodec(ChunkCodec):
             return self._body.decode(steps.without_crc32c(data), shape)
         count = math.prod(shape)
         expected = count * self.stored.itemsize
-        # Filters may widen values, so only a lone compressor has an exact bound.
-        limit = expected if self._only else _most_bytes(shape, self.stored)
+        limit = _most_bytes(shape, self.stored) if self._may_widen else expected
         value: Any = data
         for codec in reversed(self._codecs):
             if codec.codec_id in _VLEN:

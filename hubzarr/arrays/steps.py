@@ -2,6 +2,7 @@
 
 import bz2
 import importlib
+import itertools
 import json
 import lzma
 import math
@@ -17,7 +18,6 @@ import numpy as np
 from numcodecs.compat import ensure_contiguous_ndarray
 
 from hubzarr._common.jsonio import Json
-from hubzarr._common.memory import transient
 from hubzarr.arrays import frames
 from hubzarr.arrays.availability import half_installed, refuse_pickle, require_numcodec
 from hubzarr.arrays.dtypes import Unsupported, bounded, item_bytes
@@ -37,6 +37,7 @@ _WIDENING = {  # the settings that give a filter's decoded and its encoded dtype
     **dict.fromkeys(("categorize", "delta", "fixedscaleoffset", "quantize"), ("dtype", "astype")),
 }
 _BLOCK_BYTES = 2**20
+_CACHED_VALUES = 2**17  # stay in the CPU's cache while each of their bytes is written
 _LIBDEFLATE_BYTES = 2**29  # it sets aside room for the most that a chunk may come to
 _CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own
 
@@ -171,9 +172,11 @@ def _libdeflate() -> Any:
 
 def _unshuffle(data: frames.Buffer, size: int) -> memoryview:
     """A plane at a time is over twice as fast as numcodecs."""
-    values = transient((len(data) // size, size), np.dtype("u1"))
-    for byte, plane in enumerate(np.frombuffer(data, "u1").reshape(size, -1)):
-        values[:, byte] = plane
+    planes = np.frombuffer(data, "u1").reshape(size, -1)
+    values = np.empty(planes.shape[::-1], "u1")
+    for start, byte in itertools.product(range(0, len(values), _CACHED_VALUES), range(size)):
+        part = slice(start, start + _CACHED_VALUES)
+        values[part, byte] = planes[byte, part]
     return values.reshape(-1).data
 
 
