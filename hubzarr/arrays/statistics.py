@@ -12,7 +12,7 @@ from hubzarr.arrays.dtypes import Array, Ints
 
 MOST_LABELS = 100_000
 _TILE_VALUES = 2**17  # as float64 they stay in the CPU's cache from one pass to the next
-_LONG_ROW = 1024
+_GLIMPSE = 4099  # a prime step
 _MOST_CHARACTERS = 10**6  # of all labels together: longer texts are data, not labels
 
 
@@ -54,14 +54,18 @@ class Tally:
         table = values if axis is None else np.moveaxis(values, axis, 0)
         table = table.reshape(steps, values.size // max(steps, 1))
         data, kind = np.ma.getdata(table), values.dtype.kind
-        least, most, absent = _bounds(table) if kind in "biufMm" else (None, None, _absent(table))
+        # Looking for NaN costs a pass, and most numbers have none: their least value will tell.
+        absent = None if kind == "f" and not _seems_gappy(table) else _absent(table)
+        figures = _figures(data, absent) if kind in "biufMm" else ()
+        if kind == "f" and absent is None and np.isnan(figures[0]).any():
+            figures = _figures(data, absent := _absent(table))
         missing = np.zeros(steps, np.int64) if absent is None else _count_true(absent)
-        count, mean, squares, counts = data.shape[1] - missing, None, None, None
-        if kind in "biuf":
-            mean, squares = _moments(data, absent)
+        tally = cls(data.shape[1] - missing, missing, *figures)
         if kind in "OSUb" or (labels and kind in "iu"):
-            counts = _counted(data.ravel() if absent is None else data[~absent])
-        return cls(count, missing, least, most, mean, squares, counts)
+            return replace(
+                tally, counts=_counted(data.ravel() if absent is None else data[~absent])
+            )
+        return tally
 
     @classmethod
     def of_groups(cls, data: Array, groups: Array, steps: int) -> "Tally":
@@ -149,52 +153,64 @@ class Scale:
         return scores
 
 
-def _bounds(table: Array) -> tuple[Array, Array, Array | None]:
-    """The least and the greatest value of each row, and which values are missing."""
-    data, (low, high) = np.ma.getdata(table), _extremes(table.dtype)
-    least = data.min(1, initial=high)  # which is NaN or NaT if any value is
-    if not (np.ma.is_masked(table) or (least != least).any()):
-        return least, data.max(1, initial=low), None
-    absent = _absent(table)
-    assert absent is not None
-    return np.where(absent, high, data).min(1), np.where(absent, low, data).max(1), absent
+def _seems_gappy(table: Array) -> bool:
+    return np.ma.isMaskedArray(table) or bool(np.isnan(table[:, ::_GLIMPSE]).any())
 
 
 def _count_true(table: Array) -> Ints:
-    if table.shape[1] < _LONG_ROW:
-        return np.asarray(np.count_nonzero(table, axis=1))
-    return np.array([*map(np.count_nonzero, table)], np.int64)  # with an axis it is far slower
+    if len(table) == 1:  # with an axis it is far slower
+        return np.array([np.count_nonzero(table)], np.int64)
+    return np.asarray(np.count_nonzero(table, axis=1))
 
 
-def _moments(data: Array, absent: Array | None) -> tuple[Array, Array]:
-    """The mean of each row, and the sum of the squared distances from it.
+def _figures(data: Array, absent: Array | None) -> tuple[Array, ...]:
+    """For each row, the least and the greatest value; of numbers, also the mean and the squares.
 
-    They are taken a tile at a time, in float64, and by no routine whose order of additions
-    depends on the machine, as that of BLAS does.
+    All passes over one tile are made while it is in the CPU's cache. No sum goes through BLAS,
+    whose order of additions depends on the machine.
     """
-    steps, size = data.shape
-    width = min(size, _TILE_VALUES) or 1
-    height, starts = _TILE_VALUES // width, range(0, size, width)
-    counts = np.tile(np.diff([*starts, size]).astype(np.float64), (steps, 1))
-    if absent is not None:
-        for at, left in enumerate(starts):
-            counts[:, at] -= _count_true(absent[:, left : left + width])
-    (sums, squares), divisors = np.zeros((2, *counts.shape)), np.maximum(counts, 1)
-    scratch = np.empty((min(height, steps), width))
+    (steps, size), (low, high) = data.shape, _extremes(data.dtype)
+    width = max(min(size, _TILE_VALUES), 1)
+    height, lefts = _TILE_VALUES // width, range(0, max(size, 1), width)
+    scratch, found = np.empty((min(height, steps), width)), []
     with np.errstate(invalid="ignore", over="ignore"):
-        for top, (at, left) in itertools.product(range(0, steps, height), enumerate(starts)):
-            tile = (rows := slice(top, top + height)), slice(left, left + width)
-            values = data[tile]
-            np.copyto(wide := scratch[: len(values), : values.shape[1]], values)
-            if absent is not None:
-                np.putmask(wide, absent[tile], 0)
-            wide -= (np.add.reduce(wide, 1, out=sums[rows, at]) / divisors[rows, at])[:, None]
-            if absent is not None:
-                np.putmask(wide, absent[tile], 0)
-            np.add.reduce(np.square(wide, out=wide), 1, out=squares[rows, at])
-        mean = sums.sum(1) / np.maximum(counts.sum(1), 1)
-        shifts = np.where(counts > 0, sums / divisors - mean[:, None], 0)
-        return mean, (squares + counts * shifts**2).sum(1)
+        for top, left in itertools.product(range(0, max(steps, 1), height), lefts):
+            tile = slice(top, top + height), slice(left, left + width)
+            values, gaps = data[tile], None if absent is None else absent[tile]
+            least = _filled(values, gaps, high).min(1, initial=high)
+            most = _filled(values, gaps, low).max(1, initial=low)
+            moments = () if data.dtype.kind in "Mm" else _moments(values, gaps, scratch)
+            found.append((least, most, *moments))
+        columns = zip(*found, strict=True)
+        least, most, *rest = (np.concatenate(c).reshape(steps, len(lefts)) for c in columns)
+        return least.min(1), most.max(1), *(_pooled(*rest) if rest else ())
+
+
+def _filled(values: Array, gaps: Array | None, filler: Any) -> Array:
+    return values if gaps is None else np.where(gaps, filler, values)
+
+
+def _moments(values: Array, gaps: Array | None, scratch: Array) -> tuple[Array, Array, Array]:
+    """The count, the sum and the squares of each row, in float64."""
+    steps, size = values.shape
+    np.copyto(wide := scratch[:steps, :size], values)
+
+    def total() -> Any:
+        if gaps is not None:
+            np.putmask(wide, gaps, 0)
+        return np.add.reduce(wide, 1)
+
+    counts, sums = np.full(steps, size) if gaps is None else size - _count_true(gaps), total()
+    wide -= (sums / counts)[:, None]  # a row with no values is all gaps
+    np.square(wide, out=wide)
+    return counts, sums, total()
+
+
+def _pooled(counts: Array, sums: Array, squares: Array) -> tuple[Array, Array]:
+    """The mean and the squares of each row, from those of its tiles."""
+    mean = sums.sum(1) / np.maximum(counts.sum(1), 1)
+    shifts = np.where(counts > 0, sums / counts - mean[:, None], 0)
+    return mean, (squares + counts * shifts**2).sum(1)
 
 
 def _absent(values: Array) -> Array | None:
