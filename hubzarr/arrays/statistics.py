@@ -61,11 +61,9 @@ class Tally:
             figures = _figures(data, absent := _absent(table))
         missing = np.zeros(steps, np.int64) if absent is None else _count_true(absent)
         tally = cls(data.shape[1] - missing, missing, *figures)
-        if kind in "OSUb" or (labels and kind in "iu"):
-            return replace(
-                tally, counts=_counted(data.ravel() if absent is None else data[~absent])
-            )
-        return tally
+        if kind not in "OSUb" and not (labels and kind in "iu"):
+            return tally
+        return replace(tally, counts=_counted(data.ravel() if absent is None else data[~absent]))
 
     @classmethod
     def of_groups(cls, data: Array, groups: Array, steps: int) -> "Tally":
@@ -163,7 +161,7 @@ def _count_true(table: Array) -> Ints:
     return np.asarray(np.count_nonzero(table, axis=1))
 
 
-def _figures(data: Array, absent: Array | None) -> tuple[Array, ...]:
+def _figures(data: Array, absent: Array | None) -> tuple[Any, ...]:
     """For each row, the least and the greatest value; of numbers, also the mean and the squares.
 
     All passes over one tile are made while it is in the CPU's cache. No sum goes through BLAS,

@@ -1,5 +1,6 @@
 """Encode chunks anew, decoding each chunk of their source about once, in bounded memory."""
 
+import itertools
 import math
 import tempfile
 from collections.abc import Iterator
@@ -33,8 +34,8 @@ class Chunk(NamedTuple):
     values: Array | None = None  # if they are still at hand, as a view of far more
 
 
-def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[tuple[int, Chunk]]:
-    """Each chunk with its position, in the order that suits chunks of ``source``."""
+def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[dict[int, Chunk]]:
+    """The chunks by position, a box at a time, in the order that suits chunks of ``source``."""
     spec, codec = array.spec, array.spec.codec
     if not isinstance(codec, FlatCodec) or not can_encode(codec):
         raise DataError(
@@ -45,7 +46,7 @@ def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[tup
     for block in blocks(spec, ids, source, axis):
         positions = iter(block.tolist())
         for batch, box in boxed(spec.grid, ids[block], _DECODE_BYTES // spec.chunk_bytes):
-            yield from ((next(positions), each) for each in _encode_box(array, codec, batch, box))
+            yield {next(positions): each for each in _encode_box(array, codec, batch, box)}
 
 
 def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) -> list[Chunk]:
@@ -56,8 +57,7 @@ def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) 
     def encode_chunk(at: int) -> Chunk:
         cell: Any = (*map(slice, low[at], high[at]), ...)
         data = codec.encode(padded(values[cell], spec.chunks, spec.fill))
-        # The last one is still held when the next box is read, and must not pin this one.
-        return Chunk(data, None if at == len(ids) - 1 or spec.dtype.hasobject else values[cell])
+        return Chunk(data, None if spec.dtype.hasobject else values[cell])
 
     return gather(encode_chunk, range(len(ids)), CORES if spec.chunk_bytes > _PARALLEL_BYTES else 1)
 
@@ -99,24 +99,28 @@ def estimate(array: Readable, ids: Ints, source: Shape) -> int:
     ends = np.cumsum(values := (high - low).prod(axis=1))
     places = scattered(count) * ends[-1]
     chosen = np.arange(count) if count == len(ids) else np.searchsorted(ends, places)
-    size = sum(len(each.data) for at in chosen for _, each in encode(array, ids[[at]], source, 0))
+    size = sum(len(next(encode(array, ids[[at]], source, 0))[0].data) for at in chosen)
     return round(size * int(ends[-1]) / int(values[chosen].sum()))
 
 
-def in_order(chunks: Iterator[tuple[int, Chunk]], scratch: Path) -> Iterator[list[Chunk]]:
-    """Chunks by their positions. One that comes too early waits on disk, and gives none yet."""
+def in_order(boxes: Iterator[dict[int, Chunk]], scratch: Path) -> Iterator[list[Chunk]]:
+    """Chunks by their positions. Those that come too early wait on disk, and come back alone."""
     waiting: dict[int, tuple[int, int]] = {}
     due = 0
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(scratch)) as spool:
-        for position, chunk in chunks:
-            if position != due:
-                waiting[position] = spool.seek(0, 2), spool.write(chunk.data)
-                yield []
-                continue
-            yield [chunk]
-            while (due := due + 1) in waiting:
-                offset, size = waiting.pop(due)
-                spool.seek(offset)
-                yield [Chunk(spool.read(size))]
-                if not waiting:
-                    spool.truncate(0)
+        for box in boxes:
+            while due in box or due in waiting:
+                if due in waiting:
+                    offset, size = waiting.pop(due)
+                    spool.seek(offset)
+                    yield [Chunk(spool.read(size))]
+                    due += 1
+                else:
+                    run = [*itertools.takewhile(box.__contains__, itertools.count(due))]
+                    yield [*map(box.pop, run)]
+                    due += len(run)
+            if not waiting:
+                spool.truncate(0)
+            for position in [*box]:
+                waiting[position] = spool.seek(0, 2), spool.write(box.pop(position).data)
+            yield []  # so that nobody holds this box's values while the next is read

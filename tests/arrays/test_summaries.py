@@ -72,6 +72,14 @@ def test_a_sampled_histogram_is_close_whatever_the_period_and_shows_both_ends(ba
     assert min(found.counts[0], found.counts[-1]) > 0
 
 
+def test_a_lone_nan_among_many_values_is_missing():
+    values = np.arange(300_000, dtype="f4")
+    values[200_001] = np.nan
+    found = Summary.of(values, {}).statistics()
+    assert (found.missing, found.min, found.max) == (1, 0, 299_999)
+    assert found.std == pytest.approx(np.nanstd(values, dtype="f8"), rel=1e-7)
+
+
 def test_infinity_is_a_value_with_no_bin():
     found = kept(Summary.of(np.array([1.0, np.inf, np.nan, 3]), {}))
     figures = found.statistics()

@@ -76,12 +76,16 @@ class Meter(ABC):
         stacked, most = max(self._block // size, 1), max(_WAITING_VALUES, self._block) // size
         for position, data in enumerate(chunks, self._seen):
             alike = self._waiting.setdefault(kind := self._kinds[position], {})
-            alike[position] = data.copy() if isinstance(data, np.ndarray) else data
+            alike[position] = data
             self._held += 1
             if len(alike) == stacked:
                 self._flush([kind])
             elif self._held > most:
                 self._flush([*self._waiting])
+        for position, data in enumerate(chunks, self._seen):
+            alike = self._waiting.get(self._kinds[position], {})
+            if isinstance(data, np.ndarray) and position in alike:
+                alike[position] = data.copy()  # it may be a view of far more
         self._seen += len(chunks)
 
     def result(self) -> Spans | None:
