@@ -70,15 +70,17 @@ def open_repo(
 ) -> Repo:
     """A repo that exists: a folder or a zip if there is one of that name, else one on the Hub."""
     path = _local(text := _text(target))
-    is_zip = bool(path and path.lower().endswith(".zip") and os.path.isfile(path))
-    if path and (is_zip or os.path.isdir(path)):
-        what = f"{path} is a {'file' if is_zip else 'folder'}"
+    if path and os.path.isdir(path):
         if revision is not None:
-            raise UsageError(f"{what}, which has no revision {revision!r}. Leave it out.")
+            raise UsageError(
+                f"{path} is a folder, which has no revision {revision!r}. Leave it out."
+            )
         if create_pr:
-            raise UsageError(f"{what}, so there can be no pull request.")
-        return LoneZipRepo(path) if is_zip else FolderRepo(path)
+            raise UsageError(f"{path} is a folder, so there can be no pull request.")
+        return FolderRepo(path)
     if path and os.path.isfile(path):
+        if path.lower().endswith(".zip"):
+            return LoneZipRepo(path)
         raise UsageError(
             f"{path} is a file. Give the folder that holds it, or run `hubzarr pack {path} DIR`."
         )

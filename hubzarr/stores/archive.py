@@ -20,6 +20,11 @@ class NoZippedStoreError(DataError):
     """The file is no zip, or a bad one with no Zarr in it, so a search may pass it by."""
 
 
+def member_key(name: str) -> str:
+    """The path of a member, however its writer spelled it."""
+    return name.replace("\\", "/").removeprefix("./")
+
+
 class ZipTree(BlobTree):
     """The members of the zip at ``path`` in another tree."""
 
@@ -38,7 +43,7 @@ class ZipTree(BlobTree):
         """Keep where each lies as plain numbers, because there may be millions."""
         self._starts, self._numbers = dict[str, int](), array.array("q")
         for name, member in directory:
-            key = name.replace("\\", "/").removeprefix("./")
+            key = member_key(name)
             if key and not key.endswith("/"):
                 self._starts[key] = len(self._numbers)  # of a rewritten entry, the last one wins
             self._numbers.extend(member)

@@ -122,7 +122,8 @@ def _by_coordinate(
         entry, count = entries[number], int(np.isin(ranks[number], brought).sum())
         # A source with a store's name and its first row is that store, cut short or out of date.
         itself = {id(opened[source]) for source in sources if _namesakes(source, [entry])}
-        if any(id(p.source) in itself and p.rows and p.rows.targets.min() == 0 for p in portions):
+        cut = any(id(p.source) in itself and p.rows and p.rows.targets.min() == 0 for p in portions)
+        if cut or not all(p.source.converted for p in portions):  # Zarr stands for whole stores
             _require_rows(entry, count)
         elif count < entry.rows:
             warn(

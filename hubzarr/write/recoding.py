@@ -95,7 +95,8 @@ class Recode:
                 + abs((self.source and self.source.offset) or 0)
             )
             rounding = 4 * np.finfo(np.float64).eps * size
-            wrong &= ~(np.abs(values - back) <= rounding) & (back.astype(values.dtype) != values)
+            wrong &= ~(np.abs(values - back) < rounding)  # which is never so for infinity
+            wrong &= back.astype(values.dtype) != values
             if values.dtype == np.float32:  # in which xarray scales a file's values
                 wrong &= replace(self.target, decoded="<f4").decode(encoded.copy()) != values
         return wrong

@@ -363,6 +363,19 @@ def test_zips_as_the_cds_delivers_them(tmp_path):
     assert "mar.zip is no zip" in refusal("pack", tmp_path / "cds", out)
 
 
+@pytest.mark.parametrize("prefix", ["./", "data\\", "../", "/"])
+def test_no_member_of_a_zip_is_dropped_for_its_path(tmp_path, prefix):
+    paths = [month(tmp_path / f"{number}.nc", number) for number in (1, 2)]
+    with zipfile.ZipFile(zipped(tmp_path / "cds/a.zip", paths[0]), "a") as archive:
+        archive.writestr(f"{prefix}2.nc", paths[1].read_bytes())
+
+    if prefix in ("../", "/"):
+        assert "leaves the archive" in refusal("pack", tmp_path / "cds", tmp_path / "out")
+    else:
+        hubzarr.pack(tmp_path / "cds", tmp_path / "out", preview=False)
+        assert_reads_like(tmp_path / "out", paths)
+
+
 def test_a_zip_that_is_named_as_netcdf_and_one_that_was_unpacked(tmp_path):
     paths = [month(tmp_path / "era5/jan.nc", 1), month(tmp_path / "data.nc", 2, "NETCDF4")]
     zipped(tmp_path / "era5/jan.zip", paths[0])

@@ -149,6 +149,7 @@ def test_values_are_expressed_in_the_old_scale_and_mask(append, encoding):
     [
         (weather(["2020-01-03"], [[0.25, 1.0]]), "cannot hold the new value 0.25"),
         (weather(["2020-01-03"], [[1e6, 1.0]]), "cannot hold the new value"),
+        (weather(["2020-01-03"], [[np.inf, 1.0]]), "cannot hold the new value inf"),
         (weather(["2020-01-03"], [[-4999.5, 1.0]]), "cannot hold the new value"),  # the mask
         (weather(["2020-01-03"], [[1.0, 1.0]], lat=(10.0, 30.0)), "lat.*new name"),
         (weather(["2020-01-03"], [[1.0]], lat=(10.0,)), "lat=1.*new name"),

@@ -6,6 +6,7 @@ import zarr
 
 import hubzarr
 from support.handmade import GROUP, pack, refusal, v2_files, write_files, zarray
+from support.series import saved, series
 from support.stores import REPO, requests_of, run, sample_arrays, write_store
 
 SHARD = "a.zarr/image/c/1/0/0"
@@ -90,6 +91,22 @@ def test_source_that_differs_in_other_ways(tmp_path, change, message):
     pack(source, tmp_path / "out")
 
     assert message in refusal("verify", tmp_path / "out", "--source", write_files(source, change))
+
+
+@pytest.mark.parametrize(("name", "hours"), [("a", range(5)), ("a", range(5, 9)), ("b", range(5))])
+def test_a_zarr_source_that_is_shorter_than_its_store(tmp_path, name, hours):
+    pack(saved(series(range(9)), tmp_path / "a.zarr"), out := tmp_path / "out")
+    source = saved(series(hours), tmp_path / f"{name}.zarr")
+
+    assert "has 9 rows, but" in refusal("verify", out, "--source", source)
+
+
+def test_infinity_is_no_rounding_of_a_scaled_value(tmp_path):
+    data, scaled = series(range(4)), {"dtype": "i2", "scale_factor": 0.25, "_FillValue": -1}
+    pack(source := saved(data, tmp_path / "a.zarr", t2m=scaled), out := tmp_path / "out")
+    data.t2m[2, 1] = np.inf
+
+    assert "[2, 1]" in refusal("verify", out, "--source", saved(data, source))
 
 
 def test_fill_is_compared_where_neither_side_has_a_chunk(tmp_path):

@@ -1,6 +1,7 @@
 """A zipped store on this machine, as a dataset that can only be read."""
 
 import os
+from collections.abc import Iterator
 
 from hubzarr.errors import UsageError
 from hubzarr.storage.folder.repo import FolderRepo
@@ -43,3 +44,6 @@ class _LoneFileTree(FolderTree):
 
     def listdir(self, folder: str) -> tuple[list[str], list[str]]:
         return [self._name], []
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        return iter(() if folder else [(self._name, self.size(self._name) or 0)])

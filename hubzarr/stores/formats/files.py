@@ -17,10 +17,13 @@ from typing import IO, Any
 from hubzarr._common.memo import Memo
 from hubzarr._common.paths import is_safe, join
 from hubzarr._common.threads import under_lock
+from hubzarr.errors import DataError
 from hubzarr.storage import scratch
 from hubzarr.storage.blobs import read_blobs
 from hubzarr.storage.tree import Blob, ListedTree, Tree
+from hubzarr.stores.archive import member_key
 from hubzarr.stores.formats.computed import reading
+from hubzarr.stores.formats.kinds import has_suffix
 
 _BLOCK_BYTES = 2**18  # of a remote file, whose metadata comes in many small reads
 _COPY_BYTES = 8 * 2**20  # at a time
@@ -92,12 +95,26 @@ class Unzipped(ListedTree):
             return zipfile.ZipFile(self._archive.open())
 
     @cached_property
+    def _members(self) -> Mapping[str, zipfile.ZipInfo]:
+        members = {member_key(member.filename): member for member in self._zip.infolist()}
+        if unsafe := next((key for key in members if has_suffix(key) and not is_safe(key)), None):
+            raise DataError(
+                f"{self._archive.label} has the member {unsafe!r}, whose path leaves the archive. "
+                "Zip the files again from their own folder."
+            )
+        return {key: member for key, member in members.items() if is_safe(key)}
+
+    @cached_property
     def sizes(self) -> Mapping[str, int]:
-        return {m.filename: m.file_size for m in self._zip.infolist() if is_safe(m.filename)}
+        return {key: member.file_size for key, member in self._members.items()}
 
     def copy(self, path: str) -> "_Copy":
         def unpack(out: IO[bytes]) -> None:
-            with reading(self.label(path)), self._zip.open(path) as member, _writing():
+            with (
+                reading(self.label(path)),
+                self._zip.open(self._members[path]) as member,
+                _writing(),
+            ):
                 shutil.copyfileobj(member, out, _COPY_BYTES)
 
         return _kept((self._archive.key, path), self.sizes[path], unpack)
