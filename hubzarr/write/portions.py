@@ -69,6 +69,12 @@ def _namesakes(source: Source, entries: Sequence[Entry]) -> list[Entry]:
     return named(source.name, entries) or named(basename(source.name), entries)
 
 
+def _strays(source: Source, holders: Sequence[Entry], entries: Sequence[Entry]) -> bool:
+    """Whether a store has its name, but its rows lie neither there nor in one named after it."""
+    derived = any(entry.name.startswith(f"{source.name}_") for entry in holders)
+    return bool(_namesakes(source, entries)) and not (derived or _namesakes(source, holders))
+
+
 def _by_coordinate(
     opened: _Opened, entries: Sequence[Entry], snapshot: Snapshot
 ) -> Portions | None:
@@ -105,7 +111,10 @@ def _by_coordinate(
     places[held[wanted]] = wanted
     starts = np.cumsum([0, *(entry.rows for entry in entries)])
     found: dict[int, list[Portion]] = {}
-    for store, schema, its_keys, its in zip(stores, schemas, keys, ranks[len(own) :], strict=True):
+    for source, schema, its_keys, its in zip(
+        sources, schemas, keys, ranks[len(own) :], strict=True
+    ):
+        store = opened[source]
         if len(absent := np.flatnonzero((there := places[its]) < 0)):
             raise DataError(
                 f"{snapshot.repo.label} lacks the row {name}={its_keys.shown(absent[0])} of "
@@ -114,7 +123,10 @@ def _by_coordinate(
         # A row keeps the coordinate that it has, and a store its own statistics.
         apart = {str(name), *fitting.statistics(schema), *filter(is_statistic, schema.static)}
         holders = np.searchsorted(starts, there, side="right") - 1
-        for number in np.unique(holders).tolist():
+        numbers = np.unique(holders).tolist()
+        if not store.converted and _strays(source, [entries[n] for n in numbers], entries):
+            return None
+        for number in numbers:
             (rows,) = np.nonzero(holders == number)
             moves = Moves.of(rows, there[rows] - starts[number])
             found.setdefault(number, []).append(Portion(store, moves, apart))

@@ -84,7 +84,9 @@ def test_one_zip_is_a_dataset_whatever_lies_beside_it(tmp_path):
         with pytest.raises(hubzarr.HubzarrError, match="is a file"):
             change(target)
     assert read_files(tmp_path) == before
-    assert "Both" not in hubzarr.view(target, tmp_path / "page.html").read_text()
+    assert "Both" not in hubzarr.view(target, tmp_path / "page.html", revision="main").read_text()
+    (tmp_path / "broken").symlink_to("nowhere")  # which listing the folder would trip over
+    assert hubzarr.index(target, output=tmp_path / "index.json").rows == 5
     with hubzarr.serve(target) as server:
         assert server.stores == {"a.zarr.zip": f"{server.url}/a.zarr"}
         assert_same(by_tensorstore(f"{server.url}/a.zarr", "zarr3").read().result(), np.arange(5))

@@ -6,7 +6,7 @@ import zarr
 
 import hubzarr
 from support.handmade import GROUP, pack, refusal, v2_files, write_files, zarray
-from support.series import saved, series
+from support.series import day, saved, series
 from support.stores import REPO, requests_of, run, sample_arrays, write_store
 
 SHARD = "a.zarr/image/c/1/0/0"
@@ -99,6 +99,15 @@ def test_a_zarr_source_that_is_shorter_than_its_store(tmp_path, name, hours):
     source = saved(series(hours), tmp_path / f"{name}.zarr")
 
     assert "has 9 rows, but" in refusal("verify", out, "--source", source)
+
+
+def test_a_zarr_source_is_not_taken_for_another_store(tmp_path):
+    a, b = (saved(day(n), tmp_path / f"{name}.zarr") for n, name in enumerate("ab", 1))
+    hubzarr.pack([a, b], out := tmp_path / "out", preview=False)
+
+    assert "a.zarr/t2m differs" in refusal("verify", out, "--source", saved(day(2), a))
+    hubzarr.pack(saved(day(3), a), out, update=True, preview=False)
+    assert hubzarr.verify(out, a).compared_arrays == 3
 
 
 def test_infinity_is_no_rounding_of_a_scaled_value(tmp_path):
