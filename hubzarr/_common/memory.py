@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,15 @@ def cast(values: npt.NDArray[Any], dtype: np.dtype[Any], empty: Allocate) -> npt
         return values.astype(dtype, copy=False)
     np.copyto(out := empty(values.shape, dtype), values, casting="unsafe")
     return out
+
+
+@cache
+def reuse_freed_blocks() -> None:
+    """Have glibc keep a few freed blocks of some megabytes, which are dear to fault in again.
+
+    It keeps twice the largest block that was ever freed, up to 32 MiB: see mallopt(3).
+    """
+    np.empty(30 * 10**6, np.uint8)
 
 
 def transient(shape: Sequence[int], dtype: np.dtype[Any]) -> npt.NDArray[Any]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hubzarr._common.memory import reuse_freed_blocks
 from hubzarr._common.threads import CORES, gather
 from hubzarr.arrays.codecs import FlatCodec
 from hubzarr.arrays.dtypes import Array, Ints, item_bytes
@@ -43,6 +44,8 @@ def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[dic
             "takes only whole chunks that are in them already. Pass --keep-codecs with a source "
             "that has the same chunks and codecs, or upload under a new name."
         )
+    if len(ids) * spec.chunk_bytes > _DEAR_BYTES:
+        reuse_freed_blocks()
     for block in blocks(spec, ids, source, axis):
         positions = iter(block.tolist())
         for batch, box in boxed(spec.grid, ids[block], _DECODE_BYTES // spec.chunk_bytes):
