@@ -1,6 +1,7 @@
 """Size the blocks and pools of a shuffle. These sizes decide the order that a seed gives."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -127,12 +128,13 @@ class _Shuffle:
         decoded = first.decoded_bytes * first.items_per_row
         return rows * min(entry.bytes / entry.rows, decoded) <= self._budget.kept
 
+    @cached_property
     def _is_kept(self) -> bool:
         return self._fit_as_stored(len(self._items.covered(self._runs.distinct())))
 
     def _thrifty_block(self) -> float:
         """Too many windows to hold at once may still share rows that are kept as stored."""
-        if not self._items.thrifty or self._is_kept():
+        if not self._items.thrifty or self._is_kept:
             return 0
         rows = math.ceil(_THRIFTY_TO_REACH * self._reach) * self._first.step
         fits = self._fit_as_stored(rows + self._reach * self._first.step)
@@ -151,7 +153,7 @@ class _Shuffle:
     def _warn_of_refetching(self, block: float) -> None:
         """A block fetches the rows that its windows reach, and the rest of its last chunks."""
         items, table, first = self._items, self._items.table, self._first
-        if not table.remote or table.cached or not self._scheduler.names or self._is_kept():
+        if not table.remote or table.cached or not self._scheduler.names or self._is_kept:
             return
         lengths, rows = np.array([max(round(block), 1)]), max(block / first.items_per_row, 1)
         held = self._scheduler.held_bytes(self._parts[0], lengths)
