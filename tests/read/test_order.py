@@ -3,12 +3,12 @@
 import itertools
 import json
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import hubzarr
+from support.handmade import peak_memory
 from support.producers import fetched, rows_of
 from support.stores import REPO, write_store
 
@@ -84,15 +84,9 @@ def test_a_shuffle_stays_within_max_memory(tmp_path):
     source = write_store(tmp_path / "a.zarr", {"image": images}, CHUNK)
     shuffled = rows_of(tmp_path, source, max_memory="8MB").shuffle(seed=0)
 
-    tracemalloc.start()
-    try:
-        count = sum(1 for _ in shuffled.iter(16))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-    assert count == 250
-    assert peak < 10e6
+    with peak_memory() as peak:
+        assert sum(1 for _ in shuffled.iter(16)) == 250
+        assert peak() < 10e6
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

@@ -10,6 +10,7 @@ import tensorstore
 import zarr
 
 import hubzarr
+from hubzarr._common.memory import reuse_freed_blocks
 from support.stores import run
 
 GROUP = {".zgroup": {"zarr_format": 2}}
@@ -126,6 +127,7 @@ def refusal(*arguments):
 
 @contextlib.contextmanager
 def peak_memory():
+    reuse_freed_blocks()  # its one untouched block would count in whichever test came first
     tracemalloc.start()
     try:
         yield lambda: tracemalloc.get_traced_memory()[1]
