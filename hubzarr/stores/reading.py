@@ -22,7 +22,7 @@ from hubzarr.errors import HubzarrError
 from hubzarr.storage.tree import Blob, MemoryTree
 from hubzarr.stores.cells import ListedBlobs
 from hubzarr.stores.stored import FETCH_ATTEMPTS, StoredArray
-from hubzarr.stores.visit import ONCE, Chunk, Visit
+from hubzarr.stores.visit import ONCE, Promise, Visit
 
 _SMALL_CHUNK = 32 * 2**10
 _MANY_CHUNKS = 100_000
@@ -118,8 +118,8 @@ class ZarrArray(StoredArray):
     def _load(self, ids: Ints, shared: Ints, visit: Visit, target: "_Result | None") -> None:
         """Decode chunks into ``target``; those at the ``shared`` positions go through the cache."""
         self.require_codecs()
-        mine: dict[int, Chunk] = {}
-        theirs: dict[int, Chunk] = {}
+        mine: dict[int, Promise] = {}
+        theirs: dict[int, Promise] = {}
         if visit.cache is not None:
             size = self.spec.chunk_bytes + 500
             for position, chunk in zip(shared.tolist(), ids[shared].tolist(), strict=True):
@@ -168,7 +168,7 @@ class ZarrArray(StoredArray):
         ids: Ints,
         positions: list[int],
         contents: list[Buffer],
-        claims: dict[int, Chunk],
+        claims: dict[int, Promise],
         target: "_Result | None",
     ) -> dict[int, Exception]:
         """Returns what went wrong, by position."""

@@ -15,7 +15,7 @@ from hubzarr.arrays.dtypes import Array, Ints
 from hubzarr.storage.recycling import Recycler
 from hubzarr.storage.spool import Spool
 
-Chunk = Future[Array | None]
+Promise = Future[Array | None]
 """A decoded chunk, or None for one that was never written."""
 
 
@@ -34,7 +34,7 @@ class ChunkCache(Forkable):
 
     def reset(self) -> None:
         self._lock = threading.Lock()
-        self._entries: OrderedDict[tuple[Hashable, int], tuple[Chunk, int, int]] = OrderedDict()
+        self._entries: OrderedDict[tuple[Hashable, int], tuple[Promise, int, int]] = OrderedDict()
         self._arrays: set[Hashable] = set()
         self.bytes = 0
 
@@ -46,7 +46,7 @@ class ChunkCache(Forkable):
     def __reduce__(self) -> tuple[Any, ...]:
         return ChunkCache, (self.capacity,)
 
-    def claim(self, key: tuple[Hashable, int], size: int, stamp: int) -> tuple[Chunk, bool]:
+    def claim(self, key: tuple[Hashable, int], size: int, stamp: int) -> tuple[Promise, bool]:
         """Return the chunk's future, and whether it falls to the caller to fulfil it."""
         with self._lock:
             chunk, _, before = self._entries.pop(key, None) or (None, 0, stamp)
@@ -54,7 +54,7 @@ class ChunkCache(Forkable):
                 self.bytes += size
                 self._arrays.add(key[0])
             mine = chunk is None or (chunk.done() and chunk.exception() is not None)
-            future: Chunk = Future() if chunk is None or mine else chunk
+            future: Promise = Future() if chunk is None or mine else chunk
             self._entries[key] = future, size, max(stamp, before)
             return future, mine
 

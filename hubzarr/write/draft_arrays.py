@@ -27,7 +27,7 @@ from hubzarr.write import encoding
 
 _COPY_BYTES = {False: 2 * 2**20, True: 32 * 2**20}  # at a time: in the CPU's cache, or in flight
 _COPY_CHUNKS = 2048
-_DEAR_BYTES = 2**20
+_DEAR_CHUNK_BYTES = 2**20
 
 # A preview asks all stores at once, and reckons only with the size of our chunks.
 _dear_readers = Pool(CORES)
@@ -93,7 +93,7 @@ class DraftArray:
             return self._read(wanted, visit)
         # A cache is sized for our chunks, and the source's may be far longer.
         read = partial(self._read, wanted, Visit(transient=visit.transient))
-        is_dear = self.segments[-1].source.spec.chunk_bytes > _DEAR_BYTES
+        is_dear = self.segments[-1].source.spec.chunk_bytes > _DEAR_CHUNK_BYTES
         return _dear_readers.run(read) if is_dear and not visit.transient else read()
 
     def _read(self, wanted: Sequence[Indices], visit: Visit) -> Array:

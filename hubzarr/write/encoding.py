@@ -25,17 +25,18 @@ _DECODE_BYTES = 96 * 2**20  # at once, however large the source's chunks are
 _PARALLEL_BYTES = 2**15  # with smaller chunks, a second thread loses more to the GIL than it wins
 _SPOOL_BYTES = 8 * 2**20
 _SAMPLE_CHUNKS, _SAMPLE_BYTES, _SAMPLE_SHARE = 16, 2**20, 1 / 64
-_DEAR_BYTES = 16 * 2**20
+_DEAR_SAMPLE_BYTES = 16 * 2**20  # decoded for one chunk
+_REUSE_BYTES = 16 * 2**20
 
 
-class Chunk(NamedTuple):
+class NewChunk(NamedTuple):
     """A chunk that was encoded anew."""
 
     data: bytes
     values: Array | None = None  # if they are still at hand, as a view of far more
 
 
-def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[dict[int, Chunk]]:
+def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[dict[int, NewChunk]]:
     """The chunks by position, a box at a time, in the order that suits chunks of ``source``."""
     spec, codec = array.spec, array.spec.codec
     if not isinstance(codec, FlatCodec) or not can_encode(codec):
@@ -44,7 +45,7 @@ def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[dic
             "takes only whole chunks that are in them already. Pass --keep-codecs with a source "
             "that has the same chunks and codecs, or upload under a new name."
         )
-    if len(ids) * spec.chunk_bytes > _DEAR_BYTES:
+    if len(ids) * spec.chunk_bytes > _REUSE_BYTES:
         reuse_freed_blocks()
     for block in blocks(spec, ids, source, axis):
         positions = iter(block.tolist())
@@ -52,15 +53,15 @@ def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[dic
             yield {next(positions): each for each in _encode_box(array, codec, batch, box)}
 
 
-def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) -> list[Chunk]:
+def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) -> list[NewChunk]:
     spec, values = array.spec, array.read(box, Visit(transient=True))
     corner = np.array([side.start for side in box], np.int64)
     low, high = ((ends - corner).tolist() for ends in spec.grid.boxes(ids))
 
-    def encode_chunk(at: int) -> Chunk:
+    def encode_chunk(at: int) -> NewChunk:
         cell: Any = (*map(slice, low[at], high[at]), ...)
         data = codec.encode(padded(values[cell], spec.chunks, spec.fill))
-        return Chunk(data, None if spec.dtype.hasobject else values[cell])
+        return NewChunk(data, None if spec.dtype.hasobject else values[cell])
 
     return gather(encode_chunk, range(len(ids)), CORES if spec.chunk_bytes > _PARALLEL_BYTES else 1)
 
@@ -87,7 +88,7 @@ def _chunk_cost(spec: ArraySpec, source: Shape) -> int:
 
 
 def is_dear_to_sample(spec: ArraySpec, source: Shape) -> bool:
-    return _chunk_cost(spec, source) > max(spec.nbytes * _SAMPLE_SHARE, _DEAR_BYTES)
+    return _chunk_cost(spec, source) > max(spec.nbytes * _SAMPLE_SHARE, _DEAR_SAMPLE_BYTES)
 
 
 def estimate(array: Readable, ids: Ints, source: Shape) -> int:
@@ -106,7 +107,7 @@ def estimate(array: Readable, ids: Ints, source: Shape) -> int:
     return round(size * int(ends[-1]) / int(values[chosen].sum()))
 
 
-def in_order(boxes: Iterator[dict[int, Chunk]], scratch: Path) -> Iterator[list[Chunk]]:
+def in_order(boxes: Iterator[dict[int, NewChunk]], scratch: Path) -> Iterator[list[NewChunk]]:
     """Chunks by their positions. Those that come too early wait on disk, and come back alone."""
     waiting: dict[int, tuple[int, int]] = {}
     due = 0
@@ -116,7 +117,7 @@ def in_order(boxes: Iterator[dict[int, Chunk]], scratch: Path) -> Iterator[list[
                 if due in waiting:
                     offset, size = waiting.pop(due)
                     spool.seek(offset)
-                    yield [Chunk(spool.read(size))]
+                    yield [NewChunk(spool.read(size))]
                     due += 1
                 else:
                     run = [*itertools.takewhile(box.__contains__, itertools.count(due))]
