@@ -14,6 +14,8 @@ from hubzarr.arrays import dtypes, times
 from hubzarr.arrays.dtypes import DType
 from hubzarr.arrays.spec import ArraySpec
 
+PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+
 
 def fill_attribute(spec: ArraySpec) -> Any:
     """The value that xarray takes as ``_FillValue``: an attribute in v3, the fill in v2."""

@@ -81,7 +81,7 @@ class Static(Mapping[str, Array]):
 
         def differs(part: Part) -> bool:
             if name not in part.entry.schema.static:
-                return True
+                return name not in grid  # a land-sea mask holds for all rows, but a mean does not
             ours, theirs = self._first_values(name), self._values(part, name)
             if name in grid and ours.shape == theirs.shape:
                 return bool(misplaced(ours, theirs).any())

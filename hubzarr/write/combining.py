@@ -5,26 +5,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from hubzarr._common.text import natural_key
 from hubzarr._common.threads import gather
-from hubzarr.arrays.comparing import same_values
-from hubzarr.indexing.conventions import describe
-from hubzarr.indexing.conventions.common import decoded_values
+from hubzarr.indexing.choices import Mode
 from hubzarr.indexing.schema import Schema
-from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.sources import Source, width_for
-from hubzarr.stores.store import Store
 from hubzarr.write.broadcasting import broadcast
-
-
-class _File(NamedTuple):
-    """A source that has been opened."""
-
-    source: Source
-    store: Store[ZarrArray]
-    schema: Schema
+from hubzarr.write.source_files import OpenFile, united
+from hubzarr.write.stitching import stitch
 
 
 def by_name(sources: Sequence[Source]) -> Sequence[Source]:
@@ -38,35 +27,59 @@ def _are_files(sources: Sequence[Source]) -> bool:
     return all(source.convert and source.is_file for source in sources)
 
 
-def combine(sources: Sequence[Source]) -> Sequence[Source]:
-    """Zarr stores and objects stay as they were given."""
+def combine(sources: Sequence[Source], join: Mode | None) -> Sequence[Source]:
+    """Zarr stores and objects stay as they were given, as do tiles that are joined by position."""
     if len(sources) < 2 or not _are_files(sources):
         return sources
 
-    def opened(source: Source) -> _File:
+    def opened(source: Source) -> OpenFile:
         assert source.convert
-        return _File(source, store := source.convert(), describe(store))
+        return OpenFile.of(source, source.convert())
 
     files = gather(opened, sources, width_for(sources))
     for like in {(*file.schema.columns,): file.schema for file in files}.values():
         files = [_like(file, like) for file in files]
+    invariants = _invariants(files)
+    files = [file for file in files if file.source not in invariants]
     if periods := _periods(files):
         taken = {source.name for source in sources}
-        merged = [file for period in periods for file in _merged(period, taken)]
+        merged = [file for period in periods for file in _as_one(period, join, taken)]
         files = merged + [file for file in files if not file.schema.count]
     return [
-        replace(file.source, convert=partial(lambda store: store, file.store)) for file in files
+        replace(file.source, convert=partial(lambda store: store, file.store))
+        for file in _with_invariants(files, [*invariants.values()])
     ]
 
 
-def _like(file: _File, other: Schema) -> _File:
+def _like(file: OpenFile, other: Schema) -> OpenFile:
     store = broadcast(file.store, other)
-    return file if store is file.store else _File(file.source, store, describe(store))
+    return file if store is file.store else OpenFile.of(file.source, store)
 
 
-def _periods(files: Sequence[_File]) -> list[list[_File]]:
+def _invariants(files: Sequence[OpenFile]) -> dict[Source, OpenFile]:
+    """Those with no time, such as a land-sea mask, on the grid of others that have one."""
+    timed = [file.schema for file in files if file.schema.is_timed]
+    clocks = {schema.dim for schema in timed}
+    grid = {dim for schema in timed for recipe in schema.columns.values() for dim in recipe.dims}
+
+    def is_invariant(file: OpenFile) -> bool:
+        dims = {dim for array in file.store.arrays.values() for dim in array.spec.dims}
+        return not file.schema.is_timed and not dims & clocks and bool(dims & grid)
+
+    return {file.source: file for file in files if is_invariant(file)}
+
+
+def _with_invariants(files: list[OpenFile], invariants: list[OpenFile]) -> list[OpenFile]:
+    """Each store gets them, so that it stays whole whichever others come and go."""
+    whole = [_merged([file, *invariants]) for file in files]
+    if all(new and new.schema.dim == old.schema.dim for old, new in zip(files, whole, strict=True)):
+        return [*filter(None, whole)]
+    return files + invariants
+
+
+def _periods(files: Sequence[OpenFile]) -> list[list[OpenFile]]:
     """The files that have rows, by the range of their coordinate; none if that gives no order."""
-    periods: dict[tuple[tuple[float, float], str], list[_File]] = {}
+    periods: dict[tuple[tuple[float, float], str], list[OpenFile]] = {}
     for file in (file for file in files if file.schema.count):
         if file.schema.extent is None:
             return []
@@ -80,43 +93,42 @@ def _periods(files: Sequence[_File]) -> list[list[_File]]:
     return [periods[key] for key in (reversed(ranges) if falls else ranges)]
 
 
-def _merged(files: list[_File], taken: set[str]) -> list[_File]:
-    """Files of one period are one store if each adds variables, and they agree in all the rest."""
-    first, *others = files
-    arrays, owners = dict(first.store.arrays), dict.fromkeys(first.store.arrays, first)
-    for file in others:
-        shared = file.store.arrays.keys() & arrays.keys()
-        if shared >= file.schema.columns.keys():
-            return files
-        if not all(_agree(path, owners[path], file) for path in shared):
-            return files
-        arrays, owners = (
-            {**file.store.arrays, **arrays},
-            dict.fromkeys(file.store.arrays, file) | owners,
-        )
-    sizes = {pair for a in arrays.values() for pair in zip(a.spec.dims, a.spec.shape, strict=True)}
-    if not others or len(dict(sizes)) < len(sizes):
+def _as_one(files: list[OpenFile], join: Mode | None, taken: set[str]) -> list[OpenFile]:
+    """The files of one period, or the one store that they are the parts of."""
+    if len(files) == 1:
         return files
-    stores = [file.store for file in files]
-    store = replace(
-        first.store,
-        groups=dict(sorted({p: g for s in reversed(stores) for p, g in s.groups.items()}.items())),
-        arrays=dict(sorted(arrays.items())),
-        metadata_files=[blob for each in stores for blob in each.metadata_files],
-        warnings=[warning for each in stores for warning in each.warnings],
-    )
-    name = _common_words([file.source.name for file in files])
-    name = first.source.name if not name or name in taken else name
+    by_variables: dict[frozenset[str], list[OpenFile]] = {}
+    for file in files:
+        by_variables.setdefault(frozenset(file.schema.columns), []).append(file)
+    if join == "position" and len(by_variables) < len(files):
+        return files
+    stitched = [*filter(None, map(stitch, by_variables.values()))]
+    if len(stitched) < len(by_variables) or not (whole := _merged(stitched)):
+        return files
+    first, name = files[0].source, _common_words([file.source.name for file in files])
+    name = first.name if not name or name in taken else name
     taken.add(name)
-    return [first._replace(source=replace(first.source, name=name), store=store)]
+    return [whole._replace(source=replace(first, name=name))]
 
 
-def _agree(path: str, *files: _File) -> bool:
-    recipes = [(file.schema.columns | file.schema.static).get(path) for file in files]
-    if recipes[0] is None or recipes[1] is None or recipes[0].units != recipes[1].units:
-        return False
-    first, second = (decoded_values(f.store, r) for f, r in zip(files, recipes, strict=True) if r)
-    return first is not None and second is not None and same_values(first, second)
+def _merged(files: Sequence[OpenFile]) -> OpenFile | None:
+    """None unless each file adds variables, and they agree in all the rest."""
+    first, *others = files
+    if not others:
+        return first
+    owners = dict.fromkeys(first.store.arrays, first)
+    for file in others:
+        shared = file.store.arrays.keys() & owners.keys()
+        if shared >= file.schema.columns.keys():
+            return None
+        if not all(owners[path].agrees_with(file, path) for path in shared):
+            return None
+        owners = dict.fromkeys(file.store.arrays, file) | owners
+    arrays = {path: owner.store.arrays[path] for path, owner in owners.items()}
+    sizes = {pair for a in arrays.values() for pair in zip(a.spec.dims, a.spec.shape, strict=True)}
+    if len(dict(sizes)) < len(sizes):
+        return None
+    return OpenFile.of(first.source, united(files, arrays))
 
 
 def _common_words(names: Sequence[str]) -> str:

@@ -3,49 +3,23 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from hubzarr._common.paths import ancestors, as_folder, basename, join, parent
 from hubzarr._common.text import natural_key
 from hubzarr.arrays import dtypes
-from hubzarr.arrays.dtypes import Array, Ints
-from hubzarr.arrays.grid import overlapping
+from hubzarr.arrays.dtypes import Array
 from hubzarr.errors import DataError
 from hubzarr.indexing.conventions.replay import ENDS
-from hubzarr.stores.formats.computed import Box, Sliced, Values
+from hubzarr.stores.formats.computed import EndToEnd, Sliced
 from hubzarr.stores.formats.conversion import Conversion
 from hubzarr.stores.reading import ZarrArray
 from hubzarr.stores.store import Store
 
 STEP = "step"
 _REASON = "its episodes are laid end to end"
-
-
-@dataclass(frozen=True, eq=False)
-class _EndToEnd(Values):
-    """Arrays that follow each other along their first axis."""
-
-    parts: Sequence[tuple[int, ZarrArray]]  # each with its first row
-
-    def _cut(self, box: Box) -> list[tuple[int, ZarrArray, list[range]]]:
-        rows, *rest = (range(side.start, side.stop) for side in box)
-        return [
-            (at, part, [range(max(rows.start - at, 0), min(rows.stop - at, count)), *rest])
-            for at, part in self.parts
-            if at < rows.stop and rows.start < at + (count := part.spec.shape[0])
-        ]
-
-    def read(self, box: Box) -> Array:
-        return np.concatenate([part.read(local) for _, part, local in self._cut(box)])
-
-    def within(self, box: Box) -> Values:
-        def chunks(part: ZarrArray, local: list[range]) -> Ints:
-            corners = np.array([[(side.start, side.stop) for side in local]], np.int64)
-            return overlapping(part.spec.grid, corners[..., 0], corners[..., 1])
-
-        return _EndToEnd([(at, p.subset(chunks(p, local))) for at, p, local in self._cut(box)])
 
 
 def find(store: Store[ZarrArray]) -> list[str]:
@@ -80,7 +54,7 @@ def joined(store: Store[ZarrArray], episodes: Sequence[str]) -> Store[ZarrArray]
         expected = [((count, *shape), dtype, attrs) for count in lengths]
         if [(part.spec.shape, part.spec.dtype, part.spec.attrs) for part in parts] == expected:
             spec = conversion.spec(path := join(top, name), (ends[-1], *shape), dtype, attrs)
-            values = _EndToEnd([*zip((ends - lengths).tolist(), parts, strict=True)])
+            values = EndToEnd([*zip((ends - lengths).tolist(), parts, strict=True)])
             conversion.add_array(path, spec, values, _REASON, chunked=False)
             for episode in episodes:
                 del rest[join(episode, name)]

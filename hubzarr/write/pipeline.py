@@ -47,6 +47,8 @@ def transfer(given: Sources, repo: Repo, options: Options) -> Plan:
         if repo.resumed:  # that may have been this very append
             options = replace(options, force=False)
         options = splits.aimed(options, drafts.values(), snapshot)
+        if len(drafts) < len(sources) and splits.keeps_tiles_apart(options, snapshot):
+            drafts = draft_sources(scanner, sources, replace(options, join="position"))
         uploads = place(drafts, snapshot, options)
         outcome = splits.settle(uploads, snapshot, options, copied)
     if not options.dry_run:

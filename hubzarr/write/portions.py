@@ -47,7 +47,7 @@ _Opened = Mapping[Source, Store[ZarrArray]]
 
 
 def portions_of_stores(snapshot: Snapshot, scanner: Scanner, sources: Sequence[Source]) -> Portions:
-    opened = {source: source.open(scanner) for source in combine(sources)}
+    opened = {source: source.open(scanner) for source in _combined(sources, snapshot)}
     for store in opened.values():
         for warning in store.warnings if store.converted else ():
             warn(warning)
@@ -63,6 +63,16 @@ def portions_of_stores(snapshot: Snapshot, scanner: Scanner, sources: Sequence[S
         return [(entry, _end_to_end([_as_uploaded(s, entry) for s in opened.values()], entry))]
     pairs = ((_counterpart(source, snapshot), store) for source, store in opened.items())
     return [(entry, [Portion(_as_uploaded(store, entry))]) for entry, store in pairs]
+
+
+def _combined(sources: Sequence[Source], snapshot: Snapshot) -> Sequence[Source]:
+    """As they were for their upload."""
+    by_position = {split for split, chosen in snapshot.chosen.items() if chosen.join == "position"}
+    if tiles := [entry for entry in snapshot.entries if entry.key[:2] in by_position]:
+        apart = combine(sources, "position")
+        if len(tiles) == len(snapshot.entries) or any(_namesakes(each, tiles) for each in apart):
+            return apart
+    return combine(sources, None)
 
 
 def _namesakes(source: Source, entries: Sequence[Entry]) -> list[Entry]:

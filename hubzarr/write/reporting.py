@@ -145,7 +145,7 @@ def _warnings(
 ) -> list[str]:
     lost = losses(uploads, snapshot)
     notes = _first([f"Replacing {u.record.name!r} loses {what}." for u, what in lost.items()])
-    notes += _first([warning for draft in drafts for warning in draft.warnings])
+    notes += _first([*dict.fromkeys(warning for draft in drafts for warning in draft.warnings)])
     if snapshot.assumed:
         notes.append(
             f"The Hub cannot be reached, so this plan takes {snapshot.repo.label} to be empty."

@@ -55,6 +55,12 @@ def aimed(options: Options, drafts: Collection[Draft], snapshot: Snapshot) -> Op
     return replace(options, split=DEFAULT_SPLIT)
 
 
+def keeps_tiles_apart(options: Options, snapshot: Snapshot) -> bool:
+    """Whether the split joins by position, though the options do not say so."""
+    split = options.config or DEFAULT_CONFIG, options.split or DEFAULT_SPLIT
+    return not options.join and snapshot.chosen.get(split, Choices()).join == "position"
+
+
 def at_origin(sources: Iterable[Source]) -> dict[SplitKey, Choices]:
     """What was chosen for their splits in the repos that stores are copied from."""
     found: dict[SplitKey, Choices] = {}
@@ -118,8 +124,8 @@ def _way_out(members: Sequence[Member], options: Options, files: Sequence[StoreU
     periods = [upload.draft.schema.extent for upload in files if upload.draft.schema.extent]
     if not merges and len({*periods}) < len(periods):
         return (
-            "if the files are levels, members or tiles of one dataset, pass "
-            "xarray.open_mfdataset(...) to hubzarr.upload; else upload it with --config NAME"
+            "upload it with --config NAME. Files of the same times become one store only if their "
+            "coordinates fill a grid with no gap or overlap, and they agree in all else"
         )
     return f"{update * merges}upload it with --config NAME"
 

@@ -328,13 +328,6 @@ def test_numbers_that_start_anew_in_each_file_leave_the_order_of_names(tmp_path)
     assert [store.name for store in plan.stores] == ["a", "b"]
 
 
-def test_a_file_for_each_level_is_pointed_to_xarray(tmp_path):
-    for level in (500, 850):
-        weather().expand_dims(level=[level], axis=1).to_netcdf(tmp_path / f"{level}.nc")
-
-    assert "open_mfdataset" in refusal("pack", tmp_path / "*.nc", tmp_path / "out")
-
-
 def zipped(path, *members, method=zipfile.ZIP_DEFLATED):
     path.parent.mkdir(exist_ok=True)
     with zipfile.ZipFile(path, "w", method) as archive:

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+import netCDF4
 import pytest
 
 import hubzarr
@@ -54,11 +55,15 @@ def test_the_command_appends_through_a_scheduler(hub, client, tmp_path):
     assert same(loaded("org/daily"), joined(old, new))
 
 
+@pytest.mark.filterwarnings("ignore:.*is stored decoded")
 def test_other_formats_on_a_cluster_give_the_same_folder(client, tmp_path):
     cells().write_h5ad(tmp_path / "cells.h5ad")
     months = [month(tmp_path / "1.nc", 1), month(tmp_path / "2.nc", 2, "NETCDF4", zlib=True)]
     robot = write_hdf5(tmp_path / "a.h5", **{f"demo_{n}/v": range(n + 4) for n in range(9)})
     sources = [robot, months, tmp_path / "cells.h5ad", cells(), weather(), weather().chunk(time=5)]
+    sources.append(tiles := [month(tmp_path / f"x{n}.nc", 1, scale=(280, n / 100)) for n in (1, 2)])
+    with netCDF4.Dataset(tiles[1], "a") as file:
+        file["longitude"][:] += 8
 
     for number, given in enumerate(sources):
         options = {"config": f"c{number}", "chunks": "0=3", "preview": False, **SMALL}

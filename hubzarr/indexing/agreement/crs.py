@@ -57,7 +57,7 @@ def claims_of(member: Member) -> Claims:
             claim = Claim("transform", transform, str(transform), False, _same_transform, name)
             claims[f"the affine transform of {name!r}"] = claim
         box = next((attrs[key] for key in _BOXES if key in attrs), None)
-        if box and not transform and member.schema.dim.lower() not in _ORIGIN_OF:
+        if box and not transform and not is_axis(member.schema.dim):
             claim = Claim("bbox", items(box), str(box), False, same_numbers, name)
             claims[f"the bounding box of {name!r}"] = claim
     return claims
@@ -78,6 +78,11 @@ def recipe_of(claim: Claim) -> Recipe:
 
 def is_extent(attribute: str) -> bool:
     return attribute.lower() in (*_AFFINE, *_BOXES, "geotransform")
+
+
+def is_axis(dim: str) -> bool:
+    """Whether the origin of a transform moves along this dimension."""
+    return dim.lower() in _ORIGIN_OF
 
 
 def is_mapping(member: Member, path: str) -> bool:

@@ -3,7 +3,7 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -16,7 +16,7 @@ from hubzarr.arrays import dtypes
 from hubzarr.arrays.codecs import ChunkCodec, NonStandardError
 from hubzarr.arrays.dtypes import Array, DType, Ints
 from hubzarr.arrays.frames import Buffer
-from hubzarr.arrays.grid import Selection, Shape, as_ints
+from hubzarr.arrays.grid import Selection, Shape, as_ints, overlapping
 from hubzarr.arrays.spec import ArraySpec
 from hubzarr.errors import DataError, HubzarrError
 from hubzarr.storage.tree import MemoryTree
@@ -79,6 +79,38 @@ class Sliced(Values):
 
     def within(self, box: Box) -> Values:
         return replace(self, array=self._part(box), corner=tuple(side.start for side in box))
+
+
+@dataclass(frozen=True, eq=False)
+class EndToEnd(Values):
+    """Arrays that follow each other along one axis."""
+
+    parts: Sequence[tuple[int, ZarrArray]]  # each with where it starts
+    axis: int = 0
+
+    def _cut(self, box: Box) -> Iterator[tuple[int, ZarrArray, Box]]:
+        side = box[self.axis]
+        for at, part in self.parts:
+            if at < side.stop and side.start < at + (count := part.spec.shape[self.axis]):
+                own = slice(max(side.start - at, 0), min(side.stop - at, count))
+                yield at, part, (*box[: self.axis], own, *box[self.axis + 1 :])
+
+    def read(self, box: Box) -> Array:
+        pieces = [read_box(part, own) for _, part, own in self._cut(box)]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, self.axis)
+
+    def within(self, box: Box) -> Values:
+        return replace(self, parts=[(at, part_of(part, own)) for at, part, own in self._cut(box)])
+
+
+def read_box(array: ZarrArray, box: Box) -> Array:
+    return array.read([range(side.start, side.stop) for side in box])
+
+
+def part_of(array: ZarrArray, box: Box) -> ZarrArray:
+    """An array that serves at least this box, and pickles small."""
+    corners = np.array([(side.start, side.stop) for side in box], np.int64).reshape(1, -1, 2)
+    return array.subset(overlapping(array.spec.grid, corners[..., 0], corners[..., 1]))
 
 
 @dataclass(frozen=True)

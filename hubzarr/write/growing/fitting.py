@@ -10,6 +10,7 @@ from hubzarr._common.jsonio import Json
 from hubzarr._common.text import listed
 from hubzarr.arrays import dtypes
 from hubzarr.arrays.cf import Coding
+from hubzarr.arrays.cf_attributes import PACKING
 from hubzarr.arrays.comparing import lost, same_values
 from hubzarr.arrays.dtypes import Array, holds_bytes
 from hubzarr.arrays.spec import ArraySpec, parse_spec
@@ -27,8 +28,6 @@ from hubzarr.write import broadcasting, metadata
 from hubzarr.write.draft_arrays import DraftArray, Segment, same_bits
 from hubzarr.write.drafts import Draft, make_draft
 from hubzarr.write.recoding import InexactError, Recode, finer_units
-
-_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
 class MisfitError(DataError):
@@ -136,7 +135,7 @@ def fitted(old: DraftArray, recipe: Recipe, new: DraftArray, new_recipe: Recipe)
 
 def cannot_hold(name: str, old: DraftArray, error: InexactError) -> MisfitError:
     attrs = old.spec.attrs
-    packing = [f"{key}={attrs[key]!r}" for key in _PACKING[:2] if key in attrs]
+    packing = [f"{key}={attrs[key]!r}" for key in PACKING[:2] if key in attrs]
     return MisfitError(
         f"the dtype, scale and mask of {name!r} cannot hold the new value {error} exactly",
         "Write the new data with the old encoding "
@@ -276,7 +275,7 @@ def _refined(old: Draft, sources: Sequence[Draft], units: str) -> Draft:
             stored = Recode(None, after, np.dtype(np.int64))(values)
         except InexactError as error:
             raise MisfitError(f"no units of {name!r} can hold {error}") from None
-        attrs = {k: value for k, value in arrays[name].spec.attrs.items() if k not in _PACKING}
+        attrs = {k: value for k, value in arrays[name].spec.attrs.items() if k not in PACKING}
         attrs |= {"units": after.units} | ({"calendar": after.calendar} if after.calendar else {})
         reason = f"the new times need finer units: {after.units}"
         arrays[name] = rewritten(arrays[name], stored, attrs, reason)
