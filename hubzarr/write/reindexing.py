@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from hubzarr.indexing.statistics_keys import key_of
 from hubzarr.indexing.writing import single_file
 from hubzarr.storage import scratch
 from hubzarr.storage.changes import Put, is_metadata, puts
-from hubzarr.storage.repo import INDEX_FILE, Repo, Target
+from hubzarr.storage.repo import INDEX_FILE, MovedError, Repo, Target
 from hubzarr.stores import record
 from hubzarr.stores.discovery import find_stores
 from hubzarr.stores.scanning import Scanner
@@ -36,11 +37,13 @@ from hubzarr.write.committing import (
     index_changes,
     with_retries,
 )
-from hubzarr.write.measuring.keeping import with_statistics
+from hubzarr.write.measuring.keeping import Measured, ledger_additions, with_statistics
 from hubzarr.write.statistics import Chosen, in_place
 
 _FEW_FILES = 200
 _SMALL_FILE = 4 * 10**6
+_KEEPING_SECONDS = 600  # the Hub limits commits by the hour, and slows down after thousands
+_MESSAGE = "Index the Zarr stores"
 
 Measure = Callable[[Sequence[Entry], Snapshot, Chosen], list[Entry]]
 """Gives the entries with their statistics."""
@@ -74,9 +77,8 @@ def reindex(
 
     def measure(entries: Sequence[Entry], snapshot: Snapshot, chosen: Chosen) -> list[Entry]:
         if stats and not check:
-            measured.update(
-                in_place((e for e in entries if key_of(e) not in measured), snapshot, chosen)
-            )
+            due = (entry for entry in entries if key_of(entry) not in measured)
+            _collect(repo, in_place(due, snapshot, chosen), measured)
         if stats is False:
             return [replace(entry, statistics=Lazy()) for entry in entries]
         found = with_statistics(entries, snapshot, measured)
@@ -94,7 +96,7 @@ def reindex(
     if output is None and not check:
         repo.require_write_access()
         with explaining_remains(repo):
-            with_retries(repo, steps, "Index the Zarr stores", more=lambda: bool(repairs))
+            with_retries(repo, steps, _MESSAGE, more=lambda: bool(repairs))
     else:
         built = _build(snapshot := Snapshot.of(repo), join, sort, measure)
         if output is not None:  # no commit serves this index, so every store has to name its own
@@ -114,6 +116,24 @@ def reindex(
     rows, changed = sum(entry.rows for entry in entries), output is not None or repo.commits > 0
     advice += [*_advice(repo, entries), *_unsorted(built)]
     return IndexReport(repo.label, repo.url, len(entries), rows, changed, advice)
+
+
+def _collect(
+    repo: Repo, found: Iterable[tuple[Measured, bool]], measured: dict[str, StoreStatistics]
+) -> None:
+    """Add to ``measured``, and now and then to the ledger, where a later run finds it."""
+    commits, kept_at = repo.commits, time.monotonic()
+    for batch, is_last in found:
+        measured.update(batch)
+        # The last go with the tables, which are written anew only if the ledger changes.
+        if not is_last and time.monotonic() - kept_at >= _KEEPING_SECONDS:
+            snapshot = Snapshot.of(repo)
+            version, (early, last) = snapshot.version, ledger_additions(snapshot, measured)
+            for changes in repo.commit_size.cut(early, last) if repo.atomic else [[*early, *last]]:
+                version = repo.commit(changes, version, _MESSAGE)
+            kept_at = time.monotonic()
+    if repo.commits > commits:  # so look again
+        raise MovedError(f"{repo.label} keeps changing. Run the same command again.")
 
 
 def _salvaged(snapshot: Snapshot) -> tuple[list[Entry], list[str]]:

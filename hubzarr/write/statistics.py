@@ -1,7 +1,7 @@
 """Which stores a command measures, and what it need not read for that."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -18,7 +18,6 @@ from hubzarr.indexing.model import Entry, Key
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.indexing.statistics.accounts import Patch
 from hubzarr.indexing.statistics.ledger import AT_HAND_BYTES, LEDGER_FILE, PAGE_BYTES, page_path
-from hubzarr.indexing.statistics_keys import key_of
 from hubzarr.write.measuring.gauges import channels_of, gauges_of
 from hubzarr.write.measuring.keeping import Measured, are_wanted, is_intact, kept_of
 from hubzarr.write.measuring.measurements import Measurement, measure
@@ -148,14 +147,12 @@ def after_sending(
     }
     rest = (e for e in snapshot.entries if e.key not in gauged and e.key not in entries)
     ours = [_of_upload(upload, entry, readings, snapshot) for upload, entry in gauged.values()]
-    return _measured(ours + _of_stored(rest, snapshot, chosen, bool(stats)))
+    found = measure(ours + _of_stored(rest, snapshot, chosen, bool(stats)))
+    return {key: each for batch, _ in found for key, each in batch.items()}
 
 
-def in_place(entries: Iterable[Entry], snapshot: Snapshot, chosen: Chosen) -> Measured:
-    """Of the stores that lack them."""
-    return _measured(_of_stored(entries, snapshot, chosen, everything=True))
-
-
-def _measured(measurements: Sequence[Measurement]) -> Measured:
-    keys = (key_of(each.entry) for each in measurements)
-    return dict(zip(keys, measure(measurements), strict=True))
+def in_place(
+    entries: Iterable[Entry], snapshot: Snapshot, chosen: Chosen
+) -> Iterator[tuple[Measured, bool]]:
+    """Of the stores that lack them, as ``measure`` gives them."""
+    return measure(_of_stored(entries, snapshot, chosen, everything=True))

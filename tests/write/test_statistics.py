@@ -11,14 +11,25 @@ from scipy import sparse
 
 import hubzarr
 from hubzarr.indexing.statistics import ledger as ledgers
-from hubzarr.write.measuring import meters
+from hubzarr.write import reindexing
+from hubzarr.write.measuring import measurements, meters
+from hubzarr.write.measuring.measurements import Measurement
+from support import buckets
 from support.files import month
 from support.handmade import plate, write_files
 from support.index_schema import assert_valid
 from support.producers import fetched, write_ome
-from support.publishing import finishes_within, snapshot
+from support.publishing import finishes_within, folder_files, snapshot
 from support.single_cell import cells, write
-from support.statistics import air, assert_kept, assert_summary, chunked, kept, ledger
+from support.statistics import (
+    air,
+    assert_as_read,
+    assert_kept,
+    assert_summary,
+    chunked,
+    kept,
+    ledger,
+)
 from support.stores import REPO, run, sample_arrays, write_store
 
 LEDGER = ".hubzarr/statistics.json"
@@ -263,3 +274,79 @@ def test_damage_is_never_served_and_stops_no_upload(tmp_path, out, monkeypatch, 
     hubzarr.pack(chunked(air(40, 44), tmp_path / "b.zarr"), out, **SMALL)
     hubzarr.index(out, stats=True)
     assert_kept(out, xr.concat([air(), air(40, 44)], "time"))
+
+
+@pytest.fixture
+def failing(monkeypatch):
+    """Keep each store as it is finished. Gives the stores that were read; "c" fails once."""
+    read, original = [], Measurement.statistics
+
+    def statistics(self, advance):
+        read.append(self.entry.name)
+        if read[-1] == "c" and read.count("c") == 1:
+            raise KeyboardInterrupt
+        return original(self, advance)
+
+    monkeypatch.setattr(Measurement, "statistics", statistics)
+    monkeypatch.setattr(measurements, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(reindexing, "_KEEPING_SECONDS", 0)
+    return read
+
+
+def days():
+    return {name: air(10 * k, 10 * k + 10) for k, name in enumerate("abcd")}
+
+
+@pytest.mark.parametrize("paged", [False, True])
+@pytest.mark.parametrize("place", ["folder", "hub", "bucket"])
+def test_an_interrupted_index_goes_on(tmp_path, out, hub, monkeypatch, request, place, paged):
+    if paged:
+        monkeypatch.setattr(ledgers, "AT_HAND_BYTES", 0)
+        monkeypatch.setattr(ledgers, "PAGE_BYTES", 3000)
+    sources = [chunked(data, tmp_path / f"{name}.zarr") for name, data in days().items()]
+    target, write_to, files = {
+        "folder": (out, hubzarr.pack, lambda: folder_files(out)),
+        "hub": (REPO, hubzarr.upload, lambda: snapshot(hub)),
+        "bucket": (buckets.TARGET, hubzarr.upload, lambda: buckets.inside(hub)),
+    }[place]
+    write_to(sources, target, stats=False)
+    hubzarr.index(target, stats=True)
+    expected = files()
+    hubzarr.index(target, stats=False)
+    before, read = files(), request.getfixturevalue("failing")
+
+    with pytest.raises(KeyboardInterrupt):
+        hubzarr.index(target, stats=True)
+    assert {p: d for p, d in files().items() if ".hubzarr/statistics" not in p} == before
+    assert kept(target) is None
+    dataset = hubzarr.load(target, streaming=True)
+    assert_as_read(dataset.statistics(["z"]), dataset)
+
+    assert not hubzarr.index(target, stats=True).advice
+    assert "".join(read) == "abccd"
+    assert files() == expected
+
+
+def test_what_was_kept_of_a_store_goes_when_it_changes(out, failing):
+    data = days()
+    for name, each in data.items():
+        chunked(each, out / f"{name}.zarr")
+    with pytest.raises(KeyboardInterrupt):
+        hubzarr.index(out, stats=True)
+    zarr.open_array(out / "a.zarr/wet")[0] = data["a"].wet[0] = 99
+
+    hubzarr.index(out, stats=True)
+    assert "".join(failing) == "abcacd"
+    assert_kept(out, xr.concat(data.values(), "time"))
+
+
+def test_an_interrupted_pull_request_can_be_finished(tmp_path, hub, failing):
+    sources = [chunked(data, tmp_path / f"{name}.zarr") for name, data in days().items()]
+    hubzarr.upload(sources, REPO, stats=False)
+    with pytest.raises(KeyboardInterrupt):
+        hubzarr.index(REPO, stats=True, create_pr=True)
+
+    hubzarr.index(REPO, stats=True, revision="refs/pr/1")
+    assert "".join(failing) == "abccd"
+    assert not hubzarr.index(REPO, stats=True, check=True, revision="refs/pr/1").advice
+    assert LEDGER not in snapshot(hub)

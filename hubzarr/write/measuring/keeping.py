@@ -1,6 +1,7 @@
 """Decide which stores get statistics, and bring the ledger up to date in a commit."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from hubzarr._common.threads import gather
@@ -64,9 +65,24 @@ def ledger_changes(snapshot: Snapshot, index: Index, drop: bool) -> tuple[list[P
     Unless it is to be dropped, the ledger stays even if it is empty: it says that they are wanted.
     """
     entries = sorted(index.stores(), key=lambda entry: (entry.key[:2], upload_order(entry)))
-    files: dict[str, bytes | None] = {}
     accounts = {key_of(e): kept.account for e in entries if (kept := e.statistics.get())}
-    if entries and not drop and (accounts or LEDGER_FILE in snapshot.sizes):
+    stays = entries and not drop and (accounts or LEDGER_FILE in snapshot.sizes)
+    return _changes(snapshot, accounts if stays else None)
+
+
+def ledger_additions(snapshot: Snapshot, new: Measured) -> tuple[list[Put], list[Change]]:
+    """The same with no index. Its stores find only their own accounts, so none is dropped."""
+    accounts: dict[str, Account] = {}
+    with suppress(DataError):
+        accounts |= snapshot.ledger.accounts()
+    return _changes(snapshot, accounts | {key: each.account for key, each in new.items()})
+
+
+def _changes(
+    snapshot: Snapshot, accounts: Mapping[str, Account] | None
+) -> tuple[list[Put], list[Change]]:
+    files: dict[str, bytes | None] = {}
+    if accounts is not None:
         try:
             files = ledger_files(accounts)
         except DataError as error:

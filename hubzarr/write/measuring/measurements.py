@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from hubzarr.arrays.summaries import Summary
 from hubzarr.errors import DataError
 from hubzarr.indexing.model import Entry
 from hubzarr.indexing.statistics.accounts import Patch, StoreStatistics, is_storable
+from hubzarr.indexing.statistics_keys import key_of
 from hubzarr.read.columns import READERS, Setting
 from hubzarr.stores.reading import Readable, ZarrArray
 from hubzarr.stores.store import Store
@@ -24,11 +25,13 @@ from hubzarr.stores.visit import ONCE
 from hubzarr.write.draft_arrays import copied_chunks
 from hubzarr.write.measuring import gauges as gauging
 from hubzarr.write.measuring.gauges import Gauge, UnmeasurableError
+from hubzarr.write.measuring.keeping import Measured
 from hubzarr.write.measuring.meters import Spans, channels_in, meter
 
 Advance = Callable[[int], object]
 
 _JOB_BYTES, _JOB_FILES = 32 * 10**6, 4096
+_BATCH_BYTES = 20 * 10**9
 _SMALL_VALUES = 2**18
 
 
@@ -152,7 +155,7 @@ class _Array:
             advance(sum(self.unread[cell] for cell in cells))
 
         jobs = batches(self.unread.items(), _JOB_BYTES, most)
-        gather(measure, jobs, 4 if array.tree.remote else CORES)
+        gather(measure, jobs, max(4, CORES) if array.tree.remote else CORES)
 
     @cached_property
     def _nothing(self) -> Summary:
@@ -197,8 +200,12 @@ class _Array:
         return summary.filled(size, gauge.decoded(np.full(1, spec.fill, spec.dtype)))
 
 
-def measure(measurements: Collection[Measurement]) -> list[StoreStatistics]:
-    if not (unread := sum(each.unread_bytes for each in measurements)):
-        return gather(lambda each: each.statistics(int), [*measurements], CORES)
-    with byte_bar("Computing statistics", unread) as advance:
-        return gather(lambda each: each.statistics(advance), [*measurements], CORES)
+def measure(measurements: Collection[Measurement]) -> Iterator[tuple[Measured, bool]]:
+    """A few stores at a time, so that some end early, and whether those are the last."""
+    sized = [(each, each.unread_bytes) for each in measurements]
+    unread = sum(size for _, size in sized)
+    with byte_bar("Computing statistics", unread) if unread else nullcontext(int) as advance:
+        for batch in (every := batches(sized, _BATCH_BYTES)):
+            found = gather(lambda each: each.statistics(advance), batch, CORES)
+            keys = (key_of(each.entry) for each in batch)
+            yield dict(zip(keys, found, strict=True)), batch is every[-1]
