@@ -1,8 +1,8 @@
 """What the kept statistics say of a split's columns: a table, counts of labels, and charts."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from hubzarr.card.spelling import format_share, format_value
 from hubzarr.indexing.agreement.labels import UNNAMED
 from hubzarr.indexing.model import Split
 from hubzarr.indexing.schema import is_mask
+from hubzarr.indexing.statistics.accounts import has_classes
 
 HEADINGS = ("Min", "Max", "Mean", "Std", "Missing")
 
@@ -46,9 +47,10 @@ def label_counts(summary: Summary) -> list[tuple[str, int]]:
     """The commonest first. None for measurements, nor for what merely tells rows apart."""
     if not (counts := summary.tally.counts) or max(counts.values()) < 2:
         return []
-    is_text = summary.tally.min is None
-    if len(counts) > _FEW_LABELS and not (is_text and 2 * len(counts) <= counts.total()):
-        return []
+    return ranked(counts) if len(counts) <= _FEW_LABELS or has_classes(summary.tally) else []
+
+
+def ranked(counts: Mapping[Any, int]) -> list[tuple[str, int]]:
     named = ((format_value(k) if isinstance(k, bytes) else str(k), n) for k, n in counts.items())
     return sorted(
         ((label or "(empty)", n) for label, n in named), key=lambda pair: (-pair[1], pair[0])

@@ -12,18 +12,17 @@ import pyarrow as pa
 from hubzarr._common.text import clip, counted, unique
 from hubzarr.arrays.summaries import Summary
 from hubzarr.card import arrow
-from hubzarr.card.distributions import label_counts
+from hubzarr.card.distributions import label_counts, ranked
 from hubzarr.card.overview import ArrayFacts, Overview, arrays_of
 from hubzarr.card.previews import Preview, grown, make_preview
 from hubzarr.errors import DataError
 from hubzarr.indexing.choices import SplitKey
 from hubzarr.indexing.ranges import names_in
+from hubzarr.indexing.statistics.accounts import COMMONEST
 
 # The viewer's limits.
 _MAX_CONFIGS = 100  # it shows more, but writes snippets for no more
 _MAX_SPLITS = 30  # of one config
-
-_MAX_LABELS = 10  # of one array
 
 ARRAYS_FILE = "viewer/arrays.parquet"
 
@@ -168,13 +167,21 @@ def _summary(array: ArrayFacts) -> Summary | None:
     return None
 
 
+def _commonest(array: ArrayFacts, summary: Summary) -> list[tuple[str, int]]:
+    with suppress(DataError):
+        if summary.tally.counts is None and array.column and (kept := array.store.statistics.get()):
+            return ranked(kept.commonest(array.column))
+    return label_counts(summary)[:COMMONEST]
+
+
 def _statistics_columns(
     arrays: Sequence[ArrayFacts], summaries: Sequence[Summary | None]
 ) -> dict[str, pa.Array]:
     every = [summary.statistics() if summary else None for summary in summaries]
     numbers = [each if each and each.mean is not None else None for each in every]  # not times
     labels = [
-        label_counts(summary)[:_MAX_LABELS] or None if summary else None for summary in summaries
+        _commonest(array, summary) or None if summary else None
+        for array, summary in zip(arrays, summaries, strict=True)
     ]
     pairs = [pair for own in labels for pair in own or ()]
     fields = {

@@ -167,6 +167,7 @@ def test_the_stock_snippet_reads_little(hub, tmp_path):
         ("lon", np.r_[170.0:180, -180:-170], "170 to -171, 20 values 1 apart"),
         ("lon", np.r_[350:360, 0:10], "350 to 9, 20 values 1 apart"),
         ("lon", np.array([5.0, -170, 100, 20]), "-170 to 100, 4 values"),
+        ("lon", np.array([170.0, 172, 179, -175]), "170 to -175, 4 values"),
         ("lat", 47.3701 + np.arange(9) / 1e4, "47.3701 to 47.3709, 9 values 0.0001 apart"),
         ("lead", pd.to_timedelta(range(1, 21), "h"), "1 hour to 20 hours, 20 values 1 hour apart"),
     ],
@@ -175,3 +176,64 @@ def test_an_axis_shows_its_true_ends(name, labels, expected, tmp_path, out):
     data = xr.Dataset({"v": (("time", name), np.ones((1, len(labels))))}, {name: labels})
     hubzarr.pack(write_xarray(tmp_path / "a.zarr", data), out, preview=False)
     assert [*facts(out).values()] == [expected]
+
+
+def pack_places(out, places, **options):
+    """A store of two days for each set of coordinates."""
+    paths = []
+    for k, coords in enumerate(places):
+        data = xr.Dataset(coords={"time": days(0, 1), **coords})
+        data["v"] = ([*data.sizes], np.ones([*data.sizes.values()]))
+        paths.append(write_xarray(out.parent / f"{k:02}.zarr", data))
+    hubzarr.pack(paths, out, preview=False, **options)
+    return {name: text for name, text in facts(out).items() if name not in ("Time", "Step", "Gaps")}
+
+
+def curved(west, east, turn=-180):
+    lon = np.linspace(west, east, 72) + np.arange(3)[:, None]
+    return ("y", "x"), (lon - turn) % 360 + turn
+
+
+@pytest.mark.parametrize(
+    ("lon", "expected"),
+    [
+        (curved(170, 190), "170 to -168, eastwards"),
+        (curved(40, 300), "40 to -58, eastwards"),
+        (curved(-10, 10, turn=0), "350 to 12, eastwards"),
+        (curved(170, 190, turn=0), "170 to 192"),
+        (curved(-120, 120), "-120 to 122"),
+        (curved(0, 355), "-180 to 177"),
+        ((("y", "x"), np.tile([175, np.nan, 179, -177], (3, 18))), "175 to -177, eastwards"),
+    ],
+)
+def test_curvilinear_longitudes(lon, expected, out):
+    assert pack_places(out, [{"lon": lon}]) == {"Longitude": f"{expected}, at 216 points"}
+
+
+def test_longitudes_are_known_by_their_units(out):
+    found = pack_places(out, [{"nav_lon": (*curved(170, 190), {"units": "degrees_east"})}])
+    assert found == {"nav_lon": "170 to -168 degrees_east, eastwards, at 216 points"}
+
+
+def test_the_extent_of_tiles(out):
+    corners = [(lat, lon) for lat in range(0, 28, 4) for lon in (168, 172, 176, -180, -176)]
+    tiles = [{"lat": a + np.arange(4.0), "lon": b + np.arange(4.0), "z": [1]} for a, b in corners]
+    assert pack_places(out, tiles, join="position") == {
+        "Latitude": "0 to 27, over all stores",
+        "Longitude": "168 to -173, eastwards, over all stores",
+        "z": "1",
+    }
+
+
+def test_the_extent_of_more_stations_than_are_read(out):
+    stations = [{"lat": k, "kind": "ab"[k % 2], "opened": days(k % 3)[0]} for k in range(40)]
+    assert pack_places(out, stations, join="position") == {
+        "Latitude": "0 to 39, over 32 of 40 stores",
+        "kind": "a, b, over all stores",
+        "opened": "2020-01-01 to 2020-01-03, over all stores",
+    }
+
+
+def test_scenes_in_different_systems_have_no_one_extent(out):
+    scenes = [{"x": k + np.arange(3.0), "crs": ((), 0, {"epsg": 32630 + k})} for k in (1, 2)]
+    assert pack_places(out, scenes, join="position") == {"x": "in each store's own CRS"}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from hubzarr.card.info import format_info
 from hubzarr.card.spelling import format_share, format_value
 from hubzarr.card.thumbnails import Scale
 from support.handmade import plate, write_files
+from support.index_schema import assert_valid
 from support.producers import write_xarray
 from support.stores import write_store
 
@@ -160,6 +162,7 @@ def test_a_forecast_lists_levels_rather_than_members(tmp_path, out):
 def test_each_image_of_a_plate_has_its_own_figures(tmp_path, out):
     files = plate("A", "12", "0") | {"A/2/0/0/0/0": bytes(range(16))}
     hubzarr.pack(write_files(tmp_path / "plate.zarr", files), out)
+    assert_valid(out)
 
     rows = pq.read_table(out / "viewer/arrays.parquet").to_pylist()
     finest = [row for row in rows if row["count"] is not None]
@@ -176,3 +179,18 @@ def test_units_make_way_for_long_numbers():
         return len({place["y"] for tag, place, *_ in figure.marks if tag == "text"})
 
     assert (lines(0.0), lines(0.00054792)) == (1, 2)
+
+
+@pytest.mark.parametrize("splits", [None, "train=..2020-01-31,test=2020-02-01.."])
+def test_the_table_has_the_commonest_of_many_labels(tmp_path, out, splits):
+    names = np.array([*map("s{}".format, range(600)), *["s7"] * 500, *["s30"] * 400], object)
+    variables = {"site": ("time", names), "id": ("time", np.arange(1500).astype(str))}
+    time = pd.date_range("2020", periods=1500, freq="h", unit="ns")
+    source = write_xarray(tmp_path / "a.zarr", xr.Dataset(variables, {"time": time}))
+    hubzarr.pack(source, out, splits=splits)
+    assert_valid(out)
+
+    table = pd.read_parquet(out / "viewer/arrays.parquet").set_index("path").commonest
+    expected = sorted(Counter(names).items(), key=lambda pair: (-pair[1], pair[0]))[:10]
+    assert [(each["label"], each["count"]) for each in table["site"]] == expected
+    assert table["id"] is None

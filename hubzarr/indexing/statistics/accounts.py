@@ -22,6 +22,7 @@ Patch = tuple[int, int, int]
 """The first and the stop of some rows, and which of the shards that hold those rows it is in."""
 
 MOST_CHANNELS = 2**18
+COMMONEST = 10
 
 _FEW_LABELS = 500
 _PATCHES_IN_ITEM = 64  # so that an append leaves the pages of old shards as they are
@@ -44,12 +45,15 @@ class StoreStatistics:
         images: Mapping[str, Summary],
     ) -> "StoreStatistics":
         whole = {n: [_json(s.keeping(), _FEW_LABELS) for s in own] for n, own in columns.items()}
-        along = [
-            name
+        many = {
+            name: Summary.total(span.keeping() for span in spans).tally
             for name, spans in columns.items()
-            if any(s.channels or len(s.tally.counts or ()) > _FEW_LABELS for s in spans)
-        ]
+            if any(len(span.tally.counts or ()) > _FEW_LABELS for span in spans)
+        }
+        along = [n for n, spans in columns.items() if n in many or any(s.channels for s in spans)]
         head: Json = {"edges": [*edges], "columns": whole, "along": along}
+        if classes := {name: tally for name, tally in many.items() if has_classes(tally)}:
+            head["commonest"] = {n: _labels_json(t)[:COMMONEST] for n, t in classes.items()}
         if images:
             brief = {path: Summary(s.keeping().uncounted().tally) for path, s in images.items()}
             head["images"] = {path: _json(summary) for path, summary in brief.items()}
@@ -81,6 +85,11 @@ class StoreStatistics:
             require(len(spans) == len(self.edges) - 1, "a span is missing")
             return each(_summary, spans)
 
+    def commonest(self, name: str) -> Counter[Any]:
+        """The first of a column's labels, where ``spans`` would have to fetch them all."""
+        with checked(LEDGER_FILE, MENDING):
+            return _counts(self._head.get("commonest", {}).get(name, []))
+
     def image(self, path: str) -> Summary | None:
         """The figures of one array, where a column has several images."""
         with checked(LEDGER_FILE, MENDING):
@@ -96,6 +105,12 @@ class StoreStatistics:
                     start, stop, shard = each(count, given["at"])
                     own[start, stop, shard] = _summary(given)
         return found
+
+
+def has_classes(tally: Tally) -> bool:
+    """Whether it has counted text that does more than tell rows apart."""
+    counts = tally.counts
+    return tally.min is None and counts is not None and 2 * len(counts) <= counts.total()
 
 
 def is_storable(summary: Summary) -> bool:
@@ -128,9 +143,17 @@ def _json(summary: Summary, most_labels: int = MOST_LABELS) -> Json:
     if summary.histogram:
         fields["histogram"] = vars(summary.histogram)
     if tally.counts is not None and len(tally.counts) <= most_labels:
-        pairs = sorted(tally.counts.items(), key=lambda pair: (-pair[1], repr(pair[0])))
-        fields["labels"] = [[_label_json(label), number] for label, number in pairs]
+        fields["labels"] = _labels_json(tally)
     return fields
+
+
+def _labels_json(tally: Tally) -> list[list[Any]]:
+    pairs = sorted((tally.counts or {}).items(), key=lambda pair: (-pair[1], repr(pair[0])))
+    return [[_label_json(label), number] for label, number in pairs]
+
+
+def _counts(pairs: Any) -> Counter[Any]:
+    return Counter({_label(label): count(n) for label, n in pairs})
 
 
 def _label_json(label: Any) -> Any:
@@ -155,8 +178,7 @@ def _summary(given: Json) -> Summary:
         for name, dtype in kinds
         if name in given
     }
-    pairs = given.get("labels")
-    counts = None if pairs is None else Counter({_label(label): count(n) for label, n in pairs})
+    counts = optional(_counts, given.get("labels"))
     histogram = optional(_histogram, given.get("histogram"))
     return Summary(Tally(**figures, counts=counts), channels, histogram)
 
