@@ -110,6 +110,26 @@ def test_ome_zarr_reads_an_image_and_its_labels(hub, tmp_path):
         assert state["layers"][0]["source"] == f"zarr://{url}"
 
 
+@pytest.mark.parametrize(("folder", "name"), [("", "image.zarr"), ("cell", "cell.zarr")])
+def test_an_image_has_a_name_that_napari_takes(tmp_path, folder, name):
+    pixels = np.arange(2 * 32 * 32, dtype="u2").reshape(2, 32, 32)
+    write_ome(tmp_path / folder, pixels)
+
+    with hubzarr.serve(tmp_path) as server:
+        url = ways(server)["napari"].split()[-1]
+        assert [url] == [*server.stores.values()] == [f"{server.url}/{name}"]
+        assert_same(zarr.open_group(url, mode="r")["0"][...], pixels)
+
+
+def test_neuroglancer_gets_only_an_array_that_it_can_draw(tmp_path):
+    arrays = {"double": np.ones((9, 9)), "line": np.ones(50, "f4")}
+    with hubzarr.serve(write_store(tmp_path / "a.zarr", arrays)) as server:
+        assert "neuroglancer" not in ways(server)
+    arrays["small"] = np.ones((3, 3), "i2")
+    with hubzarr.serve(write_store(tmp_path / "b.zarr", arrays)) as server:
+        assert unquote(ways(server)["neuroglancer"]).endswith('/small"}]}')
+
+
 def test_ome_zarr_reads_a_plate_from_its_zips(tmp_path):
     source = write_files(tmp_path / "plate.zarr", plate("AB", "123", "0"))
     folder = pack(tmp_path, source, max_files=20)

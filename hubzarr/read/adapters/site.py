@@ -9,7 +9,7 @@ from urllib.parse import quote
 from hubzarr._common.memo import Memo
 from hubzarr._common.paths import ancestors, as_folder, basename, join, parent, stem
 from hubzarr._common.text import counted
-from hubzarr.arrays.spec import METADATA_FILES
+from hubzarr.arrays.spec import METADATA_FILES, parse_spec
 from hubzarr.errors import DataError, warn
 from hubzarr.indexing.model import Entry, Index
 from hubzarr.indexing.snapshot import Snapshot
@@ -19,6 +19,7 @@ from hubzarr.stores.plain import Content, PlainStore
 
 _OPEN_STORES = 256
 _NEUROGLANCER = "https://neuroglancer-demo.appspot.com/"
+_DRAWABLE = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "uint64", "float32")
 _VIZARR = "https://hms-dbmi.github.io/vizarr/"
 
 
@@ -39,10 +40,14 @@ class Site:
             )
         snapshot.check_together([*self.entries.values()])
         # A store keeps its URL when it is zipped, and some readers take a ".zip" for an archive.
-        self.paths = {path: path for path in self.entries}
+        # napari takes only what is named ".zarr".
+        self.paths, taken = {path: path for path in self.entries}, {*self.entries}
         for path, entry in self.entries.items():
-            if path in entry.zips and (unzipped := f"{stem(path)}.zarr") not in self.entries:
-                self.paths[path] = unzipped
+            unnamed = entry.schema.convention == "ome" and not path.endswith(".zarr")
+            alias = f"{stem(path) or 'image'}.zarr"
+            if (path in entry.zips or unnamed) and alias not in taken:
+                self.paths[path] = alias
+                taken.add(alias)
         self._roots = {root: self.entries[path] for path, root in self.paths.items()} | self.entries
         self._opened: Memo[PlainStore] = Memo(_OPEN_STORES)
         self._ahead = LookAhead()
@@ -97,10 +102,14 @@ def _ways_to_open(entry: Entry, convention: str, url: str) -> Iterator[tuple[str
         yield "vizarr", f"{_VIZARR}?source={quote(url, safe='/:')}"
     if not entry.arrays:
         return
-    path = max(entry.arrays, key=lambda path: math.prod(entry.arrays[path].metadata["shape"]))
-    driver = "zarr3" if entry.arrays[path].metadata["zarr_format"] == 3 else "zarr"
-    spec = json.dumps({"driver": driver, "kvstore": below(url, path)})
+    specs = {path: parse_spec(array.metadata, path) for path, array in entry.arrays.items()}
+    paths = sorted(specs, key=lambda path: -math.prod(specs[path].shape))
+    driver = "zarr3" if entry.arrays[paths[0]].metadata["zarr_format"] == 3 else "zarr"
+    spec = json.dumps({"driver": driver, "kvstore": below(url, paths[0])})
     yield "tensorstore", f"tensorstore.open({spec}).result()"
-    image = parent(path) if convention == "ome" else path  # with all of its levels
+    drawn = [p for p in paths if len(specs[p].shape) > 1 and specs[p].dtype.name in _DRAWABLE]
+    if not drawn:
+        return
+    image = parent(drawn[0]) if convention == "ome" else drawn[0]  # with all of its levels
     layer = json.dumps({"layers": [{"name": "data", "source": f"zarr://{below(url, image)}"}]})
     yield "neuroglancer", f"{_NEUROGLANCER}#!{quote(layer.replace(' ', ''), safe='/:,')}"
