@@ -28,14 +28,16 @@ class Histogram:
     counts: tuple[int, ...]
 
     @classmethod
-    def of(cls, values: Array, low: float, high: float) -> "Histogram":
-        """Of finite values, of which ``low`` and ``high`` are the least and the greatest."""
+    def of(cls, values: Array, low: float, high: float, missing: int = 0) -> "Histogram":
+        """Of values from ``low`` to ``high``, which are finite, and so many NaN."""
         exponent = 0 if values.dtype.kind != "f" else _finest(low, high)
         while (size := _bin(high, exponent) - (first := _bin(low, exponent)) + 1) > BINS:
             exponent += max(size.bit_length() - BINS.bit_length() - 1, 1)
-        total, values = values.size, values.reshape(-1)
+        total, values = values.size - missing, values.reshape(-1)
         if total > EXACT_VALUES:
-            values = values.take((scattered(_SAMPLE_VALUES) * total).astype(np.intp))
+            values = values.take((scattered(_SAMPLE_VALUES) * values.size).astype(np.intp))
+        if missing:
+            values = values[values == values]
         counts = np.bincount(_bins(values, exponent, first), minlength=size)
         counts[size - 1] += counts[size:].sum()  # a tiny negative value may scale to zero
         return cls(exponent, first, tuple(_scaled(counts[:size], total).tolist()))
@@ -93,6 +95,6 @@ def _scaled(counts: Ints, total: int) -> Ints:
     """The counts of a sample as those of ``total`` values, which are known to reach both ends."""
     if counts.sum() == total:
         return counts
-    scaled: Ints = np.diff(counts.cumsum() * (total - 2) // counts.sum(), prepend=0)
+    scaled: Ints = np.diff(counts.cumsum() * (total - 2) // max(counts.sum(), 1), prepend=0)
     np.add.at(scaled, [0, -1], 1)
     return scaled

@@ -175,8 +175,7 @@ def _figures(data: Array, absent: Array | None) -> tuple[Any, ...]:
         for top, left in itertools.product(range(0, max(steps, 1), height), lefts):
             tile = slice(top, top + height), slice(left, left + width)
             values, gaps = data[tile], None if absent is None else absent[tile]
-            least = _filled(values, gaps, high).min(1, initial=high)
-            most = _filled(values, gaps, low).max(1, initial=low)
+            least, most = _range(values, gaps, low, high)
             moments = () if data.dtype.kind in "Mm" else _moments(values, gaps, scratch)
             found.append((least, most, *moments))
         columns = zip(*found, strict=True)
@@ -184,8 +183,14 @@ def _figures(data: Array, absent: Array | None) -> tuple[Any, ...]:
         return least.min(1), most.max(1), *(_pooled(*rest) if rest else ())
 
 
-def _filled(values: Array, gaps: Array | None, filler: Any) -> Array:
-    return values if gaps is None else np.where(gaps, filler, values)
+def _range(values: Array, gaps: Array | None, low: Any, high: Any) -> tuple[Array, Array]:
+    """The least and the greatest value of each row; ``high`` and ``low`` if it has none."""
+    if gaps is None:
+        return values.min(1, initial=high), values.max(1, initial=low)
+    # Filling gaps is slow, and one value of the row will do for both ends.
+    first = np.arange(len(values)), gaps.argmin(1)
+    np.copyto(filled := values.copy(), values[first][:, None], where=gaps)
+    return np.where(gaps[first], high, filled.min(1)), np.where(gaps[first], low, filled.max(1))
 
 
 def _moments(values: Array, gaps: Array | None, scratch: Array) -> tuple[Array, Array, Array]:
@@ -195,7 +200,7 @@ def _moments(values: Array, gaps: Array | None, scratch: Array) -> tuple[Array, 
 
     def total() -> Any:
         if gaps is not None:
-            np.putmask(wide, gaps, 0)
+            np.copyto(wide, 0, where=gaps)
         return np.add.reduce(wide, 1)
 
     counts, sums = np.full(steps, size) if gaps is None else size - _count_true(gaps), total()

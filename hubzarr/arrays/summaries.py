@@ -121,10 +121,8 @@ def _histogram(values: Array, tally: Tally) -> Histogram | None:
     if not (math.isfinite(low) and math.isfinite(high)):
         if not len(values := values[np.isfinite(values)]):
             return None
-        low, high = values.min().item(), values.max().item()
-    elif values.size > tally.count.sum():
-        values = values[values == values]
-    return Histogram.of(values, low, high)
+        return Histogram.of(values, values.min().item(), values.max().item())
+    return Histogram.of(values, low, high, values.size - int(tally.count.sum()))
 
 
 def _taken(tally: Tally, steps: Ints) -> Tally:
