@@ -58,17 +58,19 @@ def test_more_values_than_a_tile_holds(draw, shape):
         assert sum(found.histogram.counts) == numbers.count()
 
 
+@pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize("bands", [2, 7, 16, 64, 1024])
-def test_a_sampled_histogram_is_close_whatever_the_period_and_shows_both_ends(bands):
+def test_a_sampled_histogram_is_close_whatever_the_period_and_shows_both_ends(bands, gaps):
     rng = np.random.default_rng(bands)
     values = (rng.normal(size=(2**21 // bands, bands)) + rng.normal(size=bands) * 3).astype("f4")
+    values[:, ::2] += np.nan if gaps else 0
     values[5, 0], values[9, 1] = -40, 40
 
     found = Summary.of(values, {}).histogram
 
     exact = np.histogram(values, found.edges)[0]
-    assert sum(found.counts) == values.size
-    assert np.abs(found.counts - exact).max() < values.size / 100
+    assert sum(found.counts) == exact.sum() == np.isfinite(values).sum()
+    assert np.abs(found.counts - exact).max() < exact.sum() / 100
     assert min(found.counts[0], found.counts[-1]) > 0
 
 
