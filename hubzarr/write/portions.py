@@ -42,7 +42,8 @@ class Portion(NamedTuple):
     apart: Collection[str] = ()  # its arrays that the store need not have to the last bit
 
 
-Portions = list[tuple[Entry, list[Portion]]]
+Portions = list[tuple[Entry, list[Portion], bool]]
+"""For each store, with whether they have all its rows, and so must account for all its values."""
 _Opened = Mapping[Source, Store[ZarrArray]]
 
 
@@ -60,9 +61,10 @@ def portions_of_stores(snapshot: Snapshot, scanner: Scanner, sources: Sequence[S
     if len(namesakes) == 1 < len(opened) and (found := _by_coordinate(opened, namesakes, snapshot)):
         return found
     if entry := _appended_to([*opened], snapshot.entries):
-        return [(entry, _end_to_end([_as_uploaded(s, entry) for s in opened.values()], entry))]
+        stores = [_as_uploaded(store, entry) for store in opened.values()]
+        return [(entry, _end_to_end(stores, entry), True)]
     pairs = ((_counterpart(source, snapshot), store) for source, store in opened.items())
-    return [(entry, [Portion(_as_uploaded(store, entry))]) for entry, store in pairs]
+    return [(entry, [Portion(_as_uploaded(store, entry))], True) for entry, store in pairs]
 
 
 def _combined(sources: Sequence[Source], snapshot: Snapshot) -> Sequence[Source]:
@@ -140,6 +142,7 @@ def _by_coordinate(
             (rows,) = np.nonzero(holders == number)
             moves = Moves.of(rows, there[rows] - starts[number])
             found.setdefault(number, []).append(Portion(store, moves, apart))
+    placed = []
     for number, portions in found.items():
         entry, count = entries[number], int(np.isin(ranks[number], brought).sum())
         # A source with a store's name and its first row is that store, cut short or out of date.
@@ -152,7 +155,8 @@ def _by_coordinate(
                 f"The sources have {count:,} of the {entry.rows:,} rows of {entry.path}. "
                 "The others are not compared."
             )
-    return [(entries[number], portions) for number, portions in found.items()]
+        placed.append((entry, portions, count == entry.rows))
+    return placed
 
 
 def _require_rows(entry: Entry, count: int) -> None:

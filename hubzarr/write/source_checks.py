@@ -53,26 +53,15 @@ def compare_with_sources(snapshot: Snapshot, scanner: Scanner, sources: Sequence
     """Returns how many arrays were found to be the same."""
     found, compared = portions_of_stores(snapshot, scanner, sources), 0
     # An update gives each store the variables of all, as missing values.
-    shared = {path for _, some in found for p in some if p.rows for path in p.source.arrays}
-    for entry, portions in found:
+    shared = {path for _, some, _ in found for p in some if p.rows for path in p.source.arrays}
+    for entry, portions, whole in found:
         store = snapshot.open(entry)
         portions = [p._replace(source=broadcast(p.source, entry.schema)) for p in portions]
         given = [portion.source for portion in portions]
-        whole = _cover(portions, entry.rows)
         _require_same_arrays(store, given, shared if whole else {*store.arrays})
         _compare_store(store, entry.schema, portions, whole)
         compared += len(store.arrays if whole else {path for s in given for path in s.arrays})
     return compared
-
-
-def _cover(portions: Sequence[Portion], count: int) -> bool:
-    """Whether they have all the rows of their store, and so must account for all its values."""
-    rest = Moves.block(count)
-    for portion in portions:
-        if portion.rows is None:
-            return True
-        rest = rest.then(portion.rows.unreached(count))
-    return not rest
 
 
 def _require_same_arrays(
