@@ -54,9 +54,7 @@ def _places(query: Query, frames: Frames) -> Places:
     return {name: (static[name], static.dims(name)) for name in static if name in names}
 
 
-def _finished(
-    query: Query, epoch: int, pieces: Pieces, wholes: Runs, level: int, *step: Any
-) -> Query:
+def _finished(query: Query, pieces: Pieces, wholes: Runs, level: int, *step: Any) -> Query:
     """``wholes`` are the rows or windows to cut."""
     frames, is_images = pieces.frames, isinstance(pieces.frames, ImageFrames)
     ids = wholes.distinct().ids() if is_images else np.zeros(1, np.int64)
@@ -91,7 +89,7 @@ def patches(
     frames = _frames(query, epoch, query.output.sources, size, level)
     pieces = Patches(frames, size, stride, pads, _places(query, frames) if coords else None)
     step = ("patches", size, stride, level, *["pad"] * pads)
-    return _finished(query, epoch, pieces, _wholes(query, epoch), level, *step)
+    return _finished(query, pieces, _wholes(query, epoch), level, *step)
 
 
 def crops(
@@ -112,7 +110,7 @@ def crops(
     pieces = Crops(
         frames, size, count, _copies(query, wholes), seed, _places(query, frames), foreground
     )
-    return _finished(query, epoch, pieces, wholes, level, "crops", size, count, seed, level, label)
+    return _finished(query, pieces, wholes, level, "crops", size, count, seed, level, label)
 
 
 def _copies(query: Query, wholes: Runs) -> int:
