@@ -3,6 +3,7 @@
 import contextlib
 import json
 import tracemalloc
+from unittest import mock
 
 import numcodecs
 import numpy as np
@@ -10,7 +11,7 @@ import tensorstore
 import zarr
 
 import hubzarr
-from hubzarr._common.memory import reuse_freed_blocks
+from hubzarr._common import memory
 from support.stores import run
 
 GROUP = {".zgroup": {"zarr_format": 2}}
@@ -127,9 +128,10 @@ def refusal(*arguments):
 
 @contextlib.contextmanager
 def peak_memory():
-    reuse_freed_blocks()  # its one untouched block would count in whichever test came first
+    memory.reuse_freed_blocks()  # its one untouched block would count in whichever test came first
     tracemalloc.start()
     try:
-        yield lambda: tracemalloc.get_traced_memory()[1]
+        with mock.patch.object(memory, "_MAPPED_BYTES", 2**63):  # a mapping is not traced
+            yield lambda: tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
