@@ -10,7 +10,7 @@ import tensorstore
 
 import hubzarr
 from support.handmade import refusal, v2_files, write_files, zarray
-from support.stores import run, write_store
+from support.stores import counted_warnings, run, write_store
 
 VALUES = np.arange(12, dtype="u2")
 BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -56,7 +56,7 @@ def test_the_codec_is_named_by_every_command(tmp_path, write, name, module, advi
     hubzarr.pack(write_store(tmp_path / "a.zarr", {"v": VALUES, "w": VALUES}), tmp_path / "sound")
 
     assert run("index", source.parent).exit_code == 0
-    with pytest.warns(hubzarr.HubzarrWarning) as warned:
+    with counted_warnings() as warned:
         assert hubzarr.load(source.parent)[:].keys() == {"w"}
     messages = [str(warned[0].message), refusal("pack", source, tmp_path / "out")]
     messages.append(refusal("verify", tmp_path / "sound", "--source", source))

@@ -9,9 +9,8 @@ import zarr
 from huggingface_hub import DatasetCard, hf_hub_download
 
 import hubzarr
-from hubzarr import HubzarrWarning
 from hubzarr.card.licenses import IDS, license_id
-from support.stores import REPO, run, write_store
+from support.stores import REPO, counted_warnings, run, write_store
 
 BIBTEX = "@article{key,\n  title = {A {B} & C},\n}"
 
@@ -77,7 +76,7 @@ def test_the_author_wins(store, out):
     edit(out, "pretty_name: Stated\n", "")
     edit(out, "hubzarr:end -->", "hubzarr:end -->\n## Citation\nMine")
 
-    with pytest.warns(HubzarrWarning) as caught:
+    with counted_warnings() as caught:
         hubzarr.index(out, license="cc0-1.0", citation="Given")
     assert ["wins over" in str(each.message) for each in caught] == [True, True]
     assert (card(out).data.license, card(out).data.pretty_name) == ("odbl", None)

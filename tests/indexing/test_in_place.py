@@ -16,7 +16,7 @@ from huggingface_hub import HfApi
 import hubzarr
 from hubzarr import HubzarrError, HubzarrWarning
 from support.index_schema import assert_valid
-from support.stores import REPO, requests_of, run, sample_arrays, write_store
+from support.stores import REPO, counted_warnings, requests_of, run, sample_arrays, write_store
 
 
 def labels(target=REPO, **options):
@@ -125,7 +125,7 @@ def test_data_files(repo, data_files, first_rows, indexed):
 def test_without_an_index_one_is_built_and_that_is_said_once(hub, folder):
     hub.put("org/unindexed", folder)
 
-    with pytest.warns(HubzarrWarning, match="hubzarr index org/unindexed") as caught:
+    with counted_warnings("hubzarr index org/unindexed") as caught:
         assert labels("org/unindexed") == labels("org/unindexed") == list(range(100))
     assert len(caught) == 1
 

@@ -12,10 +12,10 @@ import zarr
 from huggingface_hub import HfApi, constants
 
 import hubzarr
-from hubzarr import HubzarrError, HubzarrWarning
+from hubzarr import HubzarrError
 from hubzarr.testing import Fault
 from released.contents import RELEASE
-from support.stores import REPO, requests_of
+from support.stores import REPO, counted_warnings, requests_of
 
 STALE = "hubzarr index"
 READERS = {
@@ -244,7 +244,7 @@ class TestCost:
         write(tmp_path / "a.zarr", size=40, written=2)
         hubzarr.pack(tmp_path / "a.zarr", tmp_path / "packed", shard_size="100B")
         hub.put(REPO, tmp_path / "packed")
-        hub.latency = 0.15  # so that requests which are sent together overlap
+        hub.latency = 0.5  # so that requests sent together overlap, even on a busy machine
 
         assert [row["t"] for row in hubzarr.load(REPO, streaming=True)] == [0, 2, *[-2] * 38]
 
@@ -280,7 +280,7 @@ class TestCost:
     def test_it_is_given_up_with_a_warning(self, uploaded, action, requests):
         uploaded.faults.append(Fault(action, kind="api", times=None, wait=3600))
 
-        with pytest.warns(HubzarrWarning, match="without a check") as caught:
+        with counted_warnings("without a check") as caught:
             assert stream(REPO)[1] == 2
 
         assert len(caught) == 1 <= len(questions(uploaded)) <= requests

@@ -9,7 +9,7 @@ import zarr
 import hubzarr
 from support import single_cell
 from support.producers import fetched, pack, rows_of, weather, write_ome, write_xarray
-from support.stores import write_store
+from support.stores import counted_warnings, write_store
 
 pytestmark = pytest.mark.filterwarnings("error::hubzarr.HubzarrWarning")
 
@@ -86,7 +86,7 @@ def test_dtype_casts_floats_and_nothing_else(folder):
     ],
 )
 def test_nothing_vanishes_unsaid(folder, call, message):
-    with pytest.warns(hubzarr.HubzarrWarning, match=message) as said:
+    with counted_warnings(message) as said:
         dataset = call(hubzarr.load(folder))
 
     assert len(said) == 1

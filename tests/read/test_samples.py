@@ -12,7 +12,7 @@ import xarray as xr
 import hubzarr
 from hubzarr.read import coordinates, mixing, stretches
 from support.producers import fetched, pack, rows_of, weather, write_ome, write_xarray
-from support.stores import write_store
+from support.stores import counted_warnings, write_store
 
 pytestmark = pytest.mark.filterwarnings("error::hubzarr.HubzarrWarning")
 
@@ -138,7 +138,7 @@ def test_crops_hold_foreground_and_move_each_epoch(tmp_path):
         write_ome(tmp_path / "c.ome.zarr", pixels[:, :5], labels[:5]),
     ]
     images, size = rows_of(tmp_path, *sources), {"y": 8, "x": 8}
-    with pytest.warns(hubzarr.HubzarrWarning) as said:
+    with counted_warnings() as said:
         crops = images.crops(size, 30, seed=0, foreground="labels/cells")
     first = crops["origin/y"]
     crops.set_epoch(1)

@@ -76,7 +76,7 @@ def test_first_row_takes_four_round_trips(hub, tmp_path, shard_size):
     source = write_store(tmp_path / "a.zarr", sample_arrays(900), chunk_rows=1)
     hubzarr.upload(source, REPO, shard_size=shard_size, preview=False)
     hub.requests.clear()
-    hub.latency = 0.2  # so that requests which are sent together overlap
+    hub.latency = 0.5  # so that requests sent together overlap, even on a busy machine
 
     assert next(iter(hubzarr.load(REPO, streaming=True).take(1)))["label"] == 0
     assert hub.round_trips() <= 4

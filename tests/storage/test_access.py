@@ -88,12 +88,12 @@ def test_the_public_hub_behind_a_mirror_gets_the_token(hub, images, monkeypatch,
 
 @both_ways
 def test_a_repo_is_indexed_through_a_mirror(hub, tmp_path, monkeypatch, streaming):
-    arrays, repo = sample_arrays(30), f"org/bare-{streaming}"
-    hub.put(repo, write_store(tmp_path / "plain" / "a.zarr", arrays).parent)
+    arrays = sample_arrays(30)
+    hub.put(REPO, write_store(tmp_path / "plain" / "a.zarr", arrays).parent)
     with mirror_of(hub.endpoint) as mirror:
         monkeypatch.setenv("HF_ENDPOINT", mirror)
         with pytest.warns(HubzarrWarning, match="has no index"):
-            dataset = hubzarr.load(repo, streaming=streaming)
+            dataset = hubzarr.load(REPO, streaming=streaming)
         np.testing.assert_array_equal(dataset["image"], arrays["image"])
 
     assert not any(request.authorized for request in hub.requests)

@@ -19,7 +19,7 @@ from hubzarr import HubzarrError, HubzarrWarning
 from hubzarr._common.threads import gather
 from hubzarr.storage import disk_cache
 from support.network import flip_bits, flipped
-from support.stores import REPO, requests_of, run, write_store
+from support.stores import REPO, counted_warnings, requests_of, run, write_store
 
 FRAMES = np.random.default_rng(0).integers(0, 255, (400, 2000), "u1")
 
@@ -208,7 +208,7 @@ def test_a_full_disk_gives_one_warning_and_all_rows(folder, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(disk_cache.CachedFile, "_append", full)
-    with pytest.warns(HubzarrWarning, match="No space left") as caught:
+    with counted_warnings("No space left") as caught:
         assert_epoch(stream(folder))
     assert len(caught) == 1
 

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import hubzarr
+from hubzarr.storage.hub import sharing
 from hubzarr.storage.transport import engine
 from hubzarr.storage.transport.pace import Pace
 from hubzarr.testing import Fault
@@ -22,6 +23,7 @@ from support.stores import REPO, requests_of, sample_arrays, write_store
 
 ARRAYS = sample_arrays(1000)
 MOST_AT_ONCE = engine._MOST_AT_ONCE  # before a fixture turns second requests off
+USUAL_ADDRESS = sharing._address
 
 
 @pytest.fixture
@@ -142,20 +144,26 @@ print(len([open(os.devnull) for _ in range(32)]))
         assert keeper.communicate(b"\n", 60)[0] == b"32\n"
 
 
-def _total(dataset):
+def _total(dataset, suffix):
+    sharing._address = lambda: USUAL_ADDRESS() + suffix
     sys.exit(0 if dataset["image"].sum() == ARRAYS["image"].sum() else 1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has abstract sockets")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_resolve_each_file_once_between_them(uploaded, method):
+def test_workers_resolve_each_file_once_between_them(uploaded, monkeypatch, method):
+    # The usual keeper may be a process of another test, which ends and takes its links along.
+    suffix = f"-{os.getpid()}-{method}"
+    monkeypatch.setattr(sharing, "_address", lambda: USUAL_ADDRESS() + suffix)
+    monkeypatch.setattr(sharing, "_keeper", sharing._Keeper())
+    monkeypatch.setattr(sharing, "volunteer", sharing._keeper.volunteer)
     dataset = hubzarr.load(REPO, streaming=True)
     rows = iter(dataset.select_columns("label"))  # the parent is in the middle of a pass
     next(rows)
 
     context = multiprocessing.get_context(method)
-    workers = [context.Process(target=_total, args=(dataset,)) for _ in range(3)]
+    workers = [context.Process(target=_total, args=(dataset, suffix)) for _ in range(3)]
     for worker in workers:
         worker.start()
     for worker in workers:
@@ -170,7 +178,8 @@ def test_workers_resolve_each_file_once_between_them(uploaded, method):
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_ctrl_c_ends_a_read_that_waits_and_the_next_one_works(uploaded):
     script = f"""
-import hubzarr
+import signal, hubzarr
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
 dataset = hubzarr.load({REPO!r}, streaming=True)
 try:
     list(dataset)

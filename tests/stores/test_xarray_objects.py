@@ -11,7 +11,7 @@ import xarray as xr
 import hubzarr
 from hubzarr.stores.formats import xarray as converting
 from support.files import month, packed, weather
-from support.stores import REPO
+from support.stores import REPO, counted_warnings
 
 
 def varied():
@@ -124,7 +124,7 @@ def test_what_zarr_has_no_form_for(tmp_path):
     data["kind"] = "time", pd.Categorical(["a", None, "b"] * 4)
     data["things"] = "time", np.array([{}] * 12)
 
-    with pytest.warns(hubzarr.HubzarrWarning) as warned:
+    with counted_warnings() as warned:
         packed(data, tmp_path)
 
     assert {str(w.message).split()[2] for w in warned} == {"'@function'", "'things'"}

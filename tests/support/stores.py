@@ -1,9 +1,14 @@
 """Small stores and shortcuts that many tests share."""
 
+import contextlib
+import warnings
+
 import numpy as np
+import pytest
 import zarr
 from click.testing import CliRunner
 
+from hubzarr import HubzarrWarning
 from hubzarr.cli import main
 
 REPO = "org/data"
@@ -35,3 +40,11 @@ def run(*arguments):
 
 def requests_of(hub, *kinds):
     return [request for request in hub.requests if request.kind in kinds]
+
+
+@contextlib.contextmanager
+def counted_warnings(match=None):
+    """``pytest.warns``, without what the collector says of files that earlier tests left open."""
+    with pytest.warns(HubzarrWarning, match=match) as caught:  # noqa: PT031
+        warnings.simplefilter("ignore", ResourceWarning)
+        yield caught
