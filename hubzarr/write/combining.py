@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -27,7 +27,9 @@ def _are_files(sources: Sequence[Source]) -> bool:
     return all(source.convert and source.is_file for source in sources)
 
 
-def combine(sources: Sequence[Source], join: Mode | None) -> Sequence[Source]:
+def combine(
+    sources: Sequence[Source], join: Mode | None, row_dim: str | int | None = None
+) -> Sequence[Source]:
     """Zarr stores and objects stay as they were given, as do tiles that are joined by position."""
     if len(sources) < 2 or not _are_files(sources):
         return sources
@@ -43,7 +45,8 @@ def combine(sources: Sequence[Source], join: Mode | None) -> Sequence[Source]:
     files = [file for file in files if file.source not in invariants]
     if periods := _periods(files):
         taken = {source.name for source in sources}
-        merged = [file for period in periods for file in _as_one(period, join, taken)]
+        groups = (group for period in periods for group in _by_labels(period, row_dim))
+        merged = [file for group in groups for file in _as_one(group, join, taken)]
         files = merged + [file for file in files if not file.schema.count]
     return [
         replace(file.source, convert=partial(lambda store: store, file.store))
@@ -93,6 +96,14 @@ def _periods(files: Sequence[OpenFile]) -> list[list[OpenFile]]:
     return [periods[key] for key in (reversed(ranges) if falls else ranges)]
 
 
+def _by_labels(files: list[OpenFile], row_dim: str | int | None) -> list[list[OpenFile]]:
+    """Where members or stations are the rows, each stays a store, so that more can follow."""
+    groups: dict[Hashable, list[OpenFile]] = {}
+    for file in files:
+        groups.setdefault(file.place(str(row_dim)), []).append(file)
+    return [files] if None in groups else [*groups.values()]
+
+
 def _as_one(files: list[OpenFile], join: Mode | None, taken: set[str]) -> list[OpenFile]:
     """The files of one period, or the one store that they are the parts of."""
     if len(files) == 1:
@@ -112,15 +123,13 @@ def _as_one(files: list[OpenFile], join: Mode | None, taken: set[str]) -> list[O
 
 
 def _merged(files: Sequence[OpenFile]) -> OpenFile | None:
-    """None unless each file adds variables, and they agree in all the rest."""
+    """None unless they agree in the arrays that they share."""
     first, *others = files
     if not others:
         return first
     owners = dict.fromkeys(first.store.arrays, first)
     for file in others:
         shared = file.store.arrays.keys() & owners.keys()
-        if shared >= file.schema.columns.keys():
-            return None
         if not all(owners[path].agrees_with(file, path) for path in shared):
             return None
         owners = dict.fromkeys(file.store.arrays, file) | owners

@@ -60,7 +60,7 @@ def draft_sources(
     scanner: Scanner, sources: Sequence[Source], options: Options
 ) -> dict[Source, Draft]:
     """Refuse here whatever cannot be packed, before anything is written."""
-    sources = combine(sources, options.join)
+    sources = combine(sources, options.join, options.row_dim)
     sources = by_name(sources) if options.update else sources
     width = width_for(sources)
     drafts = gather(lambda s: draft_of(s, _opened(scanner, s, options), options), sources, width)

@@ -70,11 +70,13 @@ def portions_of_stores(snapshot: Snapshot, scanner: Scanner, sources: Sequence[S
 def _combined(sources: Sequence[Source], snapshot: Snapshot) -> Sequence[Source]:
     """As they were for their upload."""
     by_position = {split for split, chosen in snapshot.chosen.items() if chosen.join == "position"}
+    dims = {entry.schema.dim for entry in snapshot.entries}
+    row_dim = dims.pop() if len(dims) == 1 else None
     if tiles := [entry for entry in snapshot.entries if entry.key[:2] in by_position]:
-        apart = combine(sources, "position")
+        apart = combine(sources, "position", row_dim)
         if len(tiles) == len(snapshot.entries) or any(_namesakes(each, tiles) for each in apart):
             return apart
-    return combine(sources, None)
+    return combine(sources, None, row_dim)
 
 
 def _namesakes(source: Source, entries: Sequence[Entry]) -> list[Entry]:

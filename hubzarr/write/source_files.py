@@ -1,10 +1,10 @@
 """A NetCDF or HDF5 source that has been opened, to be put together with others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hubzarr.arrays.comparing import same_values
+from hubzarr.arrays.comparing import misplaced, same_values
 from hubzarr.arrays.dtypes import Array
 from hubzarr.indexing.conventions import describe
 from hubzarr.indexing.conventions.common import decoded_values
@@ -34,12 +34,23 @@ class OpenFile(NamedTuple):
         recipe = self.recipe(path)
         return None if recipe is None else decoded_values(self.store, recipe)
 
+    def place(self, dim: str) -> Hashable:
+        """The same for files with equal labels, also where NetCDF 3 has made int32 of them."""
+        values = self.values(dim) if dim in self.schema.anchors else None
+        if values is None or values.dtype.kind not in "iuf":
+            return self.schema.anchors.get(dim)
+        return tuple(values.ravel().tolist())
+
     def agrees_with(self, other: "OpenFile", path: str) -> bool:
         ours, theirs = self.recipe(path), other.recipe(path)
         if ours is None or theirs is None or ours.units != theirs.units:
             return False
         first, second = self.values(path), other.values(path)
-        return first is not None and second is not None and same_values(first, second)
+        if first is None or second is None or first.shape != second.shape:
+            return False
+        # As in a join, a grid may have been rounded otherwise.
+        is_grid = path in self.schema.static and bool(first.shape)
+        return same_values(first, second) or (is_grid and not misplaced(first, second).any())
 
 
 def united(files: Sequence[OpenFile], arrays: Mapping[str, ZarrArray]) -> Store[ZarrArray]:

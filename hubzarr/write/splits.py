@@ -11,7 +11,7 @@ from hubzarr.errors import UsageError
 from hubzarr.indexing import choices, ranges
 from hubzarr.indexing.agreement import crs
 from hubzarr.indexing.agreement.differences import Comparison, roundings
-from hubzarr.indexing.agreement.labels import Labels
+from hubzarr.indexing.agreement.labels import Labels, labels_of
 from hubzarr.indexing.agreement.members import Member
 from hubzarr.indexing.agreement.modes import Join
 from hubzarr.indexing.agreement.refusing import require_join
@@ -104,6 +104,7 @@ def settle(
             outcome.notes += _left_out(members)
         if new.join == "exact" and files:
             outcome.notes += _scalars(members, len(coming))
+            outcome.notes += _latecomers(members[0], members[-1])
         if new.ranges:
             rows = {name: len(runs) for name, runs in ranges.rows_in(new.ranges, members).items()}
             outcome.notes += _remarks(new.ranges, rows, members, new.ranges != old.ranges)
@@ -115,7 +116,8 @@ def settle(
 
 def _way_out(members: Sequence[Member], options: Options, files: Sequence[StoreUpload]) -> str:
     """Files for other variables of the same times belong in the same rows, which no join gives."""
-    timed = [(m.schema.extent, m.schema.columns.keys()) for m in members if m.schema.extent]
+    alike = (m.schema for m in members if m.schema.dim == members[0].schema.dim)
+    timed = [(schema.extent, schema.columns.keys()) for schema in alike if schema.extent]
     merges = not options.update and any(
         later[0] <= earlier[1] and ours - theirs and theirs - ours
         for (earlier, ours), (later, theirs) in itertools.pairwise(sorted(timed))
@@ -155,6 +157,15 @@ def _scalars(members: Sequence[Member], new: int) -> Iterator[str]:
         differences = (comparison.of_labels(repr(name), first, labels, m, labels) for m in others)
         if found := next(filter(None, differences), None):
             yield f"{found}, so the split has no single value. --join position makes it a column."
+
+
+def _latecomers(first: Member, last: Member) -> Iterator[str]:
+    """The static arrays of a split are those of its first store."""
+    if late := [x.static for x in labels_of(last).values() if not first.has(x.static)]:
+        yield (
+            f"The store {first.name!r} lacks {listed(late)}, so the split may too. To give that "
+            "to every store, upload all the files together with --update."
+        )
 
 
 def _left_out(members: Sequence[Member]) -> Iterator[str]:

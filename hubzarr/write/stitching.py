@@ -1,7 +1,8 @@
 """Make one store of files that are levels, members or tiles, as ``combine_by_coords`` does."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +25,14 @@ from hubzarr.write.recoding import Recode, finer_units
 from hubzarr.write.source_files import OpenFile, united
 
 _OF_STORED_NUMBERS = (*PACKING, "valid_range", "valid_min", "valid_max")
+# What is needed to read the values. The parts agree in these, though perhaps in other words.
+_OF_MEANING = re.compile(
+    "|".join(PACKING)
+    + r"|units?|calendar|dtype|_Encoding|conventions|coordinates|bounds|positive|standard_name"
+    + r"|scales?|offsets?|nodata|cell_methods|formula_terms|flag_\w+|grid_mapping\w*|spatial_ref"
+    + r"|proj:code|.*(crs|srs|epsg|wkt|proj4).*",
+    re.IGNORECASE,
+)
 _REASON = "it is put together from several files"
 
 
@@ -35,16 +44,13 @@ def stitch(files: Sequence[OpenFile]) -> OpenFile | None:
     """Of files with the same rows and variables. None unless they fill a grid, each cell once."""
     first = files[0]
     dims = [name for name in first.schema.anchors if first.schema.static[name].dims == (name,)]
-
-    def place(file: OpenFile, but: str) -> tuple[str | None, ...]:
-        return tuple(file.schema.anchors.get(dim) for dim in dims if dim != but)
-
     try:
         for dim in dims:
-            if len({file.schema.anchors.get(dim) for file in files}) > 1:
-                lines: dict[tuple[str | None, ...], list[OpenFile]] = {}
+            if len({file.place(dim) for file in files}) > 1:
+                lines: dict[tuple[Hashable, ...], list[OpenFile]] = {}
                 for file in files:
-                    lines.setdefault(place(file, but=dim), []).append(file)
+                    place = tuple(file.place(other) for other in dims if other != dim)
+                    lines.setdefault(place, []).append(file)
                 files = [_along(dim, line) for line in lines.values()]
     except _MismatchError:
         return None
@@ -71,7 +77,7 @@ def _along(dim: str, files: Sequence[OpenFile]) -> OpenFile:
         if not recipe.coding.characters
     ]
     store = replace(store, warnings=[*store.warnings, *decoded])
-    return OpenFile.of(first.source, _without_extents(store, files))
+    return OpenFile.of(first.source, _true_of_all(store, files))
 
 
 def _require_same_meaning(dim: str, files: Sequence[OpenFile]) -> None:
@@ -105,6 +111,9 @@ def _in_order(dim: str, files: Sequence[OpenFile]) -> list[OpenFile]:
 
 def _concatenated(path: str, dim: str, files: Sequence[OpenFile]) -> ZarrArray:
     parts = [file.store.arrays[path] for file in files]
+    codings = [_coding(file, path) for file in files]
+    if len({coding and coding.characters for coding in codings}) > 1:
+        parts, codings = _as_strings(path, files), []
     first, sizes = parts[0].spec, [file.store.arrays[dim].spec.shape[0] for file in files]
     axis = first.dims.index(dim)
 
@@ -114,7 +123,7 @@ def _concatenated(path: str, dim: str, files: Sequence[OpenFile]) -> ZarrArray:
     outlines = [(part.spec.dims, part.spec.shape) for part in parts]
     if first.dims.count(dim) > 1 or outlines != [(first.dims, shape(size)) for size in sizes]:
         raise _MismatchError
-    if len({(p.spec.dtype, _coding(f, path)) for f, p in zip(files, parts, strict=True)}) > 1:
+    if len({*codings}) > 1 or len({part.spec.dtype for part in parts}) > 1:
         parts = _recoded(path, files)
     starts = itertools.accumulate(sizes, initial=0)
     values, like = EndToEnd([*zip(starts, parts, strict=False)], axis), parts[0].spec
@@ -124,6 +133,21 @@ def _concatenated(path: str, dim: str, files: Sequence[OpenFile]) -> ZarrArray:
 def _coding(file: OpenFile, path: str) -> Coding | None:
     recipe = file.recipe(path)
     return recipe.coding if recipe else None
+
+
+def _as_strings(path: str, files: Sequence[OpenFile]) -> list[ZarrArray]:
+    """Each file has as many characters as its own longest name."""
+    strings = [each for file in files if (each := file.values(path)) is not None]
+    kinds = {type(item) for each in strings for item in each.ravel().tolist()}
+    if len(strings) < len(files) or kinds not in ({str}, {bytes}):
+        raise _MismatchError
+    like, dtype = files[0].store.arrays[path], np.result_type(*strings)
+    attrs = {k: v for k, v in like.spec.attrs.items() if k not in (*PACKING, "_Encoding")}
+    arrays = (ZarrArray.in_memory(like.label, each.astype(dtype)) for each in strings)
+    return [
+        _computed(like, a.spec.shape, a.spec.dtype, None, attrs, _Converted(a, np.asarray))
+        for a in arrays
+    ]
 
 
 def _recoded(path: str, files: Sequence[OpenFile]) -> list[ZarrArray]:
@@ -174,20 +198,21 @@ def _computed(
     values: Values,
 ) -> ZarrArray:
     """It has the chunks of a file, so that a block of them need not draw on all the files."""
-    chunks = [max(min(*sides), 1) for sides in zip(like.spec.chunks, like.spec.shape, strict=True)]
+    sides = [*zip(like.spec.chunks, like.spec.shape, strict=True)][: len(shape)]
+    chunks = [max(min(*each), 1) for each in sides]
     document = v3_array(shape, dtype, chunks, fill, [serializer(dtype)])
-    document |= {"attributes": attrs, "dimension_names": [*like.spec.dims]}
+    document |= {"attributes": attrs, "dimension_names": [*like.spec.dims[: len(shape)]]}
     spec = parse_spec(document, like.label)
     return ComputedArray(like.label, spec, values, _REASON, chunked=len(shape) > 1)
 
 
-def _without_extents(store: Store[ZarrArray], files: Sequence[OpenFile]) -> Store[ZarrArray]:
-    """A tile's transform or bounding box is not that of all, which the coordinates give."""
+def _true_of_all(store: Store[ZarrArray], files: Sequence[OpenFile]) -> Store[ZarrArray]:
+    """A part's own range, name or transform is not that of the whole."""
     stores = [file.store for file in files]
 
-    def shared(first: Json, others: Sequence[Json]) -> Json:
-        own = {k for k in first if crs.is_extent(k) and any(o.get(k) != first[k] for o in others)}
-        return {key: value for key, value in first.items() if key not in own}
+    def shared(own: Json, parts: Sequence[Json]) -> Json:
+        needed = {key for key in own if _OF_MEANING.fullmatch(key)}
+        return {k: v for k, v in own.items() if k in needed or all(p.get(k) == v for p in parts)}
 
     groups = {
         path: group | {"attributes": shared(store.attrs(path), [s.attrs(path) for s in stores])}

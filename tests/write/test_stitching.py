@@ -190,7 +190,88 @@ def test_invariant_fields_go_with_the_months(tmp_path, options):
 
 def test_invariant_fields_on_another_grid_are_refused(tmp_path):
     weather().to_netcdf(tmp_path / "2020.nc")
-    fields = weather().t2m.isel(time=0, drop=True).rename("lsm")
-    fields.assign_coords(x=fields.x + 1).to_netcdf(tmp_path / "lsm.nc")
+    fields = weather().t2m.isel(time=0, drop=True)
+    for name in ("lsm", "z"):
+        fields.rename(name).assign_coords(x=fields.x + 1).to_netcdf(tmp_path / f"{name}.nc")
 
-    assert "'lsm'" in refusal("pack", tmp_path / "*.nc", tmp_path / "out")
+    message = refusal("pack", tmp_path / "*.nc", tmp_path / "out")
+
+    assert "'lsm'" in message
+    assert "--update" not in message
+
+
+def test_attributes_of_one_part_do_not_pass_for_those_of_the_whole(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for level, units in ((500, "K"), (850, "kelvin")):
+        part = cube(level=[level]).assign_attrs(level=level, source="model")
+        part["t"] = part.t + level
+        part.t.attrs = {"units": units, "long_name": f"T{level}", "valid_max": part.t.values.max()}
+        part.level.attrs["actual_range"] = [level, level]
+        encoding = {"time": {"units": f"hours since {1900 + level // 10}-01-01"}}
+        part.to_netcdf(folder / f"{level}.nc", encoding=encoding)
+
+    hubzarr.pack(folder, tmp_path / "out")
+
+    assert_reads_like(tmp_path / "out", folder)
+    whole = hubzarr.open_xarray(tmp_path / "out")
+    assert (whole.t.attrs, whole.level.attrs) == ({"units": "K"}, {})
+    assert whole.attrs == {"source": "model"}
+
+
+@pytest.mark.parametrize("first", ["NETCDF3_CLASSIC", "NETCDF4"])
+@pytest.mark.parametrize("kind", [str, str.encode])
+def test_stations_whose_names_have_other_numbers_of_characters(tmp_path, first, kind):
+    (folder := tmp_path / "in").mkdir()
+    for at, name in enumerate(["Oslo", "Bergen", "Tromsø"]):
+        part = cube(seed=at, station=[kind(name)])
+        part["sky"] = ("time", "station"), [[kind("fog" * (at + 1))]] * 6
+        part.to_netcdf(folder / f"{at}.nc", format="NETCDF3_CLASSIC" if at else first)
+
+    plan = hubzarr.pack(folder, tmp_path / "out")
+
+    assert not any("decoded" in warning for warning in plan.warnings)
+    assert_reads_like(tmp_path / "out", folder)
+
+
+@pytest.mark.filterwarnings("error:.*is stored decoded")
+@pytest.mark.parametrize("labels", [[3, 2, 1], ["c", "b", "a"]])
+def test_files_that_are_the_rows_stay_stores(tmp_path, labels):
+    (folder := tmp_path / "in").mkdir()
+    parts = [cube(seed=at, member=[label]) for at, label in enumerate(labels)]
+    for at, part in enumerate(parts):
+        part.to_netcdf(folder / f"t_{at}.nc", encoding={"t": own_scale(part.t)})
+        part.rename(t="u").to_netcdf(folder / f"u_{at}.nc")
+
+    hubzarr.pack(folder / "?_[01].nc", out := tmp_path / "out", row_dim="member")
+    hubzarr.pack(folder, out, row_dim="member")
+
+    rows = hubzarr.load(out)[:]
+    assert rows["member"].tolist() == labels
+    np.testing.assert_array_equal(rows["u"], [part.t[..., 0] for part in parts])
+    assert hubzarr.open_zarr(out, store="2")["t"].dtype == "i2"
+    hubzarr.verify(out, source=folder)
+
+
+def test_invariant_fields_may_be_rounded_otherwise_and_repeat(tmp_path):
+    (data := cube(y=np.linspace(60, 40, 7))).to_netcdf(tmp_path / "2020.nc")
+    field = data.t.isel(time=0, level=0, drop=True).rename("lsm")
+    field.assign_coords(y=field.y.astype("f4")).to_netcdf(tmp_path / "lsm.nc")
+    xr.merge([field, field.rename("z")]).to_netcdf(tmp_path / "constants.nc")
+
+    hubzarr.pack(tmp_path / "*.nc", tmp_path / "out")
+
+    xr.testing.assert_equal(hubzarr.open_xarray(tmp_path / "out"), data.assign(lsm=field, z=field))
+
+
+def test_a_mask_that_comes_late_brings_advice_that_works(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    weather("2020-01").to_netcdf(folder / "1.nc")
+    hubzarr.pack(folder, out := tmp_path / "out")
+    weather("2020-02").to_netcdf(folder / "2.nc")
+    weather().t2m.isel(time=0, drop=True).rename("lsm").to_netcdf(folder / "lsm.nc")
+
+    with pytest.warns(Warning, match="'1' lacks 'lsm'.*--update"):
+        hubzarr.pack([folder / "2.nc", folder / "lsm.nc"], out)
+    hubzarr.pack(folder, out, update=True)
+
+    assert_reads_like(out, folder)
