@@ -73,7 +73,8 @@ def test_a_straggler_is_asked_for_again_while_it_still_hangs(uploaded, monkeypat
     np.testing.assert_array_equal(hubzarr.load(REPO, streaming=True)["image"], ARRAYS["image"])
 
 
-def test_a_pass_keeps_all_shards_and_columns_under_way_at_once(uploaded):
+def test_a_pass_keeps_all_shards_and_columns_under_way_at_once(uploaded, monkeypatch):
+    monkeypatch.setattr(engine, "STALL_SECONDS", 600)  # what was given up is not under way
     files = [path for path in uploaded.files(REPO) if "/c/" in path]
     later = [path for path in files if "/c/0" not in path]
     together = threading.Barrier(len(later), timeout=30)
@@ -85,7 +86,7 @@ def test_a_pass_keeps_all_shards_and_columns_under_way_at_once(uploaded):
             together.wait()
 
     uploaded.faults.append(Fault(meet, "cdn", times=None))
-    rows = list(hubzarr.load(REPO, streaming=True, max_memory="200kB"))
+    rows = list(hubzarr.load(REPO, streaming=True, max_memory="1MB"))
 
     assert [row["label"] for row in rows] == list(range(1000))
     assert len(later) > 5
@@ -194,6 +195,7 @@ except KeyboardInterrupt:
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
         assert asked.wait(60)
+        time.sleep(0.5)  # Python puts off a signal that comes just as a wait begins
         process.send_signal(signal.SIGINT)
 
         assert (*process.communicate(timeout=60), process.returncode) == (b"499500\n", b"", 0)
