@@ -9,6 +9,7 @@ import numpy as np
 
 from hubzarr._common.jsonio import Json
 from hubzarr._common.paths import basename
+from hubzarr._common.text import listed
 from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.cf_attributes import PACKING
 from hubzarr.arrays.codecs import serializer
@@ -208,11 +209,13 @@ def _computed(
 
 def _true_of_all(store: Store[ZarrArray], files: Sequence[OpenFile]) -> Store[ZarrArray]:
     """A part's own range, name or transform is not that of the whole."""
-    stores = [file.store for file in files]
+    stores, dropped = [file.store for file in files], set[str]()
 
     def shared(own: Json, parts: Sequence[Json]) -> Json:
         needed = {key for key in own if _OF_MEANING.fullmatch(key)}
-        return {k: v for k, v in own.items() if k in needed or all(p.get(k) == v for p in parts)}
+        kept = {k: v for k, v in own.items() if k in needed or all(p.get(k) == v for p in parts)}
+        dropped.update({key for part in parts for key in part if key not in PACKING} - kept.keys())
+        return kept
 
     groups = {
         path: group | {"attributes": shared(store.attrs(path), [s.attrs(path) for s in stores])}
@@ -224,4 +227,6 @@ def _true_of_all(store: Store[ZarrArray], files: Sequence[OpenFile]) -> Store[Za
         attrs = shared(spec.attrs, [each.arrays[path].spec.attrs for each in stores])
         if attrs != spec.attrs:
             arrays[path] = _computed(array, spec.shape, spec.dtype, spec.fill, attrs, values)
-    return replace(store, groups=groups, arrays=arrays)
+    note = f"Attributes that hold for only one part are left out: {listed(sorted(dropped))}."
+    warnings = [*store.warnings, note] if dropped else store.warnings
+    return replace(store, groups=groups, arrays=arrays, warnings=warnings)

@@ -210,7 +210,8 @@ def test_attributes_of_one_part_do_not_pass_for_those_of_the_whole(tmp_path):
         encoding = {"time": {"units": f"hours since {1900 + level // 10}-01-01"}}
         part.to_netcdf(folder / f"{level}.nc", encoding=encoding)
 
-    hubzarr.pack(folder, tmp_path / "out")
+    with pytest.warns(hubzarr.HubzarrWarning, match="'level', 'long_name'.*'valid_max'"):
+        hubzarr.pack(folder, tmp_path / "out")
 
     assert_reads_like(tmp_path / "out", folder)
     whole = hubzarr.open_xarray(tmp_path / "out")
