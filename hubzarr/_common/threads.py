@@ -28,7 +28,7 @@ _Task = Callable[[], None]
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 MAX_THREADS = 96
 _LONGEST_HALT_SECONDS = 10  # for a wait that is not marked, such as on a dead disk
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _SIGNAL_SECONDS = 0.05, 0.5
 
 
 class _Watch(Forkable):
@@ -147,6 +147,9 @@ _pool = Pool(MAX_THREADS)
 
 def result_of(future: Future[R]) -> R:
     with waiting():
+        while not future.done():  # a Ctrl-C that comes just as a wait begins is seen only after it
+            with contextlib.suppress(TimeoutError):
+                future.exception(_SIGNAL_SECONDS)
         return future.result()
 
 

@@ -13,6 +13,7 @@ from hubzarr.card.thumbnails import Scale, colour_map
 HALF, FULL = 360, 750  # the two widths
 LINE = 17  # of text
 _LETTER = 8  # a generous width
+_BARS = 10
 
 
 @dataclass
@@ -88,17 +89,17 @@ def histogram(
     return figure
 
 
-def bars(title: str, note: str, counts: Sequence[tuple[str, int]], most: int = 10) -> Figure:
+def bars(title: str, note: str, counts: Sequence[tuple[str, int]]) -> Figure:
     """The commonest labels, from counts in descending order."""
     shown = [*counts]
-    if len(counts) > most:
-        rest = counts[most - 1 :]
-        shown[most - 1 :] = [(f"{len(rest):,} others", sum(count for _, count in rest))]
+    if len(counts) > _BARS:
+        rest = counts[_BARS - 1 :]
+        shown[_BARS - 1 :] = [(f"{len(rest):,} others", sum(count for _, count in rest))]
     figure = Figure(title, note, height=LINE * len(shown))
     longest = max([1, *(count for _, count in shown)])
     for at, (label, count) in enumerate(shown):
         length, y = max(140 * count / longest, 1.5), at * LINE
         figure.add("text", "", clip(label, 22), label, x=0, y=y + 12)
-        figure.box("tint" if len(counts) > most == at + 1 else "bar", 150, y + 3, length, 11)
+        figure.box("tint" if len(counts) > _BARS == at + 1 else "bar", 150, y + 3, length, 11)
         figure.text(155 + length, y + 12, f"{count:,}", "faint")
     return figure

@@ -195,7 +195,6 @@ except KeyboardInterrupt:
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
         assert asked.wait(60)
-        time.sleep(0.5)  # Python puts off a signal that comes just as a wait begins
         process.send_signal(signal.SIGINT)
 
         assert (*process.communicate(timeout=60), process.returncode) == (b"499500\n", b"", 0)

@@ -1,6 +1,8 @@
 """Objects of xarray as sources, judged by xarray."""
 
 import pickle
+import sys
+import types
 
 import dask.array
 import numpy as np
@@ -139,3 +141,10 @@ def test_times_with_a_zone_are_stored_in_utc(tmp_path):
     packed(pd.DataFrame({"v": range(4)}, times).to_xarray(), tmp_path / "out")
 
     np.testing.assert_array_equal(hubzarr.load(tmp_path / "out")["time"], times.tz_convert(None))
+
+
+def test_a_lazy_dataset_is_read_while_dask_is_still_importing_distributed(tmp_path, monkeypatch):
+    data = weather().chunk(time=5)
+    monkeypatch.setitem(sys.modules, "distributed", types.ModuleType("distributed"))
+
+    np.testing.assert_array_equal(packed(data, tmp_path / "out")["t2m"], weather().t2m)

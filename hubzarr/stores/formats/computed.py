@@ -72,8 +72,9 @@ class Sliced(Values):
 
     def read(self, box: Box) -> Array:
         part = self._part(box)
-        cluster = sys.modules.get("distributed")
-        if hasattr(part, "compute") and not (cluster and cluster.futures_of(part)):
+        # Dask may be importing it on another thread, and then it has no futures yet.
+        futures_of = getattr(sys.modules.get("distributed"), "futures_of", None)
+        if hasattr(part, "compute") and not (futures_of and futures_of(part)):
             part = part.compute(scheduler="synchronous")  # this is one task of many already
         return np.array(part)
 
