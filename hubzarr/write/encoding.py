@@ -28,6 +28,9 @@ _SAMPLE_CHUNKS, _SAMPLE_BYTES, _SAMPLE_SHARE = 16, 2**20, 1 / 64
 _DEAR_SAMPLE_BYTES = 16 * 2**20  # decoded for one chunk
 _REUSE_BYTES = 16 * 2**20
 
+# The shards being encoded share the cores: with more threads, they would queue for the GIL.
+_under_way: set[object] = set()
+
 
 class NewChunk(NamedTuple):
     """A chunk that was encoded anew."""
@@ -47,10 +50,14 @@ def encode(array: Readable, ids: Ints, source: Shape, axis: int) -> Iterator[dic
         )
     if len(ids) * spec.chunk_bytes > _REUSE_BYTES:
         reuse_freed_blocks()
-    for block in blocks(spec, ids, source, axis):
-        positions = iter(block.tolist())
-        for batch, box in boxed(spec.grid, ids[block], _DECODE_BYTES // spec.chunk_bytes):
-            yield {next(positions): each for each in _encode_box(array, codec, batch, box)}
+    _under_way.add(this := object())
+    try:
+        for block in blocks(spec, ids, source, axis):
+            positions = iter(block.tolist())
+            for batch, box in boxed(spec.grid, ids[block], _DECODE_BYTES // spec.chunk_bytes):
+                yield {next(positions): each for each in _encode_box(array, codec, batch, box)}
+    finally:
+        _under_way.remove(this)
 
 
 def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) -> list[NewChunk]:
@@ -63,7 +70,8 @@ def _encode_box(array: Readable, codec: FlatCodec, ids: Ints, box: list[range]) 
         data = codec.encode(padded(values[cell], spec.chunks, spec.fill))
         return NewChunk(data, None if spec.dtype.hasobject else values[cell])
 
-    return gather(encode_chunk, range(len(ids)), CORES if spec.chunk_bytes > _PARALLEL_BYTES else 1)
+    width = ceil_div(CORES, len(_under_way)) if spec.chunk_bytes > _PARALLEL_BYTES else 1
+    return gather(encode_chunk, range(len(ids)), width)
 
 
 def blocks(spec: ArraySpec, ids: Ints, source: Shape, axis: int) -> list[Ints]:
