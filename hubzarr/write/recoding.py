@@ -27,12 +27,13 @@ class Recode:
     dtype: DType  # that the target stores
 
     def __call__(self, stored: Array) -> Array:
-        if any(coding and coding.characters for coding in (self.source, self.target)):
+        if has_characters(self.source, self.target):
             raise InexactError("of its strings")  # a chunk may hold only a part of each
         flat = stored.reshape(-1).copy()
         wanted = np.dtype(self.target.decoded) if self.target and self.target.units else None
         if (
             self.source
+            and flat.dtype.kind not in "SUO"
             and wanted is None
             and self.source.scale is None
             and self.source.offset is None
@@ -100,6 +101,23 @@ class Recode:
             if values.dtype == np.float32:  # in which xarray scales a file's values
                 wrong &= replace(self.target, decoded="<f4").decode(encoded.copy()) != values
         return wrong
+
+
+def has_characters(*codings: Coding | None) -> bool:
+    return any(coding and coding.characters for coding in codings)
+
+
+def respelled(stored: Array, source: Coding | None, target: Coding | None, dtype: DType) -> Array:
+    """``Recode`` for whole strings, which either side may spell along an axis of characters.
+
+    A ``dtype`` of no width takes the one that the strings need.
+    """
+    strings = source.strings(stored) if source else stored
+    width = target and target.characters
+    before, after = (coding and replace(coding, characters=None) for coding in (source, target))
+    if not width or not dtype.itemsize:
+        return Recode(before, after, dtype)(strings)
+    return Recode(before, after, np.dtype(f"S{width}"))(strings)[..., None].view(dtype)
 
 
 def _as_strings(values: Array, coding: Coding, dtype: DType) -> Array:

@@ -1,6 +1,7 @@
 """Compare the values of a dataset with those of its sources."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from hubzarr.arrays.grid import Grid, boxed, overlapping
 from hubzarr.arrays.moves import Moves
 from hubzarr.errors import DataError
 from hubzarr.indexing.conventions.variables import Variables
+from hubzarr.indexing.recipes import Recipe
 from hubzarr.indexing.schema import Schema
 from hubzarr.indexing.snapshot import Snapshot
 from hubzarr.storage.tree import MemoryTree
@@ -28,7 +30,7 @@ from hubzarr.write import encoding
 from hubzarr.write.broadcasting import broadcast
 from hubzarr.write.growing.fitting import missing_value
 from hubzarr.write.portions import OTHER_SOURCE, Portion, portions_of_stores
-from hubzarr.write.recoding import Recode
+from hubzarr.write.recoding import InexactError, Recode, has_characters, respelled
 
 _READ_BYTES = 64 * 2**20
 
@@ -110,9 +112,12 @@ def _compare_store(
                     rows, axis = moves.then(rest[path]), recipes[path].axis
                     rest[path] = rest[path].then(rows.unreached(schema.count))
                     runs = [None] * len(rows) if axis is None else [*_runs(axis, rows)]
+                size = theirs.array.spec.nbytes
+                if path in recipes and theirs.array.spec.dtype.kind in "SUO":
+                    theirs = _spelled_like(ours[path], recipes[path], source, path) or theirs
                 for run in () if path in apart else runs:
                     _compare_array(ours[path], theirs, run)
-                advance(theirs.array.spec.nbytes)
+                advance(size)
     for path, rows in rest.items() if whole else ():  # of a variable that only some sources have
         spec, axis = store.arrays[path].spec, recipes[path].axis
         if rows and axis is not None:
@@ -121,6 +126,19 @@ def _compare_store(
             nothing = ZarrArray("the sources", spec, MemoryTree({}), ListedBlobs({}))
             for run in _runs(axis, rows):
                 _compare_array(ours[path], ours[path]._replace(array=nothing), run)
+
+
+def _spelled_like(
+    mine: _Coded, recipe: Recipe, source: Store[ZarrArray], path: str
+) -> _Coded | None:
+    """A source's strings as the store has them, if their characters differ and they fit."""
+    array, specs = source.arrays[path], {at: each.spec for at, each in source.arrays.items()}
+    coding = Variables(source, specs).recipe(path, recipe.axis).coding
+    if coding != recipe.coding and has_characters(coding, recipe.coding):
+        with suppress(InexactError):
+            values = respelled(array.read(), coding, recipe.coding, mine.array.spec.dtype)
+            return mine._replace(array=ZarrArray.in_memory(array.label, values))
+    return None
 
 
 def _runs(axis: int, rows: Moves) -> Iterator[_Run]:

@@ -11,10 +11,10 @@ from support.producers import open_source, pack, rows_of, write_xarray
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 
 
-def write_names(path, names, width, characters=True, encoding="utf-8"):
+def write_names(path, names, width, characters=True, encoding="utf-8", **attrs):
     stored = np.array([name.encode(encoding) for name in names], f"S{width}")
     stored = stored.view("S1").reshape(-1, width) if characters else stored
-    return write_variables(path, {"name": Variable(stored, {"_Encoding": encoding})}, 2)
+    return write_variables(path, {"name": Variable(stored, {"_Encoding": encoding, **attrs})}, 2)
 
 
 def test_strings_of_any_width_join_and_reach_every_output(tmp_path):
@@ -47,6 +47,17 @@ def test_text_is_appended(tmp_path, characters):
     longer = write_names(tmp_path / "c.zarr", ["too long"], 8, characters)
     with pytest.raises(hubzarr.HubzarrError, match="Cannot append"):
         pack(tmp_path, longer, name="a", append=True)
+
+
+@pytest.mark.parametrize("characters", [True, False])
+def test_masked_strings_of_another_width_are_appended(tmp_path, characters):
+    old = write_names(tmp_path / "a.zarr", ["Mäle", "?"], 5, characters, missing_value="?")
+    new = write_names(tmp_path / "b.zarr", ["-", "ab"], 2, characters, missing_value="-")
+    pack(tmp_path, old)
+
+    packed = pack(tmp_path, new, name="a", append=True)
+
+    assert hubzarr.load(packed)["name"].tolist() == ["Mäle", None, None, "ab"]
 
 
 def test_characters_are_joined_only_where_xarray_joins_them(tmp_path):

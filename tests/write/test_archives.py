@@ -197,6 +197,49 @@ def test_longer_strings_widen_their_column(tmp_path, kind):
     hubzarr.verify(out, source=sources)
 
 
+def noted_files(folder, kind, *days):
+    """NetCDF 3 spells strings along a dimension, which variables of one width share."""
+    paths = [folder / f"{number}.nc" for number in range(len(days))]
+    for path, notes in zip(paths, days, strict=True):
+        values = np.array([*notes.values()], object)
+        values = np.char.encode(values.astype(str)) if kind is bytes else values
+        pairs = np.stack([values, values[::-1]], axis=1)
+        columns = {"note": ("time", values), "pair": (("time", "two"), pairs)}
+        dataset = series([*notes]).assign(**columns, site=("time", ["abc"] * len(notes)))
+        dataset.to_netcdf(path, format="NETCDF3_64BIT")
+    return paths
+
+
+@pytest.mark.parametrize("kind", [str, bytes])
+def test_each_file_has_its_own_number_of_characters(tmp_path, kind):
+    days = {0: "sun", 1: "fog"}, {2: "", 3: "é"}, {1: "éclaircie", 4: "rain"}, {5: "a"}
+    paths, out = noted_files(tmp_path, kind, *days), tmp_path / "out"
+    expected = xr.load_dataset(paths[0])
+    for number, path in enumerate(paths):
+        hubzarr.pack(path, out, update=True, preview=False)
+
+        both = xr.concat([expected, xr.load_dataset(path)], "time")
+        expected = both.drop_duplicates("time", keep="last").sortby("time")
+        xr.testing.assert_equal(xr.open_zarr(out / "0.zarr", chunks=None), expected)
+        assert_loads(out, expected)
+        hubzarr.verify(out, source=paths[: number + 1])
+        again = hubzarr.pack(path, out, update=True, preview=False)
+        assert (again.rows_added, again.rows_replaced) == (0, 0)
+
+    noted_files(tmp_path, kind, *days[:3], {5: "b"})
+    assert "differs from its source" in refusal("verify", out, "--source", tmp_path / "*.nc")
+
+
+def test_an_append_takes_fewer_characters_but_not_more(tmp_path):
+    paths = noted_files(tmp_path, str, {0: "rain"}, {1: "é"}, {2: "thunder"})
+
+    hubzarr.pack(paths[:2], out := tmp_path / "out", append=True, preview=False)
+
+    assert xr.open_zarr(out / "0.zarr").note.values.tolist() == ["rain", "é"]
+    hubzarr.verify(out, source=paths[:2])
+    assert "dtype=|S4" in refusal("pack", paths[2], out, "--append")
+
+
 def test_what_xarray_decoded_with_a_float32_scale_goes_back(tmp_path):
     packing = {"scale_factor": np.float32(0.01), "add_offset": np.float32(273.15)}
     encoding = {"t2m": {"dtype": "i2", "_FillValue": -32768, **packing}}

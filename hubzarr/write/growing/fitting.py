@@ -13,6 +13,7 @@ from hubzarr.arrays.cf import Coding
 from hubzarr.arrays.cf_attributes import PACKING
 from hubzarr.arrays.comparing import lost, same_values
 from hubzarr.arrays.dtypes import Array, holds_bytes
+from hubzarr.arrays.grid import Grid
 from hubzarr.arrays.spec import ArraySpec, parse_spec
 from hubzarr.errors import DataError
 from hubzarr.indexing.agreement.differences import Comparison, Difference
@@ -27,7 +28,9 @@ from hubzarr.stores.reading import Readable, ZarrArray
 from hubzarr.write import broadcasting, metadata
 from hubzarr.write.draft_arrays import DraftArray, Segment, same_bits
 from hubzarr.write.drafts import Draft, make_draft
-from hubzarr.write.recoding import InexactError, Recode, finer_units
+from hubzarr.write.recoding import InexactError, Recode, finer_units, has_characters, respelled
+
+LARGEST_REWRITE = 256 * 2**20  # of an array that is converted in memory
 
 
 class MisfitError(DataError):
@@ -120,12 +123,8 @@ def fitted(old: DraftArray, recipe: Recipe, new: DraftArray, new_recipe: Recipe)
     if holds_bytes(spec.dtype) != holds_bytes(new.spec.dtype):
         raise MisfitError(f"one of {new.label} and {old.label} is text, the other bytes")
     if recipe.coding != new_recipe.coding or spec.dtype != new.spec.dtype:
-        if any(each.coding and each.coding.characters for each in (recipe, new_recipe)):
-            raise MisfitError(
-                f"{new.label} and {old.label} spell their strings in other ways, or with another "
-                "number of characters",
-                "Write both as arrays of characters of one length, or both as text.",
-            )
+        if has_characters(recipe.coding, new_recipe.coding):
+            return _respelled(old, recipe, new, new_recipe)
         convert = Recode(new_recipe.coding, recipe.coding, spec.dtype)
     alike = all(new.spec.document[key] == spec.document[key] for key in ("chunk_grid", "codecs"))
     (segment,) = new.segments
@@ -133,13 +132,24 @@ def fitted(old: DraftArray, recipe: Recipe, new: DraftArray, new_recipe: Recipe)
     return Segment(segment.source, copy, convert=convert)
 
 
-def cannot_hold(name: str, old: DraftArray, error: InexactError) -> MisfitError:
-    attrs = old.spec.attrs
+def _respelled(old: DraftArray, recipe: Recipe, new: DraftArray, new_recipe: Recipe) -> Segment:
+    """A NetCDF file has as many characters as its own longest string."""
+    if new.spec.nbytes > LARGEST_REWRITE:
+        raise MisfitError(
+            f"{new.label} spells its strings otherwise than {old.label}, and is too large to "
+            "convert",
+            "Write both as arrays of characters of one length, or both as text.",
+        )
+    values = respelled(new.read(), new_recipe.coding, recipe.coding, old.spec.dtype)
+    return Segment(ZarrArray.in_memory(new.label, values), False)
+
+
+def cannot_hold(name: str, old: DraftArray, recipe: Recipe, error: InexactError) -> MisfitError:
+    attrs, dtype = old.spec.attrs, recipe.stored or old.spec.dtype
     packing = [f"{key}={attrs[key]!r}" for key in PACKING[:2] if key in attrs]
     return MisfitError(
         f"the dtype, scale and mask of {name!r} cannot hold the new value {error} exactly",
-        "Write the new data with the old encoding "
-        f"({', '.join([f'dtype={old.spec.dtype}', *packing])}).",
+        f"Write the new data with the old encoding ({', '.join([f'dtype={dtype}', *packing])}).",
     )
 
 
@@ -236,11 +246,15 @@ def _widened(old: Draft, sources: Sequence[Draft], name: str) -> Draft:
     array = old.arrays[path := recipe.paths["array"]]
     any_width = np.dtype(array.spec.dtype.kind)
     widths = [
-        Recode(theirs.coding, recipe.coding, any_width)(draft.arrays[path].read()).dtype
+        respelled(draft.arrays[path].read(), theirs.coding, recipe.coding, any_width).dtype
         for draft in sources
         if (theirs := draft.schema.columns.get(name))
     ]
-    values = array.read().astype(np.result_type(array.spec.dtype, *widths))
+    values = recipe.coding.strings(array.read()) if recipe.coding else array.read()
+    values = values.astype(np.result_type(values.dtype, *widths))
+    # Characters are joined for good, since other arrays may share their dimension.
+    grid = Grid(values.shape, array.spec.chunks[: values.ndim])
+    array = replace(array, spec=replace(array.spec, grid=grid, dims=array.spec.dims[: values.ndim]))
     wide = rewritten(array, values, array.spec.attrs, "the new strings are longer")
     wide = with_fill(wide, array.spec.fill.astype(values.dtype))
     old = replace(old, arrays={**old.arrays, path: wide})

@@ -18,12 +18,11 @@ from hubzarr.write.draft_arrays import DraftArray, Kept, Segment
 from hubzarr.write.drafts import Draft, make_draft
 from hubzarr.write.growing import fitting
 from hubzarr.write.growing.changes import Changes, compare
-from hubzarr.write.growing.fitting import MisfitError
+from hubzarr.write.growing.fitting import LARGEST_REWRITE, MisfitError
 from hubzarr.write.growing.packed import keeping
 from hubzarr.write.recoding import InexactError
 from hubzarr.write.uploads import RowCounts
 
-_LARGEST_REWRITE = 256 * 2**20
 _READ_BYTES = 64 * 2**20
 
 
@@ -73,9 +72,10 @@ def spliced(old: Draft, splice: Splice, row_dim: str | int | None) -> tuple[Draf
             arrays[path], changes[name] = _column(name, owner, owner is old, splice)
         except InexactError as error:
             sizes = (d.arrays[path].spec.nbytes for d in (old, *sources) if path in d.arrays)
-            first_try = owner is old and name not in refined and max(sizes) <= _LARGEST_REWRITE
+            first_try = owner is old and name not in refined and max(sizes) <= LARGEST_REWRITE
             if not (roomier := first_try and fitting.with_room(old, sources, name, splice.widens)):
-                raise fitting.cannot_hold(name, owner.arrays[path], error) from None
+                recipe = owner.schema.columns[name]
+                raise fitting.cannot_hold(name, owner.arrays[path], recipe, error) from None
             before, old = old.schema.columns, roomier
             again = {n for n, recipe in old.schema.columns.items() if recipe is not before[n]}
             refined |= again
